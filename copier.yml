@@ -1,0 +1,113 @@
+_min_copier_version: "9.16" # before it, an update could delete git-ignored files
+_subdirectory: template
+_envops:
+  undefined: jinja2.StrictUndefined
+  keep_trailing_newline: true
+  trim_blocks: true
+  lstrip_blocks: true
+
+project_name:
+  type: str
+  help: What is the project called?
+  default: "{{ _folder_name }}"
+  validator: >-
+    {% if not project_name.isprintable() or project_name | length > 60 %}
+    Use at most 60 characters, on one line.
+    {% elif not project_name | regex_search('[A-Za-z0-9]') %}
+    Use at least one letter from a to z, or a digit: the package and the stack are named after it.
+    {% endif %}
+
+executor:
+  type: str
+  help: Who runs the tasks in the stack? Every answer can be changed later, with `copier update`.
+  default: local
+  choices:
+    "local: the scheduler itself; enough for one machine": local
+    "celery: any number of workers behind a broker": celery
+
+xcom_backend:
+  type: str
+  help: Where do large values go that tasks pass to each other? Small ones stay in the database.
+  default: database
+  choices:
+    "database: nowhere; a task that passes over 1 MiB fails": database
+    "object_storage: to the lake, as gzipped JSON": object_storage
+    "parquet: as that, and DataFrames go there as Parquet": parquet
+
+warehouse:
+  type: str
+  help: Which warehouse does the stack fill? Runs with no servers always use DuckDB.
+  default: duckdb
+  choices:
+    "duckdb: one file; fast, but one writer or many readers at a time": duckdb
+    "postgres: a server; loads run side by side, and BI tools can connect": postgres
+
+pool_layout:
+  type: str
+  help: How is concurrent work capped?
+  default: workload
+  choices:
+    "workload: a pool for each kind of work, so heavy tasks cannot starve light ones": workload
+    "minimal: only the warehouse is capped": minimal
+    "per_source: as workload, plus a pool for each source's rate limit": per_source
+
+infra:
+  type: str
+  help: What starts the stack's containers?
+  default: compose
+  choices:
+    "compose: Docker Compose": compose
+    "terraform: Terraform or OpenTofu, on Docker": terraform
+
+example:
+  type: bool
+  help: Include the example, which loads New York taxi trips into tested marts?
+  default: true
+
+slug:
+  type: str
+  when: false
+  default: >-
+    {{ project_name.lower().translate(''.maketrans('àáâãäåçèéêëìíîïñòóôõöøùúûüýÿ',
+    'aaaaaaceeeeiiiinoooooouuuuyy')) | regex_replace('[^a-z0-9]+', '-') | trim('-') }}
+
+# Under Terraform the executor is a variable, and switching it must not need another image.
+with_celery:
+  type: bool
+  when: false
+  default: "{{ executor == 'celery' or infra == 'terraform' }}"
+
+_exclude:
+  - __pycache__
+  - .*_cache
+  - .DS_Store
+  - /.elt
+  - /.env
+  - .terraform*
+  - "{% if warehouse != 'postgres' %}/elt/warehouse/postgres*{% endif %}"
+  - "{% if infra != 'compose' %}/infra/compose.yaml{% endif %}"
+  - "{% if infra != 'compose' %}/elt/stack/compose.py{% endif %}"
+  - "{% if infra != 'terraform' %}/infra/terraform{% endif %}"
+  - "{% if infra != 'terraform' %}/elt/stack/terraform.py{% endif %}"
+  - "{% if not example %}*nyc_taxi*{% endif %}"
+  - "{% if not example %}/sample{% endif %}"
+  - "{% if not example %}/dbt/tests{% endif %}"
+  - "{% if not example %}/dbt/models/*/{% endif %}"
+
+_message_after_copy: |
+  {{ project_name }} is ready. Next:
+
+    cd "{{ _copier_conf.dst_path }}"
+    uv sync
+    git init && git add -A && git commit -m "Start the project"
+    uv run pre-commit install
+  {% if example %}
+    uv run elt run nyc_taxi_elt --from 2023-01 --param source=sample
+    uv run elt sql "select * from marts.daily_trips order by pickup_date, service"
+  {% endif %}
+    uv run elt new my_source --from path/to/file.csv
+
+  Then `uv run elt dev` starts Airflow's UI, and `uv run elt up` the stack in containers.
+
+_message_after_update: |
+  Look at `git status` for conflicts, then run `uv run pytest`. If the stack is up, run `uv run elt up`.

@@ -1,0 +1,43 @@
+# Needs "Allow GitHub Actions to create pull requests" in the repository's settings.
+# GitHub's own token may not push a change to a workflow. For updates that have one, add a secret
+# UPDATE_TOKEN with write access to contents, pull requests and workflows.
+name: Update from the template
+
+on:
+  schedule:
+    - cron: "17 5 * * 1"
+  workflow_dispatch:
+
+permissions:
+  actions: write
+  contents: write
+  pull-requests: write
+
+jobs:
+  update:
+    runs-on: ubuntu-latest
+    timeout-minutes: 20
+    env:
+      GH_TOKEN: ${{ secrets.UPDATE_TOKEN || github.token }}
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          token: ${{ secrets.UPDATE_TOKEN || github.token }}
+      - uses: astral-sh/setup-uv@v7
+      - name: Open a pull request with the template's changes
+        run: |
+          git config user.name "github-actions[bot]"
+          git config user.email "41898282+github-actions[bot]@users.noreply.github.com"
+          uvx copier update --defaults
+          [ -n "$(git status --porcelain)" ] || exit 0
+          uv lock || echo "pyproject.toml needs a look"
+          git switch -C template-update
+          git add --all
+          git commit --message "Update from the template"
+          git push --force origin template-update
+          if [ -z "$(gh pr list --head template-update --json number --jq '.[].number')" ]; then
+            gh pr create --head template-update --title "Update from the template" \
+              --body "Made by copier update. CI fails while a conflict is left in it."
+          fi
+          # A push with GitHub's own token starts no workflow.
+          gh workflow run ci.yml --ref template-update

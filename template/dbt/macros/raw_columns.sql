@@ -1,0 +1,40 @@
+{# A column's name, whatever characters it holds. #}
+{% macro quoted(name) -%}
+    "{{ name | replace('"', '""') }}"
+{%- endmacro %}
+
+
+{# Selects columns of a raw table. One that no file has had yet is null, and a table that has not
+   been loaded yet is empty. #}
+{% macro select_or_null(relation, columns) -%}
+    {%- set present = _column_names(relation) -%}
+    select
+    {%- for column in columns %}
+        {{ 'null as ' if column not in present }}{{ quoted(column) }}{{ ',' if not loop.last }}
+    {%- endfor %}
+    {{ 'from ' ~ relation if present else 'where false' }}
+{%- endmacro %}
+
+
+{# Goes after `select *`: adds, as null, those of the columns that no file has had yet. #}
+{% macro nulls_for_missing(relation, columns) -%}
+    {%- for column in columns | reject('in', _column_names(relation)) -%}
+        , null as {{ quoted(column) }}
+    {%- endfor -%}
+{%- endmacro %}
+
+
+{% macro _column_names(relation) %}
+    {% set found = adapter.get_columns_in_relation(relation) if execute else [] %}
+    {{ return(found | map(attribute='name') | list) }}
+{% endmacro %}
+
+
+{# Orders the rows of one partition of a raw table as they were in its file. #}
+{% macro position_in_file() -%}
+    {{ adapter.dispatch('position_in_file')() }}
+{%- endmacro %}
+
+{% macro duckdb__position_in_file() -%} rowid {%- endmacro %}
+
+{% macro postgres__position_in_file() -%} ctid {%- endmacro %}

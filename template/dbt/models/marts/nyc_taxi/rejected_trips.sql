@@ -1,0 +1,18 @@
+{{ config(
+    materialized='incremental',
+    incremental_strategy='append',
+    pre_hook='{{ delete_replaced_loads() }}'
+) }}
+
+select
+    service,
+    reason,
+    picked_up_at,
+    dropped_off_at,
+    pickup_zone_id,
+    fare,
+    total,
+    _partition,
+    _loaded_at
+from {{ ref('int_trips') }}
+where reason is not null and {{ new_loads(['yellow_trips', 'green_trips']) }}

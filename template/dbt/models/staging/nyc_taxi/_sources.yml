@@ -1,0 +1,11 @@
+sources:
+  - name: nyc_taxi
+    description: Trip records of the NYC Taxi & Limousine Commission, loaded by the DAG nyc_taxi_elt.
+    schema: raw
+    tables:
+      - name: yellow_trips
+        description: Yellow cabs. A partition is one monthly file.
+      - name: green_trips
+        description: Green cabs. A partition is one monthly file.
+      - name: zones
+        description: The zone lookup, replaced whole.

@@ -1,0 +1,26 @@
+-- Up to about one trip in twenty is rejected in a real file. Far more means a wrong or broken file.
+with counts as (
+    select
+        service,
+        _partition,
+        trips,
+        0 as rejected
+    from {{ ref('daily_trips') }}
+    union all
+    select
+        service,
+        _partition,
+        count(*) as trips,
+        count(*) as rejected
+    from {{ ref('rejected_trips') }}
+    group by service, _partition
+)
+
+select
+    service,
+    _partition,
+    sum(trips) as trips,
+    sum(rejected) as rejected
+from counts
+group by service, _partition
+having sum(rejected) > sum(trips) * {{ var('max_rejected_share', '0.15') }}

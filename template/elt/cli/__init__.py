@@ -1,0 +1,49 @@
+"""The `elt` command. Each subcommand is a module with `main(args)`, imported only when called."""
+
+import logging
+import os
+import sys
+from argparse import Namespace
+from importlib import import_module
+
+from elt import settings
+from elt.cli.parser import parse
+from elt.errors import EltError
+
+
+def main() -> None:
+    args = parse(sys.argv[1:])
+    try:
+        status = _dispatch(args)
+        sys.stdout.flush()
+    except EltError as error:
+        print(f"error: {error}", file=sys.stderr)
+        status = 1
+    except KeyboardInterrupt:
+        status = 130
+    except BrokenPipeError:  # as under `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        status = 141
+    sys.exit(status)
+
+
+def _dispatch(args: Namespace) -> int:
+    if getattr(args, "stack", False) and not settings.in_stack():
+        from elt.stack.forward import forward
+
+        return forward(args, sys.argv[1:])
+    if hasattr(args, "stack") and not settings.in_stack():
+        print(f"Using the embedded set-up in {settings.home()}", file=sys.stderr)
+    if args.command in ("load", "reload", "sql", "new"):
+        # Airflow, where one of these needs it, must keep quiet on standard output.
+        os.environ["AIRFLOW__LOGGING__LOGGING_LEVEL"] = "ERROR"
+        log = logging.getLogger("elt")
+        log.addHandler(logging.StreamHandler())
+        log.setLevel(logging.INFO)
+        log.propagate = False
+        if not settings.in_stack():
+            from elt import embedded
+
+            embedded.activate()
+    status: int | None = import_module(f"elt.cli.{args.command}").main(args)
+    return status or 0

@@ -1,0 +1,73 @@
+"""`elt dev`. Unlike `airflow standalone`, it listens on loopback only."""
+
+import os
+import signal
+import subprocess
+import time
+from argparse import Namespace
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from elt import embedded, pools, web
+from elt.cli.session import airflow_session, log_file
+from elt.errors import EltError, Refused
+
+COMPONENTS = {
+    "api-server": ["--host", "127.0.0.1"],
+    "scheduler": ["--skip-serve-logs"],
+    "dag-processor": [],
+    "triggerer": ["--skip-serve-logs"],
+}
+
+
+def main(args: Namespace) -> None:
+    embedded.activate()
+    if (claim := embedded.claim_scheduler()) is None:
+        raise Refused("`elt dev` is already running for this project. Use that one, or stop it.")
+    port = args.port or web.free_port(8080)
+    if not web.is_free(port):
+        raise Refused(f"Port {port} is taken. Choose another with --port.")
+    print("Starting Airflow. Stop it with Ctrl+C.", flush=True)
+    with airflow_session("dev"):
+        pools.apply()
+    web.write_login()
+    os.environ["AIRFLOW__API__PORT"] = str(port)
+    os.environ["AIRFLOW__CORE__EXECUTION_API_SERVER_URL"] = f"http://127.0.0.1:{port}/execution/"
+
+    for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(stop, signal.default_int_handler)
+    running: dict[Path, subprocess.Popen[bytes]] = {}
+    try:
+        for name, flags in COMPONENTS.items():
+            with (log := log_file(name)).open("a") as file:
+                running[log] = subprocess.Popen(["airflow", name, *flags], stdout=file, stderr=file)
+        while web.unhealthy(f"127.0.0.1:{port}"):
+            _watch(running)
+        web.announce(port, os.environ["ELT_ADMIN_PASSWORD"])
+        print(f"Logs are in {log.parent}", flush=True)
+        while True:
+            _watch(running)
+    except KeyboardInterrupt:
+        print("Stopping Airflow.", flush=True)
+    finally:
+        _stop(list(running.values()))
+        claim.close()
+
+
+def _watch(running: dict[Path, subprocess.Popen[bytes]]) -> None:
+    time.sleep(0.5)
+    for log, process in running.items():
+        if process.poll() is not None:
+            ending = "\n".join(log.read_text(errors="replace").splitlines()[-10:])
+            raise EltError(f"A part of Airflow stopped. The end of {log}:\n{ending}")
+
+
+def _stop(components: list[subprocess.Popen[bytes]]) -> None:
+    family = psutil.Process().children(recursive=True)
+    for process in components:
+        process.terminate()
+    for straggler in psutil.wait_procs(family, timeout=10)[1]:
+        with suppress(psutil.NoSuchProcess):
+            straggler.kill()

@@ -1,0 +1,118 @@
+"""Every command and flag."""
+
+from argparse import REMAINDER, ArgumentParser, ArgumentTypeError, Namespace
+from typing import Any
+
+
+def parse(arguments: list[str]) -> Namespace:
+    return build().parse_args(arguments)
+
+
+def build() -> ArgumentParser:
+    parser = ArgumentParser(prog="elt", description="Run and inspect this project's pipelines.")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str, *, stack: bool = False) -> Any:
+        added = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        if stack:
+            added.add_argument("--stack", action="store_true", help="use the running stack")
+        return added.add_argument
+
+    flag = command("run", "Run a DAG through Airflow, once for each partition.", stack=True)
+    flag("dag", metavar="DAG")
+    flag("--from", dest="first", metavar="P", help="first partition: 2024-03 or 2024-03-01")
+    flag("--to", dest="last", metavar="P", help="last partition, included (default: the first)")
+    flag("--param", **_pairs("KEY=VALUE"), help="a DAG param; the value is JSON, or else text")
+
+    flag = command("load", "Load a file or URL into a raw table.", stack=True)
+    flag("file", metavar="FILE")
+    flag("--table", required=True, metavar="T")
+    flag("--partition", default="all", metavar="P", help="the partition to replace (default: all)")
+    _reader_flags(flag)
+
+    flag = command("reload", "Load every file of the lake that the warehouse lacks.", stack=True)
+    flag("--no-dbt", action="store_true", help="do not run dbt build afterwards")
+
+    flag = command("sql", "Run a read-only query in the warehouse.", stack=True)
+    flag("query", metavar="QUERY")
+    flag("--csv", action="store_true", help="print every row as CSV")
+
+    flag = command("new", "Write a DAG, a dbt source, a staging model and tests for a source.")
+    flag("name", metavar="NAME")
+    flag(
+        "--from",
+        dest="source",
+        required=True,
+        metavar="SOURCE",
+        help="a file, glob or URL, maybe with {date} or {month}; connection:CONN_ID; or python",
+    )
+    flag("--key", action="append", default=[], metavar="COLUMN", help="keep each key's latest row")
+    flag("--order-by", metavar="COLUMN", help="with --key: the column that says which is latest")
+    flag("--partition", metavar="P", help="the day or month to look at")
+    flag("--table", metavar="T", help="for a connection: the table to copy")
+    flag("--query", metavar="SQL", help="for a connection: the query to copy")
+    flag("--date-column", metavar="COLUMN", help="for a connection: cut into partitions by it")
+    flag("--every", choices=["day", "month"], help="the schedule, if no placeholder says it")
+    _reader_flags(flag)
+
+    flag = command("dev", "Start Airflow's UI and scheduler, with no Docker.")
+    flag("--port", type=int, help="default: the first free one from 8080")
+
+    command("up", "Build and start the stack, and wait until it is healthy.")
+    flag = command("down", "Stop the stack. Its data stays.")
+    flag("--volumes", action="store_true", help="delete the stack's data too")
+
+    flag = command("doctor", "Check the set-up, its concurrency limits and XCom.", stack=True)
+    flag("--json", action="store_true", help="print JSON")
+
+    flag = command("clean", "Remove old XCom rows, and objects that no row points to.", stack=True)
+    flag("--older-than", type=_days, metavar="DAYS", help="default: [elt] xcom_keep_days")
+    flag("--dry-run", action="store_true", help="only say what would go")
+
+    flag = command("exec", "Run a program, such as airflow or dbt, in the set-up.", stack=True)
+    flag("program", metavar="PROGRAM")
+    flag("arguments", nargs=REMAINDER, metavar="...")
+    return parser
+
+
+def reader_options(args: Namespace) -> dict[str, Any]:
+    """The reader flags that were given, as the options of `lake.fetch`."""
+    given = {
+        name.removeprefix("read_"): value
+        for name, value in vars(args).items()
+        if name.startswith("read_") and value not in (None, [])
+    }
+    return {**given, "types": dict(given["types"])} if "types" in given else given
+
+
+def _reader_flags(flag: Any) -> None:
+    def option(name: str, **details: Any) -> None:
+        flag(f"--{name.replace('_', '-')}", dest=f"read_{name}", **details)
+
+    option("format", metavar="F", help="csv, tsv, json, jsonl, xlsx or parquet")
+    option("encoding", metavar="E", help="default: utf-8")
+    option("delimiter", metavar="C", type=lambda text: text.replace(r"\t", "\t"), help="; or \\t")
+    option("header_line", metavar="N", type=int, help="the header's line; 0 for none")
+    option("skip_footer", metavar="N", type=int, help="rows to leave out at the end")
+    option("columns", metavar="A,B", type=lambda text: text.split(","), help="names to use")
+    option("types", **_pairs("COLUMN=TYPE"), help="a column's type; may be repeated")
+    option("decimal", metavar="C", help="the decimal mark: . or ,")
+    option("date_order", metavar="O", help="dmy, mdy or ymd")
+    option("null_words", metavar="WORD", action="append", help="means null; may be repeated")
+    option("sheet", metavar="NAME", help="the sheet of a workbook")
+
+
+def _pairs(shape: str) -> dict[str, Any]:
+    def pair(text: str) -> tuple[str, str]:
+        key, equals, value = text.partition("=")
+        if not (key and equals):
+            raise ArgumentTypeError(f"write {text!r} as {shape}")
+        return key, value
+
+    return {"action": "append", "default": [], "type": pair, "metavar": shape}
+
+
+def _days(text: str) -> float:
+    if not 0 <= float(text) <= 36_500:
+        raise ArgumentTypeError("give a number of days from 0 to 36500")
+    return float(text)

@@ -1,0 +1,46 @@
+"""Runs a DAG in this process with `dag.test()`: real Airflow, one task at a time."""
+
+from collections.abc import Iterator
+from datetime import timedelta
+from typing import Any
+
+from airflow.listeners import hookimpl
+from airflow.sdk.listener import get_listener_manager
+
+from elt.cli.progress import Request, task_line
+from elt.cli.session import Session
+
+# Someone is watching this run, so it does not wait as long as a scheduled one would.
+LONGEST_RETRY_DELAY = timedelta(seconds=2)
+
+
+class _Progress:
+    def __init__(self, session: Session) -> None:
+        self.say = session.say
+
+    @hookimpl
+    def on_task_instance_success(self, task_instance: Any) -> None:
+        self.say(task_line(task_instance, "success"))
+
+    @hookimpl
+    def on_task_instance_skipped(self, task_instance: Any) -> None:
+        self.say(task_line(task_instance, "skipped"))
+
+    @hookimpl
+    def on_task_instance_failed(self, task_instance: Any, error: Any) -> None:
+        from airflow.sdk.log import redact
+
+        cause = str(redact(f"{type(error).__name__}: {error}"))
+        self.say(task_line(task_instance, task_instance.state.value, cause))
+
+
+def run_all(
+    dag: Any, requests: list[Request], session: Session
+) -> Iterator[tuple[Request, str, bool]]:
+    get_listener_manager().add_listener(_Progress(session))
+    for task in dag.tasks:
+        task.max_retry_delay = LONGEST_RETRY_DELAY
+    for request in requests:
+        session.say(request.label)
+        run = dag.test(logical_date=request.logical_date, run_conf=request.conf)
+        yield request, run.run_id, run.state == "success"

@@ -1,0 +1,73 @@
+"""`elt up`"""
+
+import re
+import secrets
+import stat
+import tomllib
+from argparse import Namespace
+from functools import partial
+
+from elt import env_file, pools, settings, stack, web
+from elt.errors import EltError, Refused
+from elt.stack import docker
+
+
+def main(args: Namespace) -> None:
+    docker.check()
+    infra = stack.infra()
+    pools.declared()  # a mistake in it is clearer here than in the init container's log
+    _check_readable()
+    ports = {"ELT_PORT": 8080}
+    if settings.setting("warehouse") == "postgres":
+        ports["ELT_WAREHOUSE_PORT"] = 15432
+    values = env_file.ensure(
+        {
+            **env_file.SECRETS,
+            "COMPOSE_PROJECT_NAME": _new_stack_name,
+            "COMPOSE_FILE": lambda: "infra/compose.yaml",
+            **{name: partial(web.free_port, first) for name, first in ports.items()},
+        }
+    )
+    name = values["COMPOSE_PROJECT_NAME"]
+    # After a change of `infra`, the old containers would share their volumes with the new ones.
+    docker.remove(name, other_than=settings.setting("infra"))
+    for variable in ports:
+        _check_port(name, variable, values[variable])
+
+    print(
+        f"Starting the stack {name}. Building its image takes minutes the first time.", flush=True
+    )
+    try:
+        infra.up(values)
+        docker.wait_until_healthy(name)
+    except EltError as error:
+        raise EltError("\n\n".join([str(error), *docker.failures(name)])) from None
+    web.announce(values["ELT_PORT"], values["ELT_ADMIN_PASSWORD"])
+
+
+def _new_stack_name() -> str:
+    """Two copies of a project must not share volumes, so the name has a random end."""
+    project = tomllib.loads((settings.ROOT / "pyproject.toml").read_text(encoding="utf-8"))
+    stem = re.sub(r"[^a-z0-9]+", "-", project["project"]["name"].lower())
+    return f"{stem.removesuffix('-pipelines')[:30].strip('-')}-{secrets.token_hex(3)}"
+
+
+def _check_port(name: str, variable: str, port: str) -> None:
+    if not (port.isdecimal() and 0 < int(port) < 2**16):
+        raise Refused(f"{variable} in .env is {port!r}. Set it to a port number.")
+    if not web.is_free(int(port)) and not docker.publishes(name, port):
+        raise Refused(f"Port {port} is taken by another program. Change {variable} in .env.")
+
+
+def _check_readable() -> None:
+    for path in (
+        settings.ROOT,
+        settings.CONFIG_FILE,
+        settings.ROOT / "dags",
+        settings.ROOT / "elt",
+    ):
+        if not path.stat().st_mode & stat.S_IROTH:
+            raise Refused(
+                f"The stack's own user may not read {path}. "
+                "In the project's folder, run: chmod o+rx . && chmod -R o+rX *"
+            )

@@ -1,0 +1,69 @@
+"""The names that tables and columns get. They are the same in every warehouse."""
+
+import hashlib
+import unicodedata
+from collections.abc import Sequence
+
+from elt.errors import Refused
+
+PARTITION = "_partition"
+LOADED_AT = "_loaded_at"
+LEDGER = "_loaded_files"
+
+MAX_COLUMNS = 1000
+MAX_NAME_BYTES = 63  # Postgres cuts longer names without a word
+SYSTEM_COLUMNS = {"cmax", "cmin", "ctid", "tableoid", "xmax", "xmin"}  # taken in Postgres
+
+
+def digest(text: str, length: int = 8) -> str:
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:length]
+
+
+def fold(name: str) -> str:
+    return unicodedata.normalize("NFC", " ".join(name.split())).lower()
+
+
+def _identifier(name: str) -> str:
+    if "\0" in name:
+        raise Refused(f"The name {name!r} holds a NUL character. Rename it.")
+    name = fold(name)
+    if len(name.encode()) <= MAX_NAME_BYTES:
+        return name
+    return f"{name.encode()[: MAX_NAME_BYTES - 9].decode(errors='ignore')}_{digest(name)}"
+
+
+def table_name(name: str) -> str:
+    table = _identifier(name)
+    if table in ("", LEDGER):
+        raise Refused(f"{name!r} cannot name a table. Choose another name.")
+    return table
+
+
+def column_name(name: str) -> str:
+    column = _identifier(name)
+    return f"{column}_" if column in SYSTEM_COLUMNS else column
+
+
+def check_width(columns: int) -> None:
+    if columns > MAX_COLUMNS:
+        raise Refused(
+            f"There are {columns:,} columns, and the limit is {MAX_COLUMNS:,}. "
+            "Split the table, or nest some of the columns in one."
+        )
+
+
+def column_names(given: Sequence[str]) -> list[str]:
+    """The warehouse's name for each of a file's columns."""
+    check_width(len(given))
+    taken: dict[str, str] = {}
+    for position, name in enumerate(given, 1):
+        column = column_name(name) or f"column_{position}"
+        if column in (PARTITION, LOADED_AT):
+            raise Refused(f"The loader writes the column {column} itself. Rename {name!r}.")
+        if column in taken:
+            raise Refused(
+                f"The columns {taken[column]!r} and {name!r} would both be named {column!r}. "
+                "Rename one, in the source or with the option `columns`."
+            )
+        taken[column] = name
+    return list(taken)

@@ -1,0 +1,108 @@
+"""Turns files and in-memory data into Parquet that the loader takes, changing no value."""
+
+import gzip
+import logging
+import zlib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from elt import names
+from elt.columns import FileColumns
+from elt.errors import Refused
+from elt.readers import arrow
+from elt.readers.options import CHOICES, Options, too_large_unpacked, unpacked_limit
+
+__all__ = ["Converted", "Options", "data_to_parquet", "file_to_parquet"]
+
+log = logging.getLogger(__name__)
+
+SUFFIXES = {name: name for name in CHOICES["format"]} | {"ndjson": "jsonl", "tab": "tsv"}
+
+
+@dataclass(frozen=True)
+class Converted:
+    path: Path
+    settled: dict[str, Any]  # options that make another file read the same way
+
+
+def file_to_parquet(file: Path, options: Options) -> Converted:
+    """The result is `file` itself if that needs no change, and else a new file beside it."""
+    file = _unpacked(file)
+    target, settled = file.with_name("converted.parquet"), {}
+    match options.format or _format_of(file):
+        case "parquet":
+            target = arrow.convert_file(file, target, options)
+        case "xlsx":
+            from elt.readers import excel
+
+            settled = excel.convert(file, target, options)
+        case "json" | "jsonl":
+            from elt.readers import json_file
+
+            settled = json_file.convert(file, target, options)
+        case kind:
+            from elt.readers import delimited
+
+            settled = delimited.convert(file, target, options, tabs=kind == "tsv")
+    _warn_of_unused_types(target, options)
+    return Converted(target, settled)
+
+
+def data_to_parquet(data: Any, folder: Path, options: Options) -> Path:
+    from elt.readers import records
+
+    target = folder / "converted.parquet"
+    if (stream := arrow.stream_of(data)) is not None:
+        arrow.write(stream.schema, stream, target, options)
+    elif isinstance(data, Iterable) and not isinstance(data, str | bytes | Mapping):
+        records.convert(data, target, options)
+    else:
+        raise Refused(
+            f"Cannot write a {type(data).__name__}. "
+            "Give an Arrow table, a DataFrame, or an iterable of dicts."
+        )
+    _warn_of_unused_types(target, options)
+    return target
+
+
+def _start_of(file: Path) -> bytes:
+    with file.open("rb") as stream:
+        return stream.read(512)
+
+
+def _unpacked(file: Path) -> Path:
+    if not _start_of(file).startswith(b"\x1f\x8b"):
+        return file
+    limit = unpacked_limit(file.stat().st_size)
+    target = file.with_name("unpacked-" + file.name.removesuffix(".gz"))
+    try:
+        with gzip.open(file) as packed, target.open("wb") as unpacked:
+            while chunk := packed.read(2**20):
+                unpacked.write(chunk)
+                if unpacked.tell() > limit:
+                    raise too_large_unpacked(limit)
+    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+        raise Refused(f"The gzip file is damaged ({error}). Get it again.") from None
+    return target
+
+
+def _format_of(file: Path) -> str:
+    start = _start_of(file).removeprefix(b"\xef\xbb\xbf").lstrip()
+    if start.startswith(b"\xd0\xcf\x11\xe0"):
+        raise Refused("It is an old or a password-protected workbook. Save it as plain .xlsx.")
+    if start.lower().startswith((b"<!doctype", b"<html", b"<?xml")):
+        raise Refused("It is a web page or XML, not a table. Check the address and the login.")
+    if start.startswith(b"PK\x03\x04"):
+        return "xlsx"
+    if named := SUFFIXES.get(file.suffix.lower().lstrip(".")):
+        return named
+    return "parquet" if start[:4] == b"PAR1" else "json" if start[:1] in (b"[", b"{") else "csv"
+
+
+def _warn_of_unused_types(file: Path, options: Options) -> None:
+    # No error, because a column may be missing from one month's file.
+    for column in options.types:
+        if names.column_name(column) not in FileColumns(file).types:
+            log.warning("The option `types` names %r, which is not in this file.", column)

@@ -1,0 +1,157 @@
+"""Parquet files, Arrow tables and DataFrames: brings each column to a type that the loader takes."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from elt import schema
+from elt.columns import BATCH_ROWS, arrow_type, open_parquet, type_of
+from elt.errors import Refused
+from elt.readers.options import Options
+
+
+def stream_of(data: Any) -> pa.RecordBatchReader | None:
+    """None if `data` is no table."""
+    library = type(data).__module__.partition(".")[0]
+    if library == "pandas" and hasattr(data, "columns"):
+        named_index = any(name is not None for name in data.index.names)
+        try:
+            data = pa.Table.from_pandas(data, preserve_index=named_index)
+        except (pa.ArrowException, ValueError, OverflowError) as error:
+            raise Refused(f"{error}. Give each column one name and one type.") from None
+    if isinstance(data, pa.Table):
+        return data.to_reader(BATCH_ROWS)
+    return pa.RecordBatchReader.from_stream(data) if hasattr(data, "__arrow_c_stream__") else None
+
+
+def convert_file(file: Path, target: Path, options: Options) -> Path:
+    try:
+        parquet = open_parquet(file)
+        fields = parquet.schema_arrow
+        options.rename(fields.names)
+        int96 = [column.path for column in parquet.schema if column.physical_type == "INT96"]
+        as_it_is = options.columns is None and not int96
+        if as_it_is and all(_is_ready(field, options) for field in fields):
+            return file
+        finer = [name for name in int96 if name in fields.names and _has_nanoseconds(file, name)]
+        batches = parquet.iter_batches(BATCH_ROWS)
+        if finer:
+            parquet = open_parquet(file, int96_unit="ns")
+            fields, batches = parquet.schema_arrow, parquet.iter_batches(BATCH_ROWS)
+        write(fields, batches, target, options)
+    except (pa.ArrowException, OSError) as error:
+        if isinstance(error, OSError) and error.errno:
+            raise  # the disk, not the file
+        raise Refused(
+            f"It is not a whole Parquet file ({error}). Get it again, or give the option `format`."
+        ) from None
+    return target
+
+
+def write(
+    fields: pa.Schema, batches: Iterable[pa.RecordBatch], target: Path, options: Options
+) -> None:
+    names = options.rename(fields.names)
+    types = [
+        options.declared(name) or _storable(name, field.type)
+        for name, field in zip(names, fields, strict=True)
+    ]
+    stored = pa.schema(zip(names, map(arrow_type, types), strict=True))
+    with pq.ParquetWriter(target, stored) as writer:
+        for batch in batches:
+            columns = zip(names, batch.columns, types, strict=True)
+            arrays = [_convert(name, values, kind, options) for name, values, kind in columns]
+            writer.write_batch(pa.record_batch(arrays, schema=stored))
+
+
+def _is_ready(field: pa.Field, options: Options) -> bool:
+    kind = type_of(field.type)
+    return kind is not None and options.declared(field.name) in (None, kind)
+
+
+def _has_nanoseconds(file: Path, column: str) -> bool:
+    """Spark's timestamps reach past the years that nanoseconds can count, so they are read in
+    microseconds. Both readings wrap around alike, and differ only where digits would be lost."""
+    import pyarrow.compute as pc
+
+    coarse, fine = (open_parquet(file, u).iter_batches(columns=[column]) for u in ("us", "ns"))
+    for micro, nano in zip(coarse, fine, strict=True):
+        lost = pc.subtract(nano[0].cast(pa.int64()), pc.multiply(micro[0].cast(pa.int64()), 1000))
+        if pc.any(pc.and_(pc.greater(lost, 0), pc.less(lost, 1000))).as_py():
+            return True
+    return False
+
+
+def _storable(name: str, arrow: pa.DataType) -> schema.Type:
+    is_a = pa.types
+    if kind := type_of(arrow):
+        return kind
+    if is_a.is_dictionary(arrow):
+        return _storable(name, arrow.value_type)
+    if is_a.is_timestamp(arrow):
+        return schema.TIMESTAMPTZ if arrow.tz else schema.TIMESTAMP
+    if is_a.is_decimal(arrow):
+        return schema.parse_type(f"decimal({arrow.precision},{arrow.scale})") or schema.TEXT
+    if is_a.is_string_view(arrow) or is_a.is_duration(arrow) or arrow == pa.uuid():
+        return schema.TEXT
+    for matches, kind in (
+        (is_a.is_nested, schema.JSON),
+        (is_a.is_floating, schema.DOUBLE),
+        (is_a.is_date, schema.DATE),
+        (is_a.is_time, schema.TIME),
+        (is_a.is_fixed_size_binary, schema.BINARY),
+        (is_a.is_binary_view, schema.BINARY),
+    ):
+        if matches(arrow):
+            return kind
+    raise Refused(f"Column {name!r} is {arrow}, which no warehouse has. Convert it at the source.")
+
+
+def _convert(name: str, values: pa.Array, kind: schema.Type, options: Options) -> pa.Array:
+    from elt.readers.typing_pass import read_as
+
+    if pa.types.is_dictionary(values.type):
+        values = values.cast(values.type.value_type)
+    natural = _storable(name, values.type)
+    try:
+        if pa.types.is_nested(values.type):
+            return _as_text(values).cast(arrow_type(kind))
+        if kind == schema.TEXT:
+            return _as_text(values)
+        if kind == natural:
+            return values.cast(arrow_type(kind))
+        return read_as(name, _as_text(values), kind, options, from_text=natural == schema.TEXT)
+    except (pa.ArrowException, ValueError, OverflowError) as error:
+        raise Refused(
+            f"Column {name!r} is {values.type} and does not fit {kind} exactly ({error}). "
+            f"Round it at the source, or keep it with the option `types={{{name!r}: 'text'}}`."
+        ) from None
+
+
+def _as_text(values: pa.Array) -> pa.Array:
+    from elt.readers.values import describe
+
+    if pa.types.is_nested(values.type):
+        values = values.cast(_with_times_as_text(values.type))
+    elif values.type == pa.json_():
+        return values.storage
+    elif not (pa.types.is_duration(values.type) or values.type == pa.uuid()):
+        return values.cast(pa.string())
+    items = values.to_pylist(maps_as_pydicts="strict")
+    return pa.array([None if item is None else describe(item)[1] for item in items], pa.string())
+
+
+def _with_times_as_text(arrow: pa.DataType) -> pa.DataType:
+    """Python's times have neither nanoseconds nor years past 9999."""
+    if pa.types.is_timestamp(arrow) or pa.types.is_time(arrow):
+        return pa.string()
+    if pa.types.is_struct(arrow):
+        return pa.struct([field.with_type(_with_times_as_text(field.type)) for field in arrow])
+    if pa.types.is_map(arrow):
+        return pa.map_(_with_times_as_text(arrow.key_type), _with_times_as_text(arrow.item_type))
+    if pa.types.is_list(arrow) or pa.types.is_large_list(arrow):
+        return pa.large_list(_with_times_as_text(arrow.value_type))
+    return arrow

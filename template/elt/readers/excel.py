@@ -1,0 +1,129 @@
+"""Excel workbooks. Cells become exact text, which is then typed as a CSV file's is."""
+
+import re
+import zipfile
+from collections.abc import Iterator
+from contextlib import closing
+from datetime import datetime, time
+from itertools import chain, islice
+from pathlib import Path
+from typing import IO, Any
+from xml.etree.ElementTree import ParseError
+
+import openpyxl
+import pyarrow as pa
+
+from elt import names
+from elt.errors import Refused
+from elt.readers.header import SAMPLE_ROWS, Row, find_header, without_last
+from elt.readers.options import Options, too_large_unpacked, unpacked_limit
+from elt.readers.typing_pass import Column, write_typed
+from elt.readers.values import describe
+
+
+def convert(file: Path, target: Path, options: Options) -> dict[str, Any]:
+    try:
+        with zipfile.ZipFile(file) as archive:
+            limit = unpacked_limit(file.stat().st_size)
+            if sum(entry.file_size for entry in archive.infolist()) > limit:
+                raise too_large_unpacked(limit)
+        with file.open("rb") as stream:
+            return _convert(stream, target, options)
+    except (zipfile.BadZipFile, KeyError, ParseError) as error:
+        raise Refused(
+            f"It is not a whole .xlsx workbook ({error}). Save it again; if it is a zip, unpack it."
+        ) from None
+
+
+def _convert(stream: IO[bytes], target: Path, options: Options) -> dict[str, Any]:
+    with closing(openpyxl.load_workbook(stream, read_only=True, data_only=True)) as workbook:
+        sheet = _choose_sheet(workbook, options.sheet)
+        blanks: list[bool] = []
+        rows = _rows(sheet, options.decimal or ".", blanks)
+        sample = list(islice(rows, SAMPLE_ROWS + (options.header_line or 0)))
+        width = max((len(row.cells) for row in sample), default=0)
+        above, header = find_header([_padded(row, width) for row in sample], options)
+        body = without_last(chain(sample[above:], rows), options.skip_footer)
+        columns = [Column(name, options) for name in header]
+        settled = write_typed(columns, _batches(body, len(header)), target, points_are_decimal=True)
+        if blanks:
+            _check_formulas(stream, sheet)
+    return settled
+
+
+def _choose_sheet(workbook: Any, name: str | None) -> Any:
+    sheets = {sheet.title: sheet for sheet in workbook.worksheets}
+    for sheet in sheets.values():
+        sheet.reset_dimensions()  # some programs write a wrong size, which would cut rows off
+    if name is not None:
+        if name not in sheets:
+            raise Refused(f"It has no sheet {name!r}. Give one of {list(sheets)} as `sheet`.")
+        return sheets[name]
+    used = [
+        title
+        for title, sheet in sheets.items()
+        if sheet.sheet_state == "visible" and next(_rows(sheet, ".", []), None)
+    ]
+    if len(used) > 1:
+        raise Refused(f"It has data in the sheets {used}. Choose one with the option `sheet`.")
+    return sheets[(used or list(sheets))[0]]
+
+
+def _rows(sheet: Any, decimal: str, blanks: list[bool]) -> Iterator[Row]:
+    """`blanks` gets an item if a cell is stored but has no value, as an unworked formula is."""
+    for number, row in enumerate(sheet.iter_rows(), 1):
+        cells = [_text(cell, decimal) for cell in row]
+        if not blanks and any(cell.value is None and hasattr(cell, "row") for cell in row):
+            blanks.append(True)
+        while cells and not cells[-1].strip():
+            cells.pop()
+        if cells:
+            names.check_width(len(cells))
+            yield Row(number, cells)
+
+
+def _text(cell: Any, decimal: str) -> str:
+    value = cell.value
+    if value is None:
+        return ""
+    if isinstance(value, datetime) and value.time() == time() and not _shows_hours(cell):
+        value = value.date()
+    if isinstance(value, float) and value.is_integer() and abs(value) < 1e15:
+        value = int(value)
+    kind, text = describe(value)
+    if type(value) is int and re.fullmatch("00+", cell.number_format):
+        return text.zfill(len(cell.number_format))  # a code shown with its leading zeros
+    return text.replace(".", decimal) if kind == "number" else text
+
+
+def _shows_hours(cell: Any) -> bool:
+    return "h" in re.sub(r'"[^"]*"|\[[^]]*\]', "", cell.number_format).lower()
+
+
+def _padded(row: Row, width: int) -> Row:
+    return Row(row.line, row.cells + [""] * (width - len(row.cells)))
+
+
+def _batches(rows: Iterator[Row], width: int) -> Iterator[list[pa.Array]]:
+    while batch := list(islice(rows, 500_000 // max(width, 1))):
+        for row in batch:
+            if len(row.cells) > width:
+                raise Refused(
+                    f"Row {row.line} has a value to the right of the header. Remove it, "
+                    "give that column a header, or check the option `header_line`."
+                )
+        columns = zip(*(_padded(row, width).cells for row in batch), strict=True)
+        yield [pa.array([cell or None for cell in column], pa.string()) for column in columns]
+
+
+def _check_formulas(stream: IO[bytes], values: Any) -> None:
+    with closing(openpyxl.load_workbook(stream, read_only=True)) as workbook:
+        formulas = workbook[values.title]
+        formulas.reset_dimensions()
+        for written, worked in zip(formulas.iter_rows(), values.iter_rows(), strict=True):
+            for cell, result in zip(written, worked, strict=True):
+                if cell.data_type == "f" and result.value is None and result.data_type == "n":
+                    raise Refused(
+                        f"Cell {cell.coordinate} has a formula with no saved result. "
+                        "Open the workbook in a spreadsheet program and save it."
+                    )

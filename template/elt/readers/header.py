@@ -1,0 +1,126 @@
+"""Finds the header of a CSV file or a sheet, below any title, and leaves out a footer."""
+
+import logging
+import re
+from collections import Counter, deque
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import NamedTuple, TypeVar
+
+from elt import names
+from elt.errors import Refused
+from elt.readers.options import Options
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+SAMPLE_ROWS = 200
+_VALUE = re.compile(r"[-+]?\d[-\d.,/: TZ+]*|true|false", re.IGNORECASE)
+
+
+class Row(NamedTuple):
+    """A row that is not empty, with the number of the line on which it starts."""
+
+    line: int
+    cells: list[str]
+
+
+def usual_width(rows: Sequence[Row]) -> tuple[int, int]:
+    """The commonest number of cells, and how many rows have it."""
+    widths = Counter(len(row.cells) for row in rows)
+    return max(widths.items(), key=lambda pair: (pair[1], pair[0]), default=(0, 0))
+
+
+def find_header(rows: Sequence[Row], options: Options) -> tuple[int, list[str]]:
+    """How many of the first rows come before the data, and the columns' names."""
+    if options.header_line == 0:
+        if not options.columns:
+            raise Refused("A file with no header needs its names in the option `columns`.")
+        return 0, options.rename(options.columns)
+    if not rows:
+        return 0, []
+    if options.header_line is None:
+        index = _below_titles(rows)
+    elif options.header_line in (lines := [row.line for row in rows]):
+        index = lines.index(options.header_line)
+    else:
+        raise Refused(f"There is no header on line {options.header_line}. Check `header_line`.")
+    header = [cell.strip() for cell in rows[index].cells]
+    if options.columns is not None:
+        return index + 1, options.rename(header)
+    try:
+        names.column_names([name for name in header if name])
+    except Refused as error:
+        raise Refused(f"Line {rows[index].line}: {error}") from None
+    return index + 1, header
+
+
+def without_last(rows: Iterator[T], count: int) -> Iterator[T]:
+    held = deque(islice(rows, count))
+    for row in rows:
+        held.append(row)
+        yield held.popleft()
+
+
+def _filled(row: Row) -> list[int]:
+    return [position for position, cell in enumerate(row.cells) if cell.strip()]
+
+
+def _values(row: Row) -> int:
+    return sum(bool(_VALUE.fullmatch(cell.strip())) for cell in row.cells)
+
+
+def _heads_values(rows: Sequence[Row]) -> bool:
+    """Whether the first row is all words, above a column of nothing but numbers or dates."""
+    body = [row.cells for row in rows[1:] if len(row.cells) == len(rows[0].cells)]
+    columns = ([c.strip() for c in column if c.strip()] for column in zip(*body, strict=True))
+    return not _values(rows[0]) and any(
+        column and all(map(_VALUE.fullmatch, column)) for column in columns
+    )
+
+
+def _below_titles(rows: Sequence[Row]) -> int:
+    width, _ = usual_width(rows)
+    used = len({i for row in rows if len(row.cells) == width for i in _filled(row)})
+    last = max(_filled(row)[-1] for row in rows if len(row.cells) == width)
+
+    def may_be_title(row: Row) -> bool:
+        sparse = len(_filled(row)) * 2 <= used and _filled(row)[-1] < last
+        return len(row.cells) < width or sparse
+
+    index = next((i for i, row in enumerate(rows) if not may_be_title(row)), 0)
+    header = rows[index]
+    if index:
+        set_apart = header.line > rows[index - 1].line + 1
+        padded = all(len(r.cells) == width > 2 and len(_filled(r)) == 1 for r in rows[:index])
+        if _values(header) or not (set_apart or padded or _heads_values(rows[index:])):
+            raise _unsure(rows[0], header)
+        log.info("Took line %s for the header, and what is above it for a title.", header.line)
+    if _values(header) == len(_filled(header)):
+        raise Refused(
+            f"Line {header.line} holds only values, and no names. Give the option "
+            f"`header_line={header.line}` if it is the header, or else `header_line=0` and `columns`."
+        )
+    if below := rows[index + 1 :]:
+        # A title can be as wide as the table: it has commas, or the table has one column.
+        set_apart = below[0].line > header.line + 1 + "".join(header.cells).count("\n")
+        gap_is_rare = len(below) > 1 and below[1].line == below[0].line + 1
+        if (set_apart and gap_is_rare and used == 1 and not _values(below[0])) or (
+            (set_apart or _values(header)) and _heads_values(below)
+        ):
+            raise _unsure(header, below[0])
+    return index
+
+
+def _unsure(first: Row, second: Row) -> Refused:
+    sizes = ""
+    if len(first.cells) != len(second.cells):
+        sizes = (
+            f" They have {len(first.cells)} and {len(second.cells)} fields: if that is a fault, "
+            "mend the ragged row or give `delimiter`."
+        )
+    return Refused(
+        f"The header may be line {first.line} or, below a title, line {second.line}. "
+        f"Give the option `header_line`.{sizes}"
+    )

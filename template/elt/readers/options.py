@@ -1,0 +1,89 @@
+"""What a file cannot say about itself, and the limits that every reader keeps."""
+
+import codecs
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from elt import names, schema
+from elt.errors import Refused
+
+MAX_LINE = 2**20  # characters in a line or a field of CSV
+MAX_RECORD = 16 * 2**20  # characters in one JSON record
+MAX_NESTING = 64
+
+CHOICES = {
+    "format": ("csv", "tsv", "json", "jsonl", "xlsx", "parquet"),
+    "decimal": (".", ","),
+    "date_order": ("dmy", "mdy", "ymd"),
+}
+
+
+def unpacked_limit(packed_bytes: int) -> int:
+    return max(256 * 2**20, 200 * packed_bytes)
+
+
+def too_large_unpacked(limit: int) -> Refused:
+    return Refused(
+        f"It unpacks to more than {limit // 2**20:,} MiB, the limit for a file of its size. "
+        "If that is right, unpack it first, or save it as CSV."
+    )
+
+
+@dataclass(frozen=True)
+class Options:
+    format: str | None = None
+    encoding: str = "utf-8"
+    delimiter: str | None = None
+    header_line: int | None = None  # counted from 1; 0 for no header
+    skip_footer: int = 0
+    columns: Sequence[str] | None = None
+    types: Mapping[str, str] = field(default_factory=dict)
+    decimal: str | None = None
+    date_order: str | None = None
+    null_words: Sequence[str] = ()
+    sheet: str | None = None
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any]) -> "Options":
+        known = [option.name for option in fields(cls)]
+        if unknown := sorted(set(given) - set(known)):
+            raise Refused(f"There is no option `{unknown[0]}`. There are: {', '.join(known)}.")
+        return cls(**given)
+
+    def __post_init__(self) -> None:
+        for option, allowed in CHOICES.items():
+            if getattr(self, option) not in (None, *allowed):
+                raise Refused(f"The option `{option}` takes one of {list(allowed)}.")
+        try:
+            codecs.lookup(self.encoding)
+        except LookupError:
+            raise Refused(f"There is no encoding {self.encoding!r}. Try 'cp1252'.") from None
+        if self.delimiter is not None and (
+            len(self.delimiter.encode()) != 1 or self.delimiter in '"\r\n'
+        ):
+            raise Refused("The option `delimiter` takes one ASCII character, such as ';'.")
+        if isinstance(self.null_words, str) or isinstance(self.columns, str):
+            raise Refused("The options `null_words` and `columns` take a list, such as ['NA'].")
+        if min(self.header_line or 0, self.skip_footer) < 0:
+            raise Refused("The options `header_line` and `skip_footer` cannot be negative.")
+        for column, kind in self.types.items():
+            if not schema.parse_type(kind):
+                simple = ", ".join(map(str, schema.SIMPLE_TYPES))
+                raise Refused(f"{kind!r}, for {column!r}, is no type. Use {simple}, decimal(p,s).")
+
+    def declared(self, column: str) -> schema.Type | None:
+        for name, kind in self.types.items():
+            if names.column_name(name) == names.column_name(column):
+                return schema.parse_type(kind)
+        return None
+
+    def rename(self, found: Sequence[str]) -> list[str]:
+        if self.columns is not None and len(self.columns) != len(found):
+            raise Refused(
+                f"The option `columns` has {len(self.columns)} names, but there are {len(found)} "
+                "columns. Give one name for each."
+            )
+        chosen = list(found if self.columns is None else self.columns)
+        names.column_names(chosen)
+        return chosen

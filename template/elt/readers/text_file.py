@@ -1,0 +1,36 @@
+"""Opens a text file so that a wrong encoding is refused with its line."""
+
+import codecs
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TextIO
+
+from elt.errors import Refused
+
+_NOT_TEXT = re.compile("[\0\udc80-\udcff]")
+
+
+@contextmanager
+def open_text(file: Path, encoding: str) -> Iterator[TextIO]:
+    """Bytes that do not decode come through as surrogates, for `check_text` to find."""
+    codec = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
+    try:
+        with file.open(encoding=codec, errors="surrogateescape", newline="") as stream:
+            yield stream
+    except UnicodeError as error:
+        raise _wrong_encoding(f"It is not {encoding} text ({error})") from None
+
+
+def check_text(text: str, first_line: int, encoding: str) -> None:
+    if found := _NOT_TEXT.search(text):
+        line = first_line + text.count("\n", 0, found.start())
+        raise _wrong_encoding(f"Line {line} is not {encoding} text")
+
+
+def _wrong_encoding(cause: str) -> Refused:
+    return Refused(
+        f"{cause}. Give the option `encoding`: 'cp1252' for most files from Windows, "
+        "'utf-16' for what it saves as Unicode."
+    )

@@ -1,0 +1,236 @@
+"""Gives a column of text a type only if every value in the file reads as that type, one way."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from elt import names, schema
+from elt.columns import arrow_type
+from elt.errors import Refused
+from elt.readers.options import Options
+from elt.readers.readings import Hex, Json, Number, Reading, SpelledDate, iso_readings
+from elt.schema import Type
+
+_NULL = pa.scalar(None, pa.string())
+
+
+def boolean_reading() -> Reading:
+    return Reading(schema.BOOLEAN, "(?i:true|false)")
+
+
+def _date_readings(options: Options) -> list[Reading]:
+    orders = [options.date_order] if options.date_order else ["dmy", "mdy"]
+    return [*iso_readings(), *map(SpelledDate, orders)]
+
+
+def _declared_readings(kind: Type, options: Options, marks: str) -> list[Reading]:
+    if kind.kind in schema.NUMBERS:
+        return [Number(mark, known=True) for mark in marks]
+    if kind in (schema.DATE, schema.TIMESTAMP):
+        return [r for r in _date_readings(options) if r.kind == kind or isinstance(r, SpelledDate)]
+    others = [
+        *iso_readings(),
+        Reading(schema.BOOLEAN, "(?i:true|false)|0|1"),
+        Json(schema.JSON),
+        Reading(schema.BINARY, "(?s:.*)"),
+    ]
+    return [reading for reading in others if reading.kind == kind]
+
+
+class Column:
+    """The readings that a column's values have not yet ruled out.
+
+    With no `readings`, the values are a file's text and could be anything.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        options: Options,
+        readings: list[Reading] | None = None,
+        declared: Type | None = None,
+    ) -> None:
+        self.name, self.options = name, options
+        self.declared = declared or options.declared(name)
+        self.type = schema.NULL
+        self.reading: Reading | None = None
+        self.filled = False
+        typed_numbers = any(isinstance(reading, Number) for reading in readings or ())
+        marks = "." if typed_numbers else options.decimal or ".,"
+        if self.declared and not any(isinstance(reading, Hex) for reading in readings or ()):
+            readings = _declared_readings(self.declared, options, marks)
+        elif readings is None:
+            readings = [boolean_reading(), *map(Number, marks), *_date_readings(options)]
+        self.readings = readings
+
+    def see(self, values: pa.Array) -> None:
+        if self.filled and not self.readings:
+            return
+        distinct = self._trimmed(self._without_null_words(values).unique()).drop_null()
+        if not len(distinct):
+            return
+        self.filled = True
+        surviving = [r for r in self.readings if _reads(r, distinct[:1]) and _reads(r, distinct)]
+        if self.declared and self.readings and not surviving:
+            raise self._not_as_declared(distinct, self.readings[0])
+        self.readings = surviving
+
+    def numbers(self) -> list[Number]:
+        return [reading for reading in self.readings if isinstance(reading, Number)]
+
+    def settle(self, *, points_are_decimal: bool) -> dict[str, Any]:
+        """Choose the reading. Returns the options that this amounts to."""
+        self.type = self.declared or (schema.TEXT if self.filled else schema.NULL)
+        if not self.filled or not self.readings:
+            return {}
+        reading, settled = self.readings[0], {}
+        if isinstance(reading, Number):
+            self._check_one_way_as_number(points_are_decimal=points_are_decimal)
+            only_points = reading.mark == "," and reading.grouped and not reading.marked
+            if only_points and not (self.options.decimal or self.declared):
+                return {}  # 192.168.100.200
+            if reading.marked or reading.grouped:
+                settled["decimal"] = reading.mark
+        if isinstance(reading, SpelledDate):
+            self._check_one_way_as_date(reading)
+            if reading.ordered and len(self.readings) == 1:
+                settled["date_order"] = reading.order
+        if kind := self.declared or reading.type():
+            self.type, self.reading = kind, reading
+        return settled
+
+    def convert(self, values: pa.Array) -> pa.Array:
+        values = self._without_null_words(values)
+        if self.type == schema.TEXT:
+            return values
+        if self.reading is None:
+            return pa.nulls(len(values), arrow_type(self.type))
+        coded = values.dictionary_encode()
+        distinct = coded.dictionary
+        if self.type != schema.BINARY:
+            distinct = self._trimmed(distinct)
+        try:
+            return self.reading.convert(distinct, self.type).take(coded.indices)
+        except ValueError:
+            raise self._not_as_declared(distinct.drop_null(), self.reading) from None
+
+    def _without_null_words(self, values: pa.Array) -> pa.Array:
+        if not self.options.null_words:
+            return values
+        words = pa.array(self.options.null_words, pa.string())
+        return pc.if_else(pc.is_in(pc.utf8_trim_whitespace(values), words), _NULL, values)
+
+    def _trimmed(self, values: pa.Array) -> pa.Array:
+        trimmed = pc.utf8_trim_whitespace(values)
+        return pc.if_else(pc.equal(pc.binary_length(trimmed), 0), _NULL, trimmed)
+
+    def _check_one_way_as_number(self, *, points_are_decimal: bool) -> None:
+        point = self.numbers()[0]
+        if len(self.numbers()) == 1 or not (point.marked or point.grouped):
+            return
+        if point.grouped or not points_are_decimal:
+            raise self._ambiguous(
+                point.grouped or point.marked,
+                "whose mark may be a decimal mark or may separate thousands",
+                "`decimal='.'` or `decimal=','`",
+            )
+
+    def _check_one_way_as_date(self, reading: SpelledDate) -> None:
+        fix = "`date_order='dmy'`, `'mdy'` or `'ymd'`"
+        if reading.short_year and not self.options.date_order:
+            raise self._ambiguous(reading.short_year, "whose year has only two digits", fix)
+        if len(self.readings) > 1 and reading.swappable:
+            raise self._ambiguous(reading.swappable, "which may be day first or month first", fix)
+
+    def _ambiguous(self, value: str | None, doubt: str, fix: str) -> Refused:
+        return Refused(
+            f"Column {self.name!r} holds {value!r}, {doubt}. Give the option {fix}, "
+            f"or keep the column as it is with `types={{{self.name!r}: 'text'}}`."
+        )
+
+    def _not_as_declared(self, values: pa.Array, reading: Reading) -> Refused:
+        while len(values) > 1:
+            half = values[: len(values) // 2]
+            values = values[len(half) :] if _reads(reading, half, self.declared) else half
+        return Refused(
+            f"Column {self.name!r} holds {str(values[0])[:80]!r}, which is not exactly "
+            f"{self.declared}. Change the option `types`, or name that value in `null_words`."
+        )
+
+
+def _reads(reading: Reading, values: pa.Array, kind: Type | None = None) -> bool:
+    try:
+        reading.see(values)
+        if kind:
+            reading.convert(values, kind)
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
+def read_as(
+    name: str, values: pa.Array, kind: Type, options: Options, *, from_text: bool
+) -> pa.Array:
+    """One batch of a column whose type is declared."""
+    column = Column(name, options, None if from_text else [Number(".")], declared=kind)
+    column.see(values)
+    column.settle(points_are_decimal=True)
+    return column.convert(values)
+
+
+def write_typed(
+    columns: Sequence[Column],
+    batches: Iterable[list[pa.Array]],
+    target: Path,
+    *,
+    points_are_decimal: bool,
+) -> dict[str, Any]:
+    """Look at every value, holding the text on disk meanwhile, then write Parquet.
+
+    `points_are_decimal` says whether 1.500 may be taken for 1.5 when no column says otherwise.
+    A column with no name is dropped if it is empty. Returns the options that were settled.
+    """
+    spill = target.with_suffix(".arrow")
+    texts = pa.schema([(column.name, pa.string()) for column in columns])
+    compressed = pa.ipc.IpcWriteOptions(compression="lz4")
+    with pa.ipc.new_stream(str(spill), texts, options=compressed) as writer:
+        for arrays in batches:
+            for column, values in zip(columns, arrays, strict=True):
+                column.see(values)
+            writer.write_batch(pa.record_batch(arrays, schema=texts))
+
+    kept = [index for index, column in enumerate(columns) if column.name or column.filled]
+    settled = _settle([columns[index] for index in kept], points_are_decimal=points_are_decimal)
+    typed = pa.schema(
+        [(columns[i].name or f"column_{i + 1}", arrow_type(columns[i].type)) for i in kept]
+    )
+    with pq.ParquetWriter(target, typed) as parquet, pa.OSFile(str(spill)) as stream:
+        for batch in pa.ipc.open_stream(stream):
+            arrays = [columns[index].convert(batch.column(index)) for index in kept]
+            parquet.write_batch(pa.record_batch(arrays, schema=typed))
+    spill.unlink()
+    return settled
+
+
+def _settle(columns: Sequence[Column], *, points_are_decimal: bool) -> dict[str, Any]:
+    proven = {
+        numbers[0].mark
+        for column in columns
+        if len(numbers := column.numbers()) == 1 and numbers[0].marked
+    }
+    points = proven == {"."} or (points_are_decimal and not proven)
+    found: dict[str, set[str]] = {}
+    for column in columns:
+        for option, value in column.settle(points_are_decimal=points).items():
+            found.setdefault(option, set()).add(value)
+    settled: dict[str, Any] = {
+        key: values.pop() for key, values in found.items() if len(values) == 1
+    }
+    # Numbers are left free to widen. Text is fixed, or a month of plain digits would be numbers.
+    if texts := [names.fold(c.name) for c in columns if c.type == schema.TEXT and c.name]:
+        settled["types"] = dict.fromkeys(texts, "text")
+    return settled

@@ -1,0 +1,89 @@
+"""Python values as exact text."""
+
+import json
+from collections.abc import Mapping
+from datetime import UTC, date, datetime, time, timedelta
+from decimal import Decimal
+from enum import Enum
+from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network
+from typing import Any
+from uuid import UUID
+
+from elt.errors import Refused
+from elt.readers.options import MAX_NESTING
+
+_READ_AS_PRINTED = (UUID, IPv4Address, IPv6Address, IPv4Network, IPv6Network)
+
+
+class JsonNumber(str):
+    """A number as a JSON file spelled it."""
+
+    __slots__ = ()
+
+
+class JsonText(str):
+    """A value that is JSON already."""
+
+    __slots__ = ()
+
+
+_KINDS_OF_TEXT: dict[type, str] = {JsonNumber: "number", JsonText: "json"}
+
+
+def too_deep() -> Refused:
+    return Refused(f"A value is nested over {MAX_NESTING} levels deep, the limit. Flatten it.")
+
+
+def describe(value: Any) -> tuple[str, str]:
+    """The kind of a value that is not None, and its text."""
+    if isinstance(value, Enum):
+        return describe(value.value)
+    if isinstance(value, str):
+        return _KINDS_OF_TEXT.get(type(value), "text"), str(value)
+    if isinstance(value, bool):
+        return "boolean", "true" if value else "false"
+    if isinstance(value, int):
+        return "number", str(value)
+    if isinstance(value, float):
+        return "number", repr(float(value))
+    if isinstance(value, Decimal):
+        return "decimal", f"{value:f}"
+    if isinstance(value, datetime) and value.tzinfo:
+        return "time", value.astimezone(UTC).isoformat()
+    if isinstance(value, date | time):
+        return "time", value.isoformat()
+    if isinstance(value, timedelta):
+        return "text", f"PT{Decimal(value // timedelta(microseconds=1)).scaleb(-6).normalize():f}S"
+    if isinstance(value, bytes | bytearray | memoryview):
+        return "binary", value.hex()
+    if isinstance(value, Mapping | list | tuple):
+        return "json", to_json(value)
+    if isinstance(value, _READ_AS_PRINTED):
+        return "text", str(value)
+    if type(value).__module__ == "numpy":
+        return describe(value.tolist())
+    raise Refused(f"Cannot store a {type(value).__name__}. Turn it into text, a number or a dict.")
+
+
+def to_json(value: Any, depth: int = 1) -> str:
+    """Unlike `json.dumps`, this keeps every digit of a decimal."""
+    if value is None:
+        return "null"
+    if not isinstance(value, Mapping | list | tuple):
+        return scalar_to_json(*describe(value))
+    if depth > MAX_NESTING:
+        raise too_deep()
+    if isinstance(value, Mapping):
+        pairs = (
+            f"{scalar_to_json('text', describe(key)[1])}:{to_json(item, depth + 1)}"
+            for key, item in value.items()
+        )
+        return "{" + ",".join(pairs) + "}"
+    return "[" + ",".join(to_json(item, depth + 1) for item in value) + "]"
+
+
+def scalar_to_json(kind: str, text: str) -> str:
+    is_number = kind in ("number", "decimal") and text[-1].isdigit()  # JSON has no NaN
+    return (
+        text if is_number or kind in ("boolean", "json") else json.dumps(text, ensure_ascii=False)
+    )

@@ -1,0 +1,42 @@
+"""The notes that tasks pass through XCom. Stored values name these classes and their fields."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Ref:
+    """One partition of one table, as a Parquet file in the lake."""
+
+    path: str
+    table: str
+    partition: str
+    rows: int
+    checksum: str
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """What a load did. `skipped` means that the warehouse already held the file."""
+
+    table: str
+    partition: str
+    rows: int
+    skipped: bool
+    changes: list[str]
+
+    def __str__(self) -> str:
+        outcome = "already loaded" if self.skipped else "loaded"
+        head = f"raw.{self.table} {self.partition}: {self.rows:,} rows {outcome}"
+        return "\n  ".join([head, *self.changes])
+
+
+@dataclass(frozen=True)
+class Built:
+    """What a `dbt build` did."""
+
+    models: int
+    tests: int
+    warnings: int
+
+    def __str__(self) -> str:
+        return f"dbt: {self.models} models built, {self.tests} tests passed, {self.warnings} warned"

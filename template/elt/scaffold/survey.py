@@ -1,0 +1,216 @@
+"""Reads a sample of a source, to learn its columns and how to read it."""
+
+import glob
+import re
+from argparse import Namespace
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+from urllib.parse import parse_qsl, urlsplit
+
+import duckdb
+
+from elt import database, names, readers, schema, settings, sources
+from elt.columns import FileColumns
+from elt.errors import Missing, Refused
+from elt.partitions import DAY, MONTH, Period
+from elt.warehouse.base import literal, quote
+
+SAMPLE_FILES = 10
+SAMPLE_ROWS = 100_000
+RECENT_PARTITIONS = 14
+SECRET_PARAMETER = re.compile("token|key|secret|sig|passw|credential|auth", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    spelled: str  # as in the source
+    type: schema.Type
+    in_every_file: bool
+    filled: bool
+    unique: bool
+
+
+@dataclass
+class Survey:
+    kind: str  # file, url_by_date, files, query, query_by_date or python
+    source: str
+    period: Period
+    columns: list[Column] = field(default_factory=list)
+    options: dict[str, Any] = field(default_factory=dict)
+    query: str = ""
+    date_column: str = ""
+    partition: str = ""  # the one that was looked at, if a run needs one
+
+    @property
+    def partitioned(self) -> bool:
+        return self.kind in ("url_by_date", "files", "query_by_date")
+
+
+def survey(args: Namespace, options: dict[str, Any], folder: Path) -> Survey:
+    period = sources.period_of_pattern(args.source) or (MONTH if args.every == "month" else DAY)
+    from_connection = args.source.startswith("connection:")
+    if not from_connection and (args.table or args.query or args.date_column):
+        raise Refused("--table, --query and --date-column go with --from connection:CONN_ID.")
+    if args.source == "python":
+        found = Survey("python", "", period)
+        columns = dict.fromkeys([*(args.key or ["id"]), *filter(None, [args.order_by])], 1)
+        samples = [readers.data_to_parquet([columns], folder, readers.Options())]
+    elif from_connection:
+        found = Survey("query", args.source.partition(":")[2], period, options=options)
+        samples = [_sample_query(found, args, folder)]
+    else:
+        found = Survey("file", _as_the_dag_names_it(args.source), period, options=options)
+        samples = _sample_files(found, args.partition, folder)
+    found.columns = _columns(samples)
+    if not found.columns:
+        raise Refused("The source has no columns. Point at one that has a header or a record.")
+    return found
+
+
+def _as_the_dag_names_it(source: str) -> str:
+    if not sources.is_local(source):
+        url = urlsplit(source)
+        if url.password or any(SECRET_PARAMETER.search(key) for key, _ in parse_qsl(url.query)):
+            raise Refused(
+                "That URL seems to hold a secret, which would go into git with the DAG. "
+                "Use --from python, and read the secret from a connection."
+            )
+        return source
+    path = sources.local_path(source) if "://" in source else Path.cwd() / Path(source).expanduser()
+    path = path.parent.resolve() / path.name
+    return str(path.relative_to(settings.ROOT) if path.is_relative_to(settings.ROOT) else path)
+
+
+def _sample_files(found: Survey, partition: str | None, folder: Path) -> list[Path]:
+    dated = sources.period_of_pattern(found.source)
+    if sources.is_http(found.source) and dated:
+        found.kind = "url_by_date"
+        return _convert_all(found, [_download_recent(found, partition, folder)])
+    files = [found.source]
+    if dated or "*" in found.source:
+        found.kind = "files"
+        files = [file for _, file in sources.find(found.source, partition)]
+        if len(files) > SAMPLE_FILES:
+            files = files[: SAMPLE_FILES // 2] + files[-SAMPLE_FILES // 2 :]
+    downloads = []
+    for index, file in enumerate(files):
+        (folder / str(index)).mkdir()
+        downloads.append((file, sources.download(file, folder / str(index))))
+    return _convert_all(found, downloads)
+
+
+def _download_recent(found: Survey, partition: str | None, folder: Path) -> tuple[str, Path]:
+    recent = found.period.up_to(found.period.containing(datetime.now(UTC)), RECENT_PARTITIONS)
+    for found.partition in [partition] if partition else reversed(recent):
+        url = sources.fill(found.source, found.partition)
+        try:
+            return url, sources.download(url, folder)
+        except Missing:
+            if partition:
+                raise
+    raise Missing(
+        f"There is no file for {recent[0]} to {recent[-1]}. Name a {found.period.name} "
+        "that has one, with --partition."
+    )
+
+
+def _convert_all(found: Survey, downloads: list[tuple[str, Path]]) -> list[Path]:
+    """What one file settles, such as the order of its dates, may make another one readable."""
+    given, settled = dict(found.options), []
+    for _, file in downloads if len(downloads) > 1 else ():
+        try:
+            settled.append(readers.file_to_parquet(file, readers.Options.of(given)).settled)
+        except Refused:
+            continue
+    options = readers.Options.of(_merge(settled, given))
+    converted = []
+    for source, file in downloads:
+        try:
+            converted.append(readers.file_to_parquet(file, options))
+        except Refused as error:
+            raise Refused(f"{source}: {error}") from None
+    found.options = _merge(settled + [result.settled for result in converted], given)
+    return [result.path for result in converted]
+
+
+def _merge(settled: list[dict[str, Any]], given: dict[str, Any]) -> dict[str, Any]:
+    """The options on which the files agree, under those that the user gave."""
+    merged: dict[str, Any] = {}
+    for key in ("delimiter", "decimal", "date_order"):
+        if len(values := {options[key] for options in settled if key in options}) == 1:
+            merged[key] = values.pop()
+    merged |= given
+    types = {
+        names.fold(column): kind
+        for options in (*settled, given)
+        for column, kind in options.get("types", {}).items()
+    }
+    return merged | {"types": types} if types else merged
+
+
+def _sample_query(found: Survey, args: Namespace, folder: Path) -> Path:
+    if bool(args.table) == bool(args.query):
+        raise Refused("Say what to copy from the connection, with either --table or --query.")
+    found.query = (args.query or database.table_query(args.table)).strip().rstrip(";")
+    inner = f"({found.query}\n) as source"
+    rows = database.Rows(found.source, f"select * from {inner} limit {SAMPLE_ROWS}")
+    sample = readers.data_to_parquet(rows, folder, readers.Options.of(found.options))
+    if not args.date_column:
+        return sample
+
+    matching = [n for n in rows.column_names if names.fold(n) == names.fold(args.date_column)]
+    if not matching:
+        raise Refused(f"There is no column {args.date_column!r}. There are: {rows.column_names}.")
+    found.kind, found.date_column = "query_by_date", matching[0]
+    column = f"source.{quote(found.date_column)}"
+    ends = (
+        f"min({column}) as earliest, max({column}) as latest, count(*) - count({column}) as blank"
+    )
+    (span,) = database.Rows(found.source, f"select {ends} from {inner}")
+    if span["blank"]:
+        raise Refused(
+            f"{span['blank']} rows have no {found.date_column}, so no partition would hold them. "
+            "Fill it in or leave them out with --query, or copy the whole table."
+        )
+    for end in filter(None, (span["earliest"], span["latest"])):
+        if not re.match(r"\d{4}-\d\d-\d\d", str(end)):
+            raise Refused(
+                f"{found.date_column} holds {end!r}, not a date like 2024-03-01. "
+                "Convert it with --query, or name another column."
+            )
+    latest = str(span["latest"] or datetime.now(UTC))
+    found.partition = args.partition or found.period.containing(DAY.start(latest[:10]))
+    return sample
+
+
+def _columns(samples: list[Path]) -> list[Column]:
+    seen: dict[str, list[Column]] = {}
+    for sample in samples:
+        for column in _columns_of(FileColumns(sample)):
+            seen.setdefault(column.name, []).append(column)
+    return [
+        replace(
+            next((column for column in reversed(each) if column.type != schema.NULL), each[0]),
+            in_every_file=len(each) == len(samples),
+            filled=len(each) == len(samples) and all(column.filled for column in each),
+            unique=len(each) == len(samples) and all(column.unique for column in each),
+        )
+        for each in seen.values()
+    ]
+
+
+def _columns_of(file: FileColumns) -> Iterator[Column]:
+    table = f"read_parquet({literal(glob.escape(str(file.path)))}, hive_partitioning = false)"
+    for position, (name, spelled) in enumerate(file.given_names.items(), 1):
+        distinct = f"count(distinct #{position})" if looks_like_an_id(name) else "-1"
+        counts = duckdb.execute(f"select count(#{position}), {distinct} from {table}").fetchall()[0]
+        filled, unique = (count == file.rows > 0 for count in counts)
+        yield Column(name, spelled, file.types[name], True, filled, unique)
+
+
+def looks_like_an_id(column: str) -> bool:
+    return column.endswith(("id", "key")) and not column.endswith(("paid", "valid", "void"))

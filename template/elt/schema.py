@@ -1,0 +1,123 @@
+"""Decides how a table must change to take a file. A warehouse only carries the plan out."""
+
+import re
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Protocol
+
+from elt.errors import Refused
+
+MAX_DIGITS = 38
+LARGEST_EXACT_DOUBLE = 2**53
+
+
+@dataclass(frozen=True)
+class Type:
+    kind: str
+    precision: int = 0
+    scale: int = 0
+
+    def __str__(self) -> str:
+        return f"decimal({self.precision},{self.scale})" if self.kind == "decimal" else self.kind
+
+
+NULL = Type("null")
+BOOLEAN = Type("boolean")
+INTEGER = Type("integer")
+DOUBLE = Type("double")
+TEXT = Type("text")
+BINARY = Type("binary")
+DATE = Type("date")
+TIME = Type("time")
+TIMESTAMP = Type("timestamp")
+TIMESTAMPTZ = Type("timestamptz")
+JSON = Type("json")
+SIMPLE_TYPES = (BOOLEAN, INTEGER, DOUBLE, TEXT, BINARY, DATE, TIME, TIMESTAMP, TIMESTAMPTZ, JSON)
+NUMBERS = {"integer", "double", "decimal"}
+
+
+def parse_type(text: str) -> Type | None:
+    text = text.lower().replace(" ", "")
+    if match := re.fullmatch(r"(?:decimal|numeric)\((\d+),(\d+)\)", text):
+        precision, scale = map(int, match.groups())
+        fits = scale <= precision and 0 < precision <= MAX_DIGITS
+        return Type("decimal", precision, scale) if fits else None
+    return Type(text) if Type(text) in SIMPLE_TYPES else None
+
+
+class Columns(Protocol):
+    """A table or a file. Values are looked at only where the types differ."""
+
+    types: dict[str, Type]
+
+    def has_values(self, column: str) -> bool: ...
+
+    def largest(self, column: str) -> int | Decimal:
+        """The greatest absolute value of an integer or decimal column."""
+
+
+@dataclass
+class Plan:
+    types: dict[str, Type]  # the table's columns afterwards
+    create: bool = False
+    add: list[str] = field(default_factory=list)
+    widen: list[str] = field(default_factory=list)
+    retype: list[str] = field(default_factory=list)  # these hold only nulls
+    copy: list[str] = field(default_factory=list)  # the other columns are left null
+    changes: list[str] = field(default_factory=list)
+
+
+def plan_load(name: str, table: Columns | None, file: Columns) -> Plan:
+    """Raises `Refused` unless every value, old and new, can be kept exactly."""
+    plan = Plan(dict(table.types) if table else {}, create=table is None)
+    for column, new in file.types.items():
+        if table is None or column not in table.types:
+            # Text stands in for the null type, until values come.
+            plan.types[column] = TEXT if new == NULL else new
+            plan.add.append(column)
+            if table:
+                plan.changes.append(f"added column {column} ({plan.types[column]})")
+        elif (old := table.types[column]) != new:
+            if not file.has_values(column):
+                continue
+            if not table.has_values(column):
+                plan.types[column] = new
+                plan.retype.append(column)
+                plan.changes.append(f"column {column}, empty so far, is now {new}")
+            elif (common := _common_type(name, column, table, file)) != old:
+                plan.types[column] = common
+                plan.widen.append(column)
+                plan.changes.append(f"widened column {column} from {old} to {common}")
+        if new != NULL:
+            plan.copy.append(column)
+
+    if table is None:
+        plan.changes.append(f"created the table with {len(plan.types)} columns")
+    elif file.types and (absent := [column for column in table.types if column not in file.types]):
+        plan.changes.append(f"not in the file, so null: {', '.join(absent)}")
+    return plan
+
+
+def _common_type(name: str, column: str, table: Columns, file: Columns) -> Type:
+    old, new = table.types[column], file.types[column]
+    if {old, new} == {DATE, TIMESTAMP}:
+        return TIMESTAMP
+    why = "Neither type holds the other's values"
+    if {old.kind, new.kind} <= NUMBERS:
+        scale = max(old.scale, new.scale)
+        exact = [side for side in (table, file) if side.types[column] != DOUBLE]
+        if DOUBLE in (old, new):
+            if scale == 0 and exact[0].largest(column) <= LARGEST_EXACT_DOUBLE:
+                return DOUBLE
+            why = f"A double would round the {exact[0].types[column]} values"
+        else:
+            digits = scale + max(19 if t == INTEGER else t.precision - t.scale for t in (old, new))
+            room = 10 ** (MAX_DIGITS - scale)
+            if digits <= MAX_DIGITS or all(side.largest(column) < room for side in exact):
+                return Type("decimal", min(digits, MAX_DIGITS), scale)
+            why = f"Together they need more than {MAX_DIGITS} digits"
+    raise Refused(
+        f"Column {column!r} is {old} in raw.{name} but {new} in the file. {why}, so the table "
+        f"is unchanged. Read the file with the option `types={{{column!r}: {str(old)!r}}}`, "
+        "give the column a new name, or load into a new table."
+    )

@@ -1,0 +1,25 @@
+# One image for every Airflow service: the project's environment. Its code is mounted at /project.
+FROM python:3.12-slim
+
+ENV PATH=/opt/venv/bin:$PATH \
+    PYTHONUNBUFFERED=1 \
+    ELT_SETUP=stack \
+    ELT_HOME=/data \
+    AIRFLOW_HOME=/home/airflow \
+    AIRFLOW_CONFIG=/project/config/airflow.cfg \
+    AIRFLOW__CORE__DAGS_FOLDER=/project/dags \
+    AIRFLOW__CORE__PLUGINS_FOLDER=/project/plugins \
+    AIRFLOW__CORE__EXECUTION_API_SERVER_URL=http://api-server:8080/execution/ \
+    AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_PASSWORDS_FILE=/data/passwords.json \
+    AIRFLOW__LOGGING__BASE_LOG_FOLDER=/data/logs
+
+RUN useradd --uid 50000 --create-home airflow \
+    && install -d -o airflow -g airflow /opt/venv /project /data \
+    && pip install --no-cache-dir uv==0.13.15
+
+USER airflow
+WORKDIR /project
+COPY --chown=airflow pyproject.toml uv.loc[k] ./
+# The empty package stands in for the mounted one, which the install then points to.
+RUN mkdir elt && touch elt/__init__.py \
+    && UV_PROJECT_ENVIRONMENT=/opt/venv UV_NATIVE_TLS=1 uv sync --no-group checks --no-cache
