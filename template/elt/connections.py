@@ -55,5 +55,10 @@ def get(conn_id: str) -> Connection:
     )
 
 
+def allow_database_lookup() -> None:
+    """Outside a task, Airflow looks in its database for a connection only if told that it may."""
+    os.environ["_AIRFLOW_PROCESS_CONTEXT"] = "server"
+
+
 def as_json(connection: Connection) -> str:
     return json.dumps({name: value for name, value in vars(connection).items() if value})

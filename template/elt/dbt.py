@@ -19,6 +19,8 @@ from elt.ref import Built
 log = logging.getLogger(__name__)
 
 PROJECT = settings.ROOT / "dbt"
+# The `dbt` command, with less of its start spent on collecting garbage.
+DBT = "import gc; gc.set_threshold(100_000); from dbt.cli.main import cli; cli()"
 PARSE_CACHE = "partial_parse.msgpack"
 PASSING_TROUBLE = re.compile(
     r"connection (to server|refused|already closed|timed out)|closed the connection|terminating "
@@ -60,7 +62,7 @@ def _run(arguments: list[str], folder: Path, connection: dict[str, str]) -> tupl
     paths = {"DBT_TARGET_PATH": str(folder), "DBT_LOG_PATH": str(folder)}
     last_lines: deque[str] = deque(maxlen=20)
     with subprocess.Popen(
-        [Path(sys.executable).with_name("dbt"), "--no-use-colors", *arguments],
+        [sys.executable, "-P", "-c", DBT, "--no-use-colors", *arguments],
         cwd=PROJECT,
         env={**os.environ, **connection, **paths, "DBT_LOG_LEVEL_FILE": "none"},
         stdout=subprocess.PIPE,

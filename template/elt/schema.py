@@ -78,7 +78,8 @@ def plan_load(name: str, table: Columns | None, file: Columns) -> Plan:
             if table:
                 plan.changes.append(f"added column {column} ({plan.types[column]})")
         elif (old := table.types[column]) != new:
-            if not file.has_values(column):
+            file_is_empty = not file.has_values(column)
+            if new == NULL or (file_is_empty and (old != TEXT or table.has_values(column))):
                 continue
             if not table.has_values(column):
                 plan.types[column] = new

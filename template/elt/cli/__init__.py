@@ -1,18 +1,20 @@
 """The `elt` command. Each subcommand is a module with `main(args)`, imported only when called."""
 
+import gc
 import logging
 import os
 import sys
 from argparse import Namespace
 from importlib import import_module
 
-from elt import settings
+from elt import connections, settings
 from elt.cli.parser import parse
 from elt.errors import EltError
 
 
 def main() -> None:
     args = parse(sys.argv[1:])
+    gc.set_threshold(100_000)  # at the default of 700, collecting takes a fifth of Airflow's import
     try:
         status = _dispatch(args)
         sys.stdout.flush()
@@ -32,7 +34,9 @@ def _dispatch(args: Namespace) -> int:
         from elt.stack.forward import forward
 
         return forward(args, sys.argv[1:])
-    if hasattr(args, "stack") and not settings.in_stack():
+    if settings.in_stack():
+        connections.allow_database_lookup()
+    elif hasattr(args, "stack"):
         print(f"Using the embedded set-up in {settings.home()}", file=sys.stderr)
     if args.command in ("load", "reload", "sql", "new"):
         # Airflow, where one of these needs it, must keep quiet on standard output.

@@ -7,6 +7,7 @@ from typing import Any
 
 from airflow.configuration import conf
 from airflow.providers_manager import ProvidersManager
+from airflow.sdk.definitions._internal.abstractoperator import DEFAULT_TASK_EXECUTION_TIMEOUT
 
 from elt import lake, pools, settings, warehouse
 
@@ -115,7 +116,8 @@ def _celery_faults(bag: Any, worker_slots: int) -> Iterator[Finding]:
     )
     for dag in bag.dags.values():
         for task in dag.tasks:
-            if not task.execution_timeout or task.execution_timeout.total_seconds() >= visibility:
+            timeout = task.execution_timeout or DEFAULT_TASK_EXECUTION_TIMEOUT  # unset if mapped
+            if not timeout or timeout.total_seconds() >= visibility:
                 yield _finding(
                     f"{dag.dag_id}.{task.task_id} may outlast the broker's visibility_timeout of "
                     f"{visibility} s, and would then be handed to a second worker.",

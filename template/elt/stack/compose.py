@@ -11,7 +11,7 @@ from elt.stack import docker
 def up(values: dict[str, str]) -> None:
     if "ELT_IMAGE" not in values:
         _compose(values, "build", "init")
-    _compose(values, "up", "--detach", "--no-build", "--remove-orphans")
+    _compose(values, "--progress=quiet", "up", "--detach", "--no-build", "--remove-orphans")
 
 
 def down(values: dict[str, str]) -> None:

@@ -74,6 +74,7 @@ def save_connection(conn_id: str, connection: connections.Connection) -> None:
 
 
 def main() -> None:
+    connections.allow_database_lookup()
     create_database("airflow", os.environ["ELT_METADATA_PASSWORD"])
     bundled = warehouse.kind(settings.setting("warehouse")).bundled()
     if bundled.host == "postgres" and bundled.schema and bundled.password:

@@ -28,8 +28,8 @@ unit_tests:
           - { service: green, picked_up_at: "2023-01-05 00:00:00", total: 10.25 }
           - { service: green, picked_up_at: "2023-01-05 23:59:59", total: 4.5 }
           - { service: green, picked_up_at: "2023-01-05 12:00:00", total: -9, reason: negative fare }
-          - { service: yellow, picked_up_at: "2023-01-05 12:00:00", total: 7 }
+          - { service: yellow, picked_up_at: "2023-01-05 12:00:00", total: 7.25 }
     expect:
       rows:
         - { service: green, pickup_date: 2023-01-05, trips: 2, revenue: 14.75 }
-        - { service: yellow, pickup_date: 2023-01-05, trips: 1, revenue: 7 }
+        - { service: yellow, pickup_date: 2023-01-05, trips: 1, revenue: 7.25 }
