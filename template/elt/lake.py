@@ -2,13 +2,14 @@
 
 import hashlib
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-from urllib.parse import quote, unquote
+from urllib.parse import unquote
 
 from elt import connections, names, settings, sources
 from elt.errors import Missing, Refused
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from airflow.sdk import ObjectStoragePath
 
 MAX_SEGMENT = 240  # file systems allow 255 bytes
+UNSAFE = re.compile(r"[^\w.-]|^\.")  # a dot at the start could make `..`
 
 
 def fetch(
@@ -143,14 +145,14 @@ def _folder() -> Path | None:
 
 def _place(table: str, partition: str) -> Ref:
     table, partition = names.table_name(table), str(partition)
-    # Dots are escaped at the start, where `..` would leave the folder.
-    folder, stem = (
-        "%2E" + quote(part[1:], safe="") if part.startswith(".") else quote(part, safe="")
-        for part in (table, partition)
-    )
-    if not 0 < len(stem) <= MAX_SEGMENT or "\0" in partition:
-        raise Refused(f"{partition!r} cannot name a partition. Use 1 to {MAX_SEGMENT} characters.")
+    folder, stem = (UNSAFE.sub(_percent_encode, part) for part in (table, partition))
+    if not 0 < len(stem.encode()) <= MAX_SEGMENT or "\0" in partition:
+        raise Refused(f"{partition!r} cannot name a partition. Use a short, plain name.")
     return Ref(f"raw/{folder}/{stem}.parquet", table, partition, rows=0, checksum="")
+
+
+def _percent_encode(match: re.Match[str]) -> str:
+    return "".join(f"%{byte:02X}" for byte in match[0].encode(errors="surrogateescape"))
 
 
 def _describe(place: Ref, file: Path) -> Ref:

@@ -114,7 +114,7 @@ def find(pattern: str, partition: str | None = None) -> list[list[str]]:
     fixed_part = re.split(rf"\*|{PLACEHOLDER.pattern}", pattern)[0]
     name_starts = fixed_part.rfind("/") + 1
     found = []
-    for file in sorted(_glob(PLACEHOLDER.sub("*", wanted))):
+    for file in sorted(_glob(wanted)):
         date = _date_in(file, pattern) if PLACEHOLDER.search(pattern) else ""
         if date is not None:
             name = file[name_starts:] if "*" in pattern else ""
@@ -131,6 +131,9 @@ def _format(placeholder: re.Match[str]) -> str:
 def _glob(pattern: str) -> Iterator[str]:
     # Only `*` is special: brackets and question marks occur in real names.
     pattern = glob.escape(pattern).replace("[*]", "*")
+    pattern = PLACEHOLDER.sub(
+        lambda m: re.sub("%.", "?" * 2, _format(m).replace("%Y", "%Y%Y")), pattern
+    )
     if is_local(pattern):
         matches = glob.iglob(pattern, recursive=True)  # noqa: PTH207 (Path.glob finds hidden files)
         # Excel keeps a lock file, named ~$..., beside an open workbook.

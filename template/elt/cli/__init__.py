@@ -14,6 +14,7 @@ from elt.errors import EltError
 
 def main() -> None:
     args = parse(sys.argv[1:])
+    sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
     gc.set_threshold(100_000)  # at the default of 700, collecting takes a fifth of Airflow's import
     try:
         status = _dispatch(args)

@@ -93,8 +93,7 @@ def _report(dag: Any, run_id: str, session: Session) -> None:
     ours = [
         task.task_id
         for task in dag.tasks
-        if getattr(task, "python_callable", None)
-        in (tasks.load.function, tasks.dbt_build.function)
+        if getattr(task, "python_callable", None) in (tasks.load.function, tasks.dbt_build.function)
     ]
     with create_session() as db:
         rows = db.execute(

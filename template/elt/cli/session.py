@@ -32,7 +32,11 @@ def airflow_session(name: str) -> Iterator[Session]:
     log = log_file(name)
     sys.stdout.flush()
     # By descriptor, to catch the programs that tasks start too.
-    with os.fdopen(os.dup(1), "w") as out, os.fdopen(os.dup(2), "w") as err, log.open("a") as file:
+    with (
+        os.fdopen(os.dup(1), "w", encoding="utf-8") as out,
+        os.fdopen(os.dup(2), "w") as err,
+        log.open("a") as file,
+    ):
         os.dup2(file.fileno(), 1)
         os.dup2(file.fileno(), 2)
         try:

@@ -36,12 +36,9 @@ def convert_file(file: Path, target: Path, options: Options) -> Path:
         as_it_is = options.columns is None and not int96
         if as_it_is and all(_is_ready(field, options) for field in fields):
             return file
-        finer = [name for name in int96 if name in fields.names and _has_nanoseconds(file, name)]
-        batches = parquet.iter_batches(BATCH_ROWS)
-        if finer:
+        if _need_nanoseconds(file, [name for name in int96 if name in fields.names]):
             parquet = open_parquet(file, int96_unit="ns")
-            fields, batches = parquet.schema_arrow, parquet.iter_batches(BATCH_ROWS)
-        write(fields, batches, target, options)
+        write(parquet.schema_arrow, parquet.iter_batches(BATCH_ROWS), target, options)
     except (pa.ArrowException, OSError) as error:
         if isinstance(error, OSError) and error.errno:
             raise  # the disk, not the file
@@ -72,17 +69,25 @@ def _is_ready(field: pa.Field, options: Options) -> bool:
     return kind is not None and options.declared(field.name) in (None, kind)
 
 
-def _has_nanoseconds(file: Path, column: str) -> bool:
-    """Spark's timestamps reach past the years that nanoseconds can count, so they are read in
-    microseconds. Both readings wrap around alike, and differ only where digits would be lost."""
+def _need_nanoseconds(file: Path, columns: list[str]) -> bool:
+    """Spark's timestamps can be finer than microseconds, and can reach further than nanoseconds
+    count. Arrow cuts off the first and wraps the second around, both without a word."""
     import pyarrow.compute as pc
 
-    coarse, fine = (open_parquet(file, u).iter_batches(columns=[column]) for u in ("us", "ns"))
-    for micro, nano in zip(coarse, fine, strict=True):
-        lost = pc.subtract(nano[0].cast(pa.int64()), pc.multiply(micro[0].cast(pa.int64()), 1000))
-        if pc.any(pc.and_(pc.greater(lost, 0), pc.less(lost, 1000))).as_py():
-            return True
-    return False
+    finer, furthest = False, 0
+    for column in columns:
+        readings = (open_parquet(file, u).iter_batches(columns=[column]) for u in ("s", "us", "ns"))
+        for batches in zip(*readings, strict=True):
+            seconds, micro, nano = (batch[0].cast(pa.int64()) for batch in batches)
+            # Wrapped or not, the two differ by just the digits that would be lost.
+            finer |= bool(pc.any(pc.not_equal(nano, pc.multiply(micro, 1000))).as_py())
+            furthest = max(furthest, pc.max(pc.abs(seconds)).as_py() or 0)
+        if furthest >= 2**63 // (10**9 if finer else 10**6):
+            raise Refused(
+                f"Column {column!r} has an INT96 timestamp too far from today to be read exactly. "
+                "Mend that value, or write the file with timestamps in microseconds."
+            )
+    return finer
 
 
 def _storable(name: str, arrow: pa.DataType) -> schema.Type:

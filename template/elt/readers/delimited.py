@@ -12,7 +12,7 @@ import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
 from elt.errors import Refused
-from elt.readers.header import SAMPLE_ROWS, Row, find_header, usual_width, without_last
+from elt.readers.header import SAMPLE_ROWS, Row, find_header, usual_width, without_footer
 from elt.readers.options import MAX_LINE, Options
 from elt.readers.text_file import check_text, open_text
 from elt.readers.typing_pass import Column, write_typed
@@ -34,7 +34,7 @@ def convert(file: Path, target: Path, options: Options, *, tabs: bool) -> dict[s
         rows = _rows(chain(start, lines), delimiter)
         sample = list(islice(rows, SAMPLE_ROWS + (options.header_line or 0)))
         above, header = find_header([Row(line, cells) for line, cells, _ in sample], options)
-        body = without_last(chain(sample[above:], rows), options.skip_footer)
+        body = without_footer(chain(sample[above:], rows), options.skip_footer)
         settled = write_typed(
             [Column(name, options) for name in header],
             _batches(body, len(header), delimiter),

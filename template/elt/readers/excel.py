@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from elt import names
 from elt.errors import Refused
-from elt.readers.header import SAMPLE_ROWS, Row, find_header, without_last
+from elt.readers.header import SAMPLE_ROWS, Row, find_header, without_footer
 from elt.readers.options import Options, too_large_unpacked, unpacked_limit
 from elt.readers.typing_pass import Column, write_typed
 from elt.readers.values import describe
@@ -43,7 +43,7 @@ def _convert(stream: IO[bytes], target: Path, options: Options) -> dict[str, Any
         sample = list(islice(rows, SAMPLE_ROWS + (options.header_line or 0)))
         width = max((len(row.cells) for row in sample), default=0)
         above, header = find_header([_padded(row, width) for row in sample], options)
-        body = without_last(chain(sample[above:], rows), options.skip_footer)
+        body = without_footer(chain(sample[above:], rows), options.skip_footer)
         columns = [Column(name, options) for name in header]
         settled = write_typed(columns, _batches(body, len(header)), target, points_are_decimal=True)
         if blanks:

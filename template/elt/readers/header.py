@@ -5,7 +5,7 @@ import re
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from itertools import islice
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from elt import names
 from elt.errors import Refused
@@ -13,9 +13,10 @@ from elt.readers.options import Options
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T")
+T = TypeVar("T", bound=tuple[Any, ...])
 
 SAMPLE_ROWS = 200
+_TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt):?", re.IGNORECASE)
 _VALUE = re.compile(r"[-+]?\d[-\d.,/: TZ+]*|true|false", re.IGNORECASE)
 
 
@@ -56,11 +57,20 @@ def find_header(rows: Sequence[Row], options: Options) -> tuple[int, list[str]]:
     return index + 1, header
 
 
-def without_last(rows: Iterator[T], count: int) -> Iterator[T]:
-    held = deque(islice(rows, count))
-    for row in rows:
-        held.append(row)
+def without_footer(rows: Iterator[T], count: int | None) -> Iterator[T]:
+    """Each row starts with its line and its cells. A row of totals would double every sum."""
+    held = deque(islice(rows, count or 0))
+    last = None
+    for last in rows:
+        held.append(last)
         yield held.popleft()
+    if count is None and last:
+        row = Row(*last[:2])
+        if _TOTAL.fullmatch(row.cells[_filled(row)[0]].strip()) and _values(row):
+            raise Refused(
+                f"Line {row.line}, the last, looks like a row of totals. Leave it out with the "
+                "option `skip_footer=1`, or keep it with `skip_footer=0`."
+            )
 
 
 def _filled(row: Row) -> list[int]:

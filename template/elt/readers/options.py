@@ -36,7 +36,7 @@ class Options:
     encoding: str = "utf-8"
     delimiter: str | None = None
     header_line: int | None = None  # counted from 1; 0 for no header
-    skip_footer: int = 0
+    skip_footer: int | None = None
     columns: Sequence[str] | None = None
     types: Mapping[str, str] = field(default_factory=dict)
     decimal: str | None = None
@@ -65,7 +65,7 @@ class Options:
             raise Refused("The option `delimiter` takes one ASCII character, such as ';'.")
         if isinstance(self.null_words, str) or isinstance(self.columns, str):
             raise Refused("The options `null_words` and `columns` take a list, such as ['NA'].")
-        if min(self.header_line or 0, self.skip_footer) < 0:
+        if min(self.header_line or 0, self.skip_footer or 0) < 0:
             raise Refused("The options `header_line` and `skip_footer` cannot be negative.")
         for column, kind in self.types.items():
             if not schema.parse_type(kind):

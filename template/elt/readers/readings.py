@@ -13,6 +13,9 @@ from elt import schema
 from elt.columns import arrow_type
 from elt.schema import Type
 
+_MINUS = "\N{MINUS SIGN}"
+_GAP = "[ '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}]"
+
 
 def _require(values: pa.Array, pattern: str) -> None:
     if pc.all(pc.match_substring_regex(values, f"^(?:{pattern})$")).as_py() is False:
@@ -76,7 +79,7 @@ class Hex(Reading):
 
 
 class Number(Reading):
-    """Numbers with one decimal mark, and maybe the other mark between thousands.
+    """Numbers with one decimal mark, and maybe the other mark or a gap between thousands.
 
     Unless the column is `known` to hold numbers, what is more likely a code is not read:
     00501, +4420, 12E3, or more digits than an integer has.
@@ -86,14 +89,15 @@ class Number(Reading):
         self.mark, self.known, self.exact = mark, known, exact
         self.group = "," if mark == "." else "."
         point, group = re.escape(mark), re.escape(self.group)
-        whole = rf"[1-9]\d{{0,2}}({group}\d{{3}})+|" + (r"\d+" if known else r"0|[1-9]\d*")
+        whole = rf"[1-9]\d{{0,2}}(({group}|{_GAP})\d{{3}})+|" + (r"\d+" if known else r"0|[1-9]\d*")
         plain = rf"({whole})({point}\d+)?|{point}\d+"
         scientific = rf"\d+({point}\d+)?[eE][+-]?\d+" if known else rf"\d({point}\d+)?[eE][+-]\d+"
-        self.pattern = f"-?({plain}|{scientific})"
+        self.pattern = f"[-{_MINUS}]?({plain}|{scientific})"
         if known:
-            self.pattern = f"[+-]?({plain}|{scientific}|(?i:nan|inf|infinity))"
+            self.pattern = f"[-+{_MINUS}]?({plain}|{scientific}|(?i:nan|inf|infinity))"
         self.marked: str | None = None  # a value with the decimal mark
         self.grouped: str | None = None  # a value with a mark between thousands
+        self.spaced = False  # whether a value has a gap between thousands
         self.fits_integer = self.fits_double = self.fits_decimal = True
         self.digits = self.scale = 0
 
@@ -101,6 +105,7 @@ class Number(Reading):
         _require(values, self.pattern)
         self.marked = self.marked or _first_with(values, self.mark)
         self.grouped = self.grouped or _first_with(values, self.group)
+        self.spaced = self.spaced or len(_having(values, _GAP)) > 0
         values = self._plain(values)
         lengths, points = pc.binary_length(values), pc.find_substring(values, ".")
         whole = pc.if_else(pc.less(points, 0), lengths, points)
@@ -142,6 +147,9 @@ class Number(Reading):
     def _plain(self, values: pa.Array) -> pa.Array:
         if self.known:
             values = pc.utf8_ltrim(values, "+")
+        values = pc.replace_substring(values, _MINUS, "-")
+        if self.spaced:
+            values = pc.replace_substring_regex(values, _GAP, "")
         if self.grouped:
             values = pc.replace_substring(values, self.group, "")
         return pc.replace_substring(values, ",", ".") if self.mark == "," else values

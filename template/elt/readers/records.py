@@ -12,8 +12,8 @@ import pyarrow as pa
 from elt import names, schema
 from elt.errors import Refused
 from elt.readers.options import Options
-from elt.readers.readings import Hex, Json, Number, Reading, iso_readings
-from elt.readers.typing_pass import Column, boolean_reading, write_typed
+from elt.readers.readings import Hex, Json, Number, Reading
+from elt.readers.typing_pass import Column, boolean_reading, date_readings, write_typed
 from elt.readers.values import describe, scalar_to_json
 
 BATCH_CELLS = 500_000
@@ -34,7 +34,7 @@ def convert(
         for key in getattr(records, "column_names", ()):  # a query with no rows still has columns
             kinds.setdefault(key, set())
         columns = [
-            Column(name or f"column_{position}", options, _readings(found, dates_in_text))
+            Column(name or f"column_{position}", options, _readings(found, options, dates_in_text))
             for position, (name, found) in enumerate(
                 zip(options.rename(list(kinds)), kinds.values(), strict=True), 1
             )
@@ -77,14 +77,14 @@ def _described(records: Iterable[Any], kinds: dict[str, set[str]]) -> Iterator[l
         yield batch
 
 
-def _readings(kinds: set[str], dates_in_text: bool) -> list[Reading]:
+def _readings(kinds: set[str], options: Options, dates_in_text: bool) -> list[Reading]:
     """A mix of kinds has no reading, and so becomes text."""
     if "json" in kinds:
         return [Json(schema.JSON)]
     if kinds <= {"number", "decimal"}:
         return [Number(".", known=True, exact="decimal" in kinds)]
     if kinds == {"time"} or (kinds == {"text"} and dates_in_text):
-        return iso_readings()
+        return date_readings(options)
     if kinds == {"binary"}:
         return [Hex(schema.BINARY, ".*")]
     return [boolean_reading()] if kinds == {"boolean"} else []

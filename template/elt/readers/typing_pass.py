@@ -1,5 +1,6 @@
 """Gives a column of text a type only if every value in the file reads as that type, one way."""
 
+import logging
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,8 @@ from elt.readers.options import Options
 from elt.readers.readings import Hex, Json, Number, Reading, SpelledDate, iso_readings
 from elt.schema import Type
 
+log = logging.getLogger(__name__)
+
 _NULL = pa.scalar(None, pa.string())
 
 
@@ -22,7 +25,7 @@ def boolean_reading() -> Reading:
     return Reading(schema.BOOLEAN, "(?i:true|false)")
 
 
-def _date_readings(options: Options) -> list[Reading]:
+def date_readings(options: Options) -> list[Reading]:
     orders = [options.date_order] if options.date_order else ["dmy", "mdy"]
     return [*iso_readings(), *map(SpelledDate, orders)]
 
@@ -31,7 +34,7 @@ def _declared_readings(kind: Type, options: Options, marks: str) -> list[Reading
     if kind.kind in schema.NUMBERS:
         return [Number(mark, known=True) for mark in marks]
     if kind in (schema.DATE, schema.TIMESTAMP):
-        return [r for r in _date_readings(options) if r.kind == kind or isinstance(r, SpelledDate)]
+        return [r for r in date_readings(options) if r.kind == kind or isinstance(r, SpelledDate)]
     others = [
         *iso_readings(),
         Reading(schema.BOOLEAN, "(?i:true|false)|0|1"),
@@ -64,7 +67,7 @@ class Column:
         if self.declared and not any(isinstance(reading, Hex) for reading in readings or ()):
             readings = _declared_readings(self.declared, options, marks)
         elif readings is None:
-            readings = [boolean_reading(), *map(Number, marks), *_date_readings(options)]
+            readings = [boolean_reading(), *map(Number, marks), *date_readings(options)]
         self.readings = readings
 
     def see(self, values: pa.Array) -> None:
@@ -77,6 +80,8 @@ class Column:
         surviving = [r for r in self.readings if _reads(r, distinct[:1]) and _reads(r, distinct)]
         if self.declared and self.readings and not surviving:
             raise self._not_as_declared(distinct, self.readings[0])
+        if self.numbers() and not surviving:
+            self._explain_text(distinct)
         self.readings = surviving
 
     def numbers(self) -> list[Number]:
@@ -90,9 +95,9 @@ class Column:
         reading, settled = self.readings[0], {}
         if isinstance(reading, Number):
             self._check_one_way_as_number(points_are_decimal=points_are_decimal)
-            only_points = reading.mark == "," and reading.grouped and not reading.marked
-            if only_points and not (self.options.decimal or self.declared):
-                return {}  # 192.168.100.200
+            grouped = reading.spaced or (reading.mark == "," and reading.grouped)
+            if grouped and not (reading.marked or self.options.decimal or self.declared):
+                return {}  # 192.168.100.200, or 612 345 678
             if reading.marked or reading.grouped:
                 settled["decimal"] = reading.mark
         if isinstance(reading, SpelledDate):
@@ -127,6 +132,15 @@ class Column:
     def _trimmed(self, values: pa.Array) -> pa.Array:
         trimmed = pc.utf8_trim_whitespace(values)
         return pc.if_else(pc.equal(pc.binary_length(trimmed), 0), _NULL, trimmed)
+
+    def _explain_text(self, values: pa.Array) -> None:
+        others = values.filter(pc.invert(pc.match_substring_regex(values, r"^-?[\d.,]+$")))
+        if 0 < len(others) < len(values) / 2:
+            log.info(
+                "Column %r stays text because of %r. If that means null, name it in `null_words`.",
+                self.name,
+                str(others[0])[:40],
+            )
 
     def _check_one_way_as_number(self, *, points_are_decimal: bool) -> None:
         point = self.numbers()[0]

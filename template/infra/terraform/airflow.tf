@@ -39,14 +39,17 @@ resource "docker_image" "airflow" {
 }
 
 resource "docker_container" "init" {
-  name         = "${local.stack}-init"
-  image        = docker_image.airflow.image_id
-  command      = ["python", "-m", "elt.stack.init"]
-  env          = sensitive([for name, value in local.environment : "${name}=${value}"])
-  init         = true
-  network_mode = docker_network.stack.name
-  attach       = true
-  must_run     = false
+  name     = "${local.stack}-init"
+  image    = docker_image.airflow.image_id
+  command  = ["python", "-m", "elt.stack.init"]
+  env      = sensitive([for name, value in local.environment : "${name}=${value}"])
+  init     = true
+  attach   = true
+  must_run = false
+
+  networks_advanced {
+    name = docker_network.stack.name
+  }
 
   dynamic "volumes" {
     for_each = local.mounts
@@ -90,7 +93,6 @@ resource "docker_container" "airflow" {
   ])
   init                  = true
   restart               = "unless-stopped"
-  network_mode          = docker_network.stack.name
   destroy_grace_seconds = 10
   wait                  = each.key != "cleaner"
   wait_timeout          = 300

@@ -53,7 +53,6 @@ resource "docker_container" "server" {
   env                   = sensitive(each.value.env)
   restart               = "unless-stopped"
   shm_size              = each.key == "postgres" ? 256 : null
-  network_mode          = docker_network.stack.name
   destroy_grace_seconds = 10
   wait                  = true
   wait_timeout          = 300

@@ -1,0 +1,281 @@
+"""The promises that every warehouse keeps."""
+
+import json
+import math
+import random
+import signal
+import subprocess
+import sys
+from datetime import UTC, date, datetime, time, timedelta, timezone
+from decimal import Decimal
+
+import pyarrow as pa
+import pytest
+
+from elt import Refused, lake, names, warehouse
+from elt.warehouse.base import Warehouse, quote
+
+NOON = datetime(2024, 3, 1, 12, 0, 0, 123456)
+TEXTS = ["", " a ", "q\"u,o'te", "line\r\nbreak", "\\.", "\\N", "NULL", "日本語 🚕", "%s {x}"]
+
+
+def test_a_load_replaces_its_partition_and_its_ledger_row(store):
+    store.load({"a": [1, 2]}, "p1")
+    store.load({"a": [3]}, "p2")
+    assert not store.load({"a": [4, 5, 6]}, "p1").skipped
+    assert sorted(store.column("a")) == [3, 4, 5, 6]
+    assert store.rows(
+        "select _partition, row_count, count(*) from raw._loaded_files "
+        "join raw.t using (_partition, _loaded_at) group by 1, 2 order by 1"
+    ) == [("p1", 3, 3), ("p2", 1, 1)]
+
+
+def test_a_file_that_is_held_changes_nothing(store):
+    store.load({"a": [1]})
+    before = store.everything()
+    assert store.load({"a": [1]}).skipped
+    assert store.everything() == before
+
+
+@pytest.mark.parametrize("empty", [[], {"a": pa.array([], pa.string())}])
+def test_an_empty_file_empties_the_partition(store, empty):
+    store.load({"a": [1]}, "p1")
+    store.load({"a": [2]}, "p2")
+    store.load(empty, "p1")
+    assert store.column("a") == [2]
+
+
+def test_an_empty_first_file_does_not_stop_the_second(store):
+    store.load([], "p1")
+    store.load({"a": [2]}, "p2")
+    assert store.column("a") == [2]
+
+
+def test_a_stale_ref_loads_what_the_lake_now_holds(store):
+    stale = lake.write([{"a": 1}], table="t")
+    current = lake.write([{"a": 2}, {"a": 3}], table="t")
+    assert warehouse.load(stale).rows == 2
+    assert warehouse.load(current).skipped
+
+
+def test_drift_goes_by_name_and_is_reported(store):
+    store.load({"Id": [1], "fee": [None], "gone": ["x"], "n": [3]}, "p1")
+    loaded = store.load({"n": [2.7], "NEW": [True], "FEE": [1.25], "id": [2]}, "p2")
+    assert store.rows("select id, fee, gone, n, new from raw.t order by id") == [
+        (1, None, "x", 3, None),
+        (2, 1.25, None, 2.7, True),
+    ]
+    assert loaded.changes == [
+        "widened column n from integer to double",
+        "added column new (boolean)",
+        "column fee, empty so far, is now double",
+        "not in the file, so null: gone",
+    ]
+
+
+def test_a_column_of_nulls_fits_any_type(store):
+    store.load({"a": ["text"]}, "p1")
+    store.load({"a": pa.nulls(1, pa.float64())}, "p2")
+    assert store.column("a") == ["text", None]
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ([1], ["1"]),
+        (["x"], [1.5]),
+        ([2**53 + 1], [0.5]),
+        ([0.5], [-(2**63)]),
+        ([Decimal("0.1")], [0.1]),
+        ([True], [1]),
+        ([NOON], [NOON.replace(tzinfo=UTC)]),
+        ([Decimal(10**37)], [Decimal("0.01")]),
+    ],
+)
+def test_what_cannot_be_kept_exactly_is_refused(store, first, second):
+    store.load({"a": first}, "p1")
+    before = store.everything()
+    with pytest.raises(Refused, match=r"Column 'a' is \S+ in raw.t but \S+ in the file.*`types="):
+        store.load({"added": [1], "a": second}, "p2")
+    assert store.everything() == before
+
+
+@pytest.mark.parametrize("columns", [["a", "A"], ["_partition"], ["_Loaded_At"]])
+def test_names_that_collide_are_refused(store, columns):
+    with pytest.raises(Refused, match=columns[-1]):
+        store.load({column: [1] for column in columns})
+
+
+EXACT = {
+    "int8": pa.array([-128, None], pa.int8()),
+    "int64": pa.array([2**63 - 1, -(2**63)]),
+    "uint32": pa.array([2**32 - 1, 0], pa.uint32()),
+    "uint64": pa.array([2**64 - 1, 0], pa.uint64()),
+    "float32": pa.array([0.1, 3.4e38], pa.float32()),
+    "float64": pa.array([5e-324, -math.inf]),
+    "digits": pa.array([0.1 + 0.2, 1.7976931348623157e308]),
+    "decimal": pa.array([Decimal("1234567890123456789012345678.0123456789"), Decimal("1E-10")]),
+    "binary": pa.array([b"\0\xff\\", b""]),
+    "day": pa.array([date(1, 1, 1), date(9999, 12, 31)]),
+    "clock": pa.array([time(23, 59, 59, 999999), None]),
+    "nanos": pa.array([NOON, None], pa.timestamp("ns")),
+    "seconds": pa.array([datetime(1900, 1, 1), None], pa.timestamp("s")),
+    "zoned": pa.array([NOON.replace(tzinfo=timezone(timedelta(hours=5.5))), None]),
+    "category": pa.array(["b", "a"]).dictionary_encode(),
+}
+
+
+def test_values_come_back_exactly(store):
+    store.load(EXACT)
+    for name, values in EXACT.items():
+        assert store.column(quote(name)) == values.to_pylist(), name
+
+
+def test_text_comes_back_exactly(store):
+    store.load({"a": [*TEXTS, None]})
+    assert store.column("a") == [*TEXTS, None]
+
+
+def test_nested_values_arrive_as_json(store):
+    nested = {"tags": ["é", None], "price": Decimal("12345678901234567890.12"), "at": {"x": 1}}
+    store.load({"a": [nested]}, "arrow")
+    store.load([{"a": nested}], "records")
+    texts = store.column("cast(a as text)")
+    assert [json.loads(text, parse_float=Decimal) for text in texts] == [nested, nested]
+    assert store.column("a -> 'at' ->> 'x'") == ["1", "1"]
+
+
+def test_nanoseconds_are_refused_or_kept_as_text(store):
+    fine = {"a": pa.array([1_700_000_000_123_456_789], pa.timestamp("ns"))}
+    with pytest.raises(Refused, match=r"'a' is timestamp\[ns\].*'text'"):
+        store.load(fine)
+    store.load(fine, types={"a": "text"})
+    assert store.column("a") == ["2023-11-14 22:13:20.123456789"]
+
+
+AWKWARD = [
+    "two words",
+    'a "quote"',
+    "it's",
+    "select",
+    "Größe",
+    "名前",
+    "a.b",
+    "%s",
+    "xmin",
+    "x); drop table raw.t; --",
+    "é" * 40 + "1",
+    "é" * 40 + "2",
+]
+
+
+def test_awkward_column_names(store):
+    store.load({name: [index] for index, name in enumerate(AWKWARD)}, "p1")
+    store.load({name: [index + 0.5] for index, name in enumerate(AWKWARD)}, "p2")
+    for index, name in enumerate(AWKWARD):
+        assert store.column(quote(names.column_name(name))) == [index, index + 0.5]
+
+
+def test_awkward_table_and_partition_names(store):
+    for index, name in enumerate([*AWKWARD, "../up"]):
+        store.load({"a": [index]}, partition=name, table=name)
+        assert store.load({"a": [index]}, partition=name, table=name).skipped
+        table = quote(names.table_name(name))
+        assert store.rows(f"select a, _partition from raw.{table}") == [(index, name)]
+
+
+def test_a_failure_before_the_commit_leaves_everything(store, monkeypatch):
+    store.load({"a": [1]})
+    before = store.everything()
+    monkeypatch.setattr(Warehouse, "record", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        store.load({"a": [2.5], "b": [1]})
+    assert store.everything() == before
+
+
+KILLED_LOAD = """
+import os
+from elt import lake, warehouse
+record = warehouse.Warehouse.record
+warehouse.Warehouse.record = lambda *given: (record(*given), os.kill(os.getpid(), 9))
+warehouse.load(lake.contents()[0])
+"""
+
+
+def test_a_killed_load_loses_nothing_and_the_next_completes_it(store):
+    store.load({"a": [1]})
+    before = store.everything()
+    ref = lake.write(pa.table({"a": [0.5] * 300_000}), table="t", partition="p")
+    assert subprocess.run([sys.executable, "-c", KILLED_LOAD]).returncode == -signal.SIGKILL
+    assert store.everything() == before
+    warehouse.load(ref)
+    assert store.rows("select count(*), sum(a) from raw.t") == [(300_000, 150_000)]
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "delete from raw.t",
+        "select 1; drop table raw.t",
+        "explain select 1; commit; drop table raw.t",
+        "explain analyze delete from raw.t",
+        "copy raw.t to 'out.csv'",
+    ],
+)
+def test_a_query_cannot_write(store, sql):
+    store.load({"a": [1]})
+    with pytest.raises(Refused):
+        store.rows(sql)
+    assert store.column("a") == [1]
+
+
+KINDS = [
+    (pa.null(), [None]),
+    (pa.int32(), [0, -7, 2**31 - 1]),
+    (pa.int64(), [3, 2**53, 2**53 + 1, -(2**63)]),
+    (pa.uint64(), [5, 2**64 - 1]),
+    (pa.float32(), [0.1, 2.0]),
+    (pa.float64(), [2.7, 1e300, 4.0]),
+    (pa.decimal128(6, 2), [Decimal("2.70"), Decimal("-9999.99")]),
+    (pa.decimal128(38, 0), [Decimal(7), Decimal(10**37)]),
+    (pa.decimal128(38, 30), [Decimal("0.000000000000000000000000000001")]),
+    (pa.string(), ["2.7", "00501", ""]),
+    (pa.bool_(), [True, False]),
+    (pa.date32(), [date(2024, 2, 29)]),
+    (pa.timestamp("us"), [NOON]),
+]
+
+
+def comparable(value):
+    if type(value) is date:
+        return datetime.combine(value, time())
+    return ("boolean", value) if isinstance(value, bool) else value  # True == 1 in Python
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_any_sequence_of_drifting_files_reads_back_exactly_or_is_refused(store, seed):
+    chance, expected, outcomes = random.Random(seed), {}, []
+    usual = {"a": KINDS[:6], "b": KINDS[:4] + KINDS[6:9], "c": KINDS[:1] + KINDS[-2:]}
+    for _ in range(8):
+        count = chance.randrange(4)
+        columns = {"row": pa.array(range(count), pa.int64())}
+        for name in chance.sample("abc", chance.randrange(1, 4)):
+            kind, values = chance.choice(usual[name] if chance.random() < 0.85 else KINDS)
+            columns[chance.choice([name, name.upper()])] = pa.array(
+                chance.choices([*values, None], k=count), kind
+            )
+        partition = chance.choice("pqr")
+        try:
+            store.load(columns, partition)
+            expected[partition] = pa.table(columns).to_pylist()
+            outcomes.append("loaded")
+        except Refused:
+            outcomes.append("refused")
+        with warehouse.connect().query('select * from raw.t order by _partition, "row"') as found:
+            stored = [dict(zip(found[0], row, strict=True)) for row in found[1]]
+        wanted = [row for key in sorted(expected) for row in expected[key]]
+        for name in "abc":
+            assert [comparable(row.get(name)) for row in stored] == [
+                comparable(row.get(name, row.get(name.upper()))) for row in wanted
+            ]
+    assert outcomes.count("loaded") >= 2

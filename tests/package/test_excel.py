@@ -1,0 +1,57 @@
+import io
+from datetime import date, datetime
+
+import openpyxl
+import pytest
+
+from elt import Refused
+
+ROWS = [
+    ["ID", "Zip", "Price", "Day", "At"],
+    [1, "00501", 1.125, date(2024, 1, 2), datetime(2024, 1, 2)],
+    [2, "NA", 3, date(2024, 2, 1), datetime(2024, 1, 2, 3, 4)],
+]
+TABLE = {name.lower(): values for name, *values in zip(*ROWS, strict=True)}
+
+
+def workbook(*sheets, change=lambda sheet: None):
+    book, file = openpyxl.Workbook(), io.BytesIO()
+    for index, rows in enumerate(sheets):
+        sheet = book.create_sheet(f"S{index}")
+        for row in rows:
+            sheet.append(row)
+        change(sheet)
+    book.save(file)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [ROWS, [["Sales"], [], *ROWS[:2], [], ROWS[2]], [[], *([None, *row] for row in ROWS)]],
+    ids=["clean", "title and empty rows", "starting at B2"],
+)
+def test_saved_forms_give_the_same_table(read, rows):
+    assert read(workbook(rows), "f.xlsx") == TABLE
+
+
+def test_several_sheets_need_a_choice(read):
+    book = workbook([["a"], [1]], ROWS)
+    with pytest.raises(Refused, match=r"\['S0', 'S1'\].*`sheet`"):
+        read(book, "f.xlsx")
+    assert read(book, "f.xlsx", sheet="S1") == TABLE
+
+
+def test_zeros_that_a_format_shows_are_kept(read):
+    book = workbook([["zip"], [501]], change=lambda s: setattr(s["A2"], "number_format", "00000"))
+    assert read(book, "f.xlsx") == {"zip": ["00501"]}
+
+
+def test_a_formula_with_no_result_is_refused(read):
+    with pytest.raises(Refused, match="Cell B2 has a formula"):
+        read(workbook([["a", "b"], [1, "=A2*2"]]), "f.xlsx")
+
+
+@pytest.mark.parametrize("content", [b"\xd0\xcf\x11\xe0", b"PK\x03\x04 cut off", b""])
+def test_what_is_no_workbook_is_refused(read, content):
+    with pytest.raises(Refused, match="xlsx"):
+        read(content, "f.xlsx")

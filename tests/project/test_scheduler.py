@@ -1,0 +1,127 @@
+"""What only a real scheduler shows, under `elt dev`."""
+
+import json
+import re
+from datetime import UTC, datetime
+from urllib.request import Request, urlopen
+
+import psutil
+import pyarrow.parquet as pq
+import pytest
+from projects import wait_for
+
+from elt.partitions import MONTH
+from scripts import make_sample
+
+# Two months that are published, two that are not yet, and the present one.
+MONTHS = MONTH.up_to(MONTH.containing(datetime.now(UTC)), 5)
+
+
+@pytest.fixture(scope="module")
+def project(make_project):
+    project = make_project()
+    project.add_dag("scheduled")
+    project.edit("dags/nyc_taxi_elt.py", "Param(TLC,", 'Param("sample",')
+    for month in MONTHS[:2]:
+        file = project.path / f"sample/trip-data/green_tripdata_{month}.parquet"
+        pq.write_table(make_sample.trips("green", month), file)
+    with project.dev() as project.process:
+        project.url, password = re.search(r"at (\S+)\n.* (\S+)\n", project.process.said).groups()
+        project.token = ""
+        login = {"username": "admin", "password": password}
+        project.token = call(project, "/auth/token", login)["access_token"]
+        wait_for(lambda: len(project.metadata("select 1 from serialized_dag")) >= 6, "the DAGs")
+        family = psutil.Process(project.process.pid).children(recursive=True)
+        yield project
+    assert not psutil.wait_procs(family, timeout=20)[1]
+
+
+def call(project, path, body, method="POST"):
+    headers = {"Content-Type": "application/json", "Authorization": f"Bearer {project.token}"}
+    with urlopen(
+        Request(project.url + path, json.dumps(body).encode(), headers, method=method)
+    ) as r:
+        return json.load(r)
+
+
+def trigger(project, dag_id):
+    call(project, f"/api/v2/dags/{dag_id}/dagRuns", {"logical_date": None})
+
+
+def finish(project, dag_id, run_type="manual"):
+    query = (
+        "select run_id, state from dag_run where dag_id = ? and run_type = ? and end_date not null"
+    )
+    run_id, state = wait_for(lambda: project.metadata(query, dag_id, run_type), dag_id)[0]
+    assert state == "success"
+    return run_id
+
+
+def test_it_listens_on_loopback_only(project):
+    family = psutil.Process(project.process.pid).children(recursive=True)
+    listening = {
+        connection.laddr.ip
+        for process in family
+        if process.is_running() and process.ppid() == project.process.pid
+        for member in [process, *process.children()]
+        if "dag-processor" not in " ".join(process.cmdline())
+        for connection in member.net_connections()
+        if connection.status == "LISTEN"
+    }
+    assert listening == {"127.0.0.1"}
+
+
+def test_two_dags_load_duckdb_at_once_with_no_retry(project):
+    trigger(project, "left")
+    trigger(project, "right")
+    finish(project, "left")
+    finish(project, "right")
+    loads = project.metadata(
+        "select start_date, end_date, try_number from task_instance where task_id = 'load' order by 1"
+    )
+    assert [tries for _, _, tries in loads] == [1] * 4
+    assert all(loads[n][1] <= loads[n + 1][0] for n in range(3))
+    assert project.sql("select sum(row_count) from raw._loaded_files") == ["2000000"]
+    finish(project, "after_load", "asset_triggered")
+
+
+def test_doctor_sees_a_full_pool(project):
+    trigger(project, "crowd")
+    running = "select 1 from task_instance where dag_id = 'crowd' and state = 'running'"
+    wait_for(lambda: len(project.metadata(running)) == 2, "the pool to fill")
+    pools = project.doctor()["pools"]
+    project.write(".elt/go", "")
+    assert {"name": "heavy", "slots": 2, "running": 2, "queued": 0, "waiting": 1} in pools
+    finish(project, "crowd")
+
+
+def test_the_example_runs_scheduled_by_hand_and_backfilled(project):
+    project.edit("dags/nyc_taxi_elt.py", "Param(SERVICES,", 'Param(["green"],')
+    edited = "select 1 from dag_code where source_code like '%Param([\"green\"],%'"
+    wait_for(lambda: project.metadata(edited), "the edit")
+    call(project, "/api/v2/dags/nyc_taxi_elt", {"is_paused": False}, "PATCH")
+    trigger(project, "nyc_taxi_elt")
+    for run_type in ("scheduled", "manual"):
+        run_id = finish(project, "nyc_taxi_elt", run_type)
+        extracts = "select state from task_instance where run_id = ? and task_id = 'extract'"
+        states = project.metadata(f"{extracts} order by map_index", run_id)
+        assert states == [("success",)] * 2 + [("skipped",)] * 2
+
+    dates = {"from_date": "2023-02-01T00:00:00Z", "to_date": "2023-02-01T00:00:00Z"}
+    conf = {"services": ["yellow", "green"]}
+    call(project, "/api/v2/backfills", {"dag_id": "nyc_taxi_elt", "dag_run_conf": conf, **dates})
+    run_id = finish(project, "nyc_taxi_elt", "backfill")
+    assert project.sql(
+        "select _partition, sum(trips) from marts.daily_trips group by 1 order by 1"
+    ) == [
+        "2023-02,788",
+        f"{MONTHS[0]},394",
+        f"{MONTHS[1]},394",
+    ]
+    finish(project, "after_dbt", "asset_triggered")
+    # The largest run has four months of both services.
+    ((size,),) = project.metadata("select sum(length(value)) from xcom where run_id = ?", run_id)
+    ((each,),) = project.metadata(
+        "select sum(length(value)) from xcom where run_id = ? and map_index = 0", run_id
+    )
+    assert size + 6 * each < 4096

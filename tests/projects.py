@@ -1,0 +1,165 @@
+"""Makes projects from the template, and runs commands in them."""
+
+import itertools
+import json
+import os
+import re
+import shutil
+import signal
+import sqlite3
+import subprocess
+import sys
+import time
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import copier
+import yaml
+
+REPOSITORY = Path(__file__).resolve().parent.parent
+QUESTIONS = yaml.safe_load((REPOSITORY / "copier.yml").read_text())
+CHOICES = {
+    name: list(question["choices"].values()) if "choices" in question else [True, False]
+    for name, question in QUESTIONS.items()
+    if not name.startswith("_")
+    and question.get("when", True)
+    and ("choices" in question or question["type"] == "bool")
+}
+DEFAULTS = {name: QUESTIONS[name]["default"] for name in CHOICES}
+COMBINATIONS = [dict(zip(CHOICES, v, strict=True)) for v in itertools.product(*CHOICES.values())]
+GIT_IDENTITY = {
+    f"GIT_{role}_{key}": value
+    for role in ("AUTHOR", "COMMITTER")
+    for key, value in (("NAME", "tests"), ("EMAIL", "tests@example.invalid"))
+}
+
+
+def clean_environment():
+    ours = ("AIRFLOW", "_AIRFLOW", "ELT_", "DBT_", "VIRTUAL_ENV", "PYTHONPATH", "PYTEST", "MAKE")
+    return {k: v for k, v in os.environ.items() if not k.startswith(ours)} | GIT_IDENTITY
+
+
+def run(*command, cwd=None, env=None, check=True, timeout=900):
+    done = subprocess.run(
+        [str(part) for part in command],
+        cwd=cwd,
+        env=env or clean_environment(),
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        timeout=timeout,
+    )
+    assert not (check and done.returncode), f"{command}\n{done.stdout[-6000:]}{done.stderr[-4000:]}"
+    return done
+
+
+def commit(folder, message="Work"):
+    if not (folder / ".git").exists():
+        run("git", "init", "--quiet", cwd=folder)
+    run("git", "add", "--all", cwd=folder)
+    run("git", "commit", "--quiet", "--allow-empty", "--message", message, cwd=folder)
+
+
+def copy_template(folder):
+    """The working tree's template, uncommitted changes included."""
+    junk = shutil.ignore_patterns("__pycache__", ".*_cache", ".elt", ".env")
+    shutil.copytree(REPOSITORY / "template", folder / "template", ignore=junk)
+    shutil.copy(REPOSITORY / "copier.yml", folder)
+    return folder
+
+
+def files_of(folder):
+    hidden = {".git", ".elt", "__pycache__", ".env"}
+    paths = (path.relative_to(folder) for path in sorted(folder.rglob("*")) if path.is_file())
+    return {str(p): (folder / p).read_bytes() for p in paths if not hidden & set(p.parts)}
+
+
+def wait_for(condition, what, seconds=300):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.3)
+    return result
+
+
+def code_blocks(page, language):
+    text = (REPOSITORY / page).read_text()
+    return re.findall(rf"^```{language}\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
+
+
+class Project:
+    """A generated project. It runs its own code on this environment's packages, to spare an install."""
+
+    def __init__(self, template, path, vcs_ref=None, **answers):
+        self.path = path
+        data = {"project_name": "Test Project", **answers}
+        copier.run_copy(str(template), path, data, vcs_ref=vcs_ref, defaults=True, quiet=True)
+        self.env = clean_environment() | {"PYTHONPATH": str(path)}
+        self.env["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{self.env['PATH']}"
+
+    def run(self, *command, check=True, **variables):
+        return run(*command, cwd=self.path, env=self.env | variables, check=check)
+
+    def elt(self, *arguments, **options):
+        return self.run("elt", *arguments, **options)
+
+    def start(self, *arguments):
+        return subprocess.Popen(
+            ["elt", *map(str, arguments)],
+            cwd=self.path,
+            env=self.env,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            start_new_session=True,
+        )
+
+    def sql(self, query, *flags, **options):
+        return self.elt("sql", "--csv", *flags, query, **options).stdout.splitlines()[1:]
+
+    def doctor(self, *flags, **variables):
+        done = self.elt("doctor", "--json", *flags, check=False, **variables)
+        report = json.loads(done.stdout or "null")
+        assert report and done.returncode == bool(report["faults"]), done.stderr
+        return report
+
+    def metadata(self, query, *values):
+        path = self.path / ".elt/airflow/airflow.db"
+        with closing(sqlite3.connect(path, timeout=60)) as db, db:
+            return db.execute(query, values).fetchall()
+
+    def write(self, name, text):
+        (self.path / name).parent.mkdir(parents=True, exist_ok=True)
+        (self.path / name).write_text(text)
+
+    def read(self, name):
+        return (self.path / name).read_text()
+
+    def edit(self, name, old, new):
+        assert old in self.read(name)
+        self.write(name, self.read(name).replace(old, new))
+
+    def add_dag(self, name):
+        shutil.copy(REPOSITORY / "tests" / "dags" / f"{name}.py", self.path / "dags")
+
+    def update(self, vcs_ref=None, **answers):
+        commit(self.path)
+        copier.run_update(
+            self.path, answers, vcs_ref=vcs_ref, defaults=True, overwrite=True, quiet=True
+        )
+
+    @contextmanager
+    def dev(self):
+        """`elt dev`, once it is ready. Its `said` holds what it printed until then."""
+        with self.start("dev") as process:
+            try:
+                process.said = ""
+                while "Log in as" not in process.said:
+                    line = process.stdout.readline()
+                    assert line, process.said
+                    process.said += line
+                yield process
+            finally:
+                process.send_signal(signal.SIGINT)
+                process.wait(60)
