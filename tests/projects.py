@@ -12,6 +12,7 @@ import sys
 import time
 from contextlib import closing, contextmanager
 from pathlib import Path
+from urllib.request import Request, urlopen
 
 import copier
 import yaml
@@ -91,7 +92,7 @@ class Project:
     """A generated project. It runs its own code on this environment's packages, to spare an install."""
 
     def __init__(self, template, path, vcs_ref=None, **answers):
-        self.path = path
+        self.path, self.token = path, ""
         data = {"project_name": "Test Project", **answers}
         copier.run_copy(str(template), path, data, vcs_ref=vcs_ref, defaults=True, quiet=True)
         self.env = clean_environment() | {"PYTHONPATH": str(path)}
@@ -149,16 +150,29 @@ class Project:
             self.path, answers, vcs_ref=vcs_ref, defaults=True, overwrite=True, quiet=True
         )
 
+    def call(self, path, body=None, method=None):
+        headers = {"Content-Type": "application/json"}
+        headers |= {"Authorization": f"Bearer {self.token}"} if self.token else {}
+        request = Request(self.url + path, body and json.dumps(body).encode(), headers, method=method)
+        with urlopen(request) as response:
+            return json.load(response)
+
+    def log_in(self, password):
+        self.token = ""
+        self.token = self.call("/auth/token", {"username": "admin", "password": password})["access_token"]
+
     @contextmanager
     def dev(self):
-        """`elt dev`, once it is ready. Its `said` holds what it printed until then."""
+        """`elt dev`, once it is ready. `call` then reaches its API."""
         with self.start("dev") as process:
             try:
-                process.said = ""
-                while "Log in as" not in process.said:
+                said = ""
+                while "Log in as" not in said:
                     line = process.stdout.readline()
-                    assert line, process.said
-                    process.said += line
+                    assert line, said
+                    said += line
+                self.url, password = re.search(r"at (\S+)\n.* (\S+)\n", said).groups()
+                self.log_in(password)
                 yield process
             finally:
                 process.send_signal(signal.SIGINT)

@@ -34,20 +34,21 @@ SERVICES = ["yellow", "green"]
 )
 def nyc_taxi_elt() -> None:
     @task
-    def files(params: dict[str, Any]) -> list[dict[str, str]]:
+    def files(**context: Any) -> list[dict[str, str]]:
         # The TLC publishes about two months late, so a scheduled run looks four months back.
         months = recent_partitions(4)
-        return [{"service": s, "month": m} for m in months for s in params["services"]]
+        return [{"service": s, "month": m} for m in months for s in context["params"]["services"]]
 
     @task(pool=pool("extract", source="nyc_taxi"))
-    def extract(service: str, month: str, params: dict[str, Any]) -> Ref:
-        url = f"{params['source']}/trip-data/{service}_tripdata_{month}.parquet"
+    def extract(service: str, month: str, **context: Any) -> Ref:
+        url = f"{context['params']['source']}/trip-data/{service}_tripdata_{month}.parquet"
         with skip_if_unpublished(month, within=timedelta(days=125)):
             return lake.fetch(url, table=f"{service}_trips", partition=month)
 
     @task(pool=pool("extract", source="nyc_taxi"))
-    def extract_zones(params: dict[str, Any]) -> Ref:
-        return lake.fetch(f"{params['source']}/misc/taxi_zone_lookup.csv", table="zones")
+    def extract_zones(**context: Any) -> Ref:
+        url = f"{context['params']['source']}/misc/taxi_zone_lookup.csv"
+        return lake.fetch(url, table="zones")
 
     trips = load.expand(ref=extract.expand_kwargs(files()))
     zones = load.override(task_id="load_zones")(extract_zones())

@@ -159,5 +159,5 @@ def _describe(place: Ref, file: Path) -> Ref:
     from elt.columns import FileColumns
 
     with file.open("rb") as stream:
-        checksum = hashlib.file_digest(stream, "sha256").hexdigest()
+        checksum = hashlib.file_digest(stream, "sha256").hexdigest()[:32]  # it rides in XCom
     return replace(place, rows=FileColumns(file).rows, checksum=checksum)

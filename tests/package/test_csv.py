@@ -34,7 +34,7 @@ SAVED_FORMS = {
     "day first": CLEAN.replace("2024-01-31", "31.01.2024").replace("2024-02-01", "01.02.2024"),
     "month first": CLEAN.replace("2024-01-31", "1/31/2024").replace("2024-02-01", "2/1/2024"),
     "month names": CLEAN.replace("2024-01-31", "31-Jan-2024").replace("2024-02-01", "1-Feb-2024"),
-    "gzip": gzip.compress(CLEAN.encode()),
+    "gzip": gzip.compress(CLEAN.encode(), mtime=0),
 }
 
 
@@ -143,7 +143,7 @@ def test_a_doubt_is_refused_with_the_option_that_settles_it(
         ("a,b\n" + "x" * 2**21, "Line 2 is over"),
         (",".join(f"c{n}" for n in range(1001)), "limit is 1,000"),
         ("<!DOCTYPE html>", "web page"),
-        (gzip.compress(CLEAN.encode())[:-9], "damaged"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-9], "damaged"),
     ],
     ids=lambda value: str(value)[:20],
 )

@@ -17,7 +17,7 @@ LINES = "".join(json.dumps(record) + "\n" for record in RECORDS)
         ("f.jsonl", LINES),
         ("f.ndjson", "\ufeff" + LINES.replace("\n", "\r\n\r\n")),
         ("f.json", json.dumps(RECORDS, indent=2)),
-        ("f.json.gz", gzip.compress(json.dumps(RECORDS).encode())),
+        ("f.json.gz", gzip.compress(json.dumps(RECORDS).encode(), mtime=0)),
         ("export", LINES),
     ],
 )

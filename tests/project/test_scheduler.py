@@ -26,26 +26,14 @@ def project(make_project):
         file = project.path / f"sample/trip-data/green_tripdata_{month}.parquet"
         pq.write_table(make_sample.trips("green", month), file)
     with project.dev() as project.process:
-        project.url, password = re.search(r"at (\S+)\n.* (\S+)\n", project.process.said).groups()
-        project.token = ""
-        login = {"username": "admin", "password": password}
-        project.token = call(project, "/auth/token", login)["access_token"]
         wait_for(lambda: len(project.metadata("select 1 from serialized_dag")) >= 6, "the DAGs")
         family = psutil.Process(project.process.pid).children(recursive=True)
         yield project
     assert not psutil.wait_procs(family, timeout=20)[1]
 
 
-def call(project, path, body, method="POST"):
-    headers = {"Content-Type": "application/json", "Authorization": f"Bearer {project.token}"}
-    with urlopen(
-        Request(project.url + path, json.dumps(body).encode(), headers, method=method)
-    ) as r:
-        return json.load(r)
-
-
 def trigger(project, dag_id):
-    call(project, f"/api/v2/dags/{dag_id}/dagRuns", {"logical_date": None})
+    project.call(f"/api/v2/dags/{dag_id}/dagRuns", {"logical_date": None})
 
 
 def finish(project, dag_id, run_type="manual"):
@@ -99,7 +87,7 @@ def test_the_example_runs_scheduled_by_hand_and_backfilled(project):
     project.edit("dags/nyc_taxi_elt.py", "Param(SERVICES,", 'Param(["green"],')
     edited = "select 1 from dag_code where source_code like '%Param([\"green\"],%'"
     wait_for(lambda: project.metadata(edited), "the edit")
-    call(project, "/api/v2/dags/nyc_taxi_elt", {"is_paused": False}, "PATCH")
+    project.call("/api/v2/dags/nyc_taxi_elt", {"is_paused": False}, "PATCH")
     trigger(project, "nyc_taxi_elt")
     for run_type in ("scheduled", "manual"):
         run_id = finish(project, "nyc_taxi_elt", run_type)
@@ -109,7 +97,7 @@ def test_the_example_runs_scheduled_by_hand_and_backfilled(project):
 
     dates = {"from_date": "2023-02-01T00:00:00Z", "to_date": "2023-02-01T00:00:00Z"}
     conf = {"services": ["yellow", "green"]}
-    call(project, "/api/v2/backfills", {"dag_id": "nyc_taxi_elt", "dag_run_conf": conf, **dates})
+    project.call("/api/v2/backfills", {"dag_id": "nyc_taxi_elt", "dag_run_conf": conf, **dates})
     run_id = finish(project, "nyc_taxi_elt", "backfill")
     assert project.sql(
         "select _partition, sum(trips) from marts.daily_trips group by 1 order by 1"

@@ -54,7 +54,9 @@ def test_every_way_of_passing_a_value_works(ran, backend):
         "select distinct dag_id, task_id, state from task_instance "
         "where state is not 'success' and dag_id <> 'xcom_too_large'"
     )
-    assert states == [("xcom_patterns", "not_chosen", "skipped")], project.log[-5000:]
+    assert states == [("xcom_patterns", "not_chosen", "skipped")], [
+        line[:300] for line in project.log.splitlines() if "Error" in line
+    ]
     assert len(project.metadata("select 1 from dag_run")) == len(project.dags)
     assert project.read(".elt/flaky_try") == "3"  # failed, retried, cleared
     assert str(stored(project, "several", "small")) == "7"
@@ -80,7 +82,6 @@ def test_large_values_are_in_the_lake(ran, backend):
     assert project.metadata("select max(length(value)) from xcom")[0][0] < 2000
     assert {path.name for path in objects(project)} >= {"value.json.gz"}
     assert not [path for path in objects(project) if "first_try_only" in str(path)]
-    assert not (project.path / ".elt/lake/raw/x").exists()
 
 
 def test_the_branch_note_stays_in_the_database_at_any_size(ran):

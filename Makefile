@@ -1,0 +1,42 @@
+# uv is installed into .tools/ where the machine has none.
+ifeq ($(shell command -v uv),)
+export PATH := $(CURDIR)/.tools/bin:$(PATH)
+UV := $(CURDIR)/.tools/bin/uv
+TOOLS := .tools/bin/uv
+else
+UV := uv
+endif
+
+DEMO ?= build/demo
+PYTEST := $(UV) run --no-sync pytest
+
+.PHONY: demo install lint test test-docker benchmark
+
+demo: $(TOOLS)
+	$(UV) tool run copier@9.19.1 copy --quiet --defaults --overwrite --vcs-ref HEAD "$(CURDIR)" "$(DEMO)"
+	cd "$(DEMO)" && $(UV) sync --quiet
+	cd "$(DEMO)" && $(UV) run elt run nyc_taxi_elt --from 2023-01 --param source=sample
+	cd "$(DEMO)" && $(UV) run elt sql \
+		"select service, pickup_date, trips, revenue from marts.daily_trips order by 2, 1 limit 14"
+
+install: $(TOOLS)
+	$(UV) sync --quiet
+
+lint: install
+	$(UV) run --no-sync ruff check
+	$(UV) run --no-sync ruff format --check
+	cd template && $(UV) run --no-sync --project .. mypy
+	$(UV) run --no-sync mypy --config-file template/mypy.ini --cache-dir template/.mypy_cache scripts benchmarks
+
+test: lint
+	$(PYTEST) -n 2 --dist loadfile -m "not docker and not tools" $(ARGS)
+
+test-docker: install
+	$(PYTEST) -m "docker or tools" $(ARGS)
+
+benchmark: install
+	$(UV) run --no-sync python -m benchmarks $(ARGS)
+
+.tools/bin/uv:
+	python3 -m venv .tools
+	.tools/bin/pip install --quiet uv==0.13.15

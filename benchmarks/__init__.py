@@ -1,0 +1,1 @@
+"""Whole processes, side by side. `make benchmark` runs them; docs/benchmarks.md has the figures."""

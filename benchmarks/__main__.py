@@ -1,0 +1,31 @@
+import argparse
+import os
+import platform
+import tempfile
+from pathlib import Path
+
+from benchmarks import loading, pipeline, pools
+from benchmarks.harness import Bench
+
+PARTS = {
+    "duckdb": loading.into_duckdb,
+    "postgres": loading.into_postgres,
+    "scale": loading.ten_times_the_rows,
+    "incremental": pipeline.one_more_month,
+    "run": pipeline.run_against_dags_test,
+    "startup": pipeline.startup,
+    "pools": pools.light_dag_under_a_flood,
+}
+
+parser = argparse.ArgumentParser(prog="benchmarks")
+parser.add_argument("parts", nargs="*", help=f"default: all of {', '.join(PARTS)}")
+parser.add_argument("--rows", type=int, default=3_000_000, help="rows in a month")
+parser.add_argument("--repeat", type=int, default=3, help="runs of which the median counts")
+args = parser.parse_args()
+
+print(f"{os.cpu_count()} cores, Python {platform.python_version()}, {args.rows:,} rows a month\n")
+print("| Measured | Against | Seconds | Ratio | Peak MiB |\n|---|---|---|---|---|", flush=True)
+with tempfile.TemporaryDirectory() as folder:
+    bench = Bench(Path(folder), args.rows, args.repeat)
+    for part in args.parts or PARTS:
+        PARTS[part](bench)

@@ -1,0 +1,281 @@
+"""One project goes through six stacks by `copier update`, and keeps its data all the way.
+
+The tests build on each other, in order. Each stack loads a new month through its scheduler.
+"""
+
+import itertools
+import json
+from urllib.error import HTTPError
+
+import psycopg
+import pyarrow.parquet as pq
+import pytest
+from projects import CHOICES, commit, copy_template, run, wait_for
+from stacks import Stack
+
+from scripts import make_sample
+
+pytestmark = pytest.mark.docker
+
+QUESTIONS = ("infra", "executor", "warehouse", "xcom_backend")
+STACKS = [
+    dict(zip(QUESTIONS, values.split(), strict=True))
+    for values in (
+        "compose celery postgres parquet",
+        "compose local postgres database",
+        "compose celery duckdb object_storage",
+        "terraform celery duckdb database",
+        "terraform local duckdb parquet",
+        "terraform local postgres object_storage",
+    )
+]
+MONTHS = [f"2023-{month:02}" for month in range(1, 8)]
+MARTS = """
+select _partition, service, cast(pickup_date as text), trips, revenue from marts.daily_trips
+union all
+select _partition, service, reason, count(*), sum(total) from marts.rejected_trips group by 1, 2, 3
+"""
+EXAMPLE = ("run", "nyc_taxi_elt", "--param", "source=sample")
+
+
+@pytest.fixture(scope="module")
+def stack(tmp_path_factory):
+    source = copy_template(tmp_path_factory.mktemp("source"))
+    commit(source)
+    stack = Stack(source, tmp_path_factory.mktemp("stack") / "my project", **STACKS[0])
+    # So that a dead worker is noticed sooner.
+    stack.write(".env", "AIRFLOW__SCHEDULER__TASK_INSTANCE_HEARTBEAT_TIMEOUT=30\n")
+    for service, month in itertools.product(("yellow", "green"), MONTHS):
+        file = f"sample/trip-data/{service}_tripdata_{month}.parquet"
+        pq.write_table(make_sample.trips(service, month), stack.path / file)
+        stack.elt("load", file, "--table", f"{service}_trips", "--partition", month)
+    stack.elt(*EXAMPLE, "--from", MONTHS[0])
+    stack.embedded, stack.months = sorted(stack.sql(MARTS)), []
+    try:
+        stack.said = stack.elt("up").stdout
+        run("docker", "tag", stack.name, f"{stack.name}:first")
+        yield stack
+    finally:
+        stack.elt("down", "--volumes")
+        run("docker", "rmi", "--no-prune", stack.name, f"{stack.name}:first", check=False)
+
+
+def become(stack, index, build=False, **variables):
+    """Unless it builds, a stack takes the first one's image, which has every choice's packages."""
+    stack.update(**STACKS[index])
+    stack.set(ELT_IMAGE=None if build else f"{stack.name}:first", **variables)
+    stack.elt("up")
+
+
+def next_month(stack):
+    stack.months.append(MONTHS[len(stack.months)])
+    return (*EXAMPLE, "--stack", "--from", stack.months[-1])
+
+
+def check_marts(stack):
+    expected = [row for row in stack.embedded if row[:7] in stack.months]
+    assert len(expected) > 50 * len(stack.months)
+    assert sorted(stack.sql(MARTS, "--stack")) == expected
+
+
+def hosts(stack):
+    latest = "select run_id from dag_run order by id desc limit 1"
+    return set(stack.metadata(f"select hostname from task_instance where run_id = ({latest})"))
+
+
+def run_and_check(stack, executor):
+    assert "400 rows loaded" in stack.elt(*next_month(stack)).stdout
+    check_marts(stack)
+    workers = {container["Config"]["Hostname"] for container in stack.containers("worker")}
+    assert hosts(stack) == (workers if executor == "celery" else {"scheduler"})
+    assert len(workers) == (2 if executor == "celery" else 0)
+
+
+def test_each_pair_of_answers_occurs():
+    for one, other in itertools.combinations(QUESTIONS, 2):
+        pairs = {(answers[one], answers[other]) for answers in STACKS}
+        assert pairs == set(itertools.product(CHOICES[one], CHOICES[other]))
+
+
+def test_celery_and_postgres_under_compose(stack):
+    assert stack.url in stack.said
+    run_and_check(stack, "celery")
+    assert stack.metadata("select is_paused from dag") == ["t"]
+    assert stack.metadata("select run_type from dag_run") == ["manual"]
+    report = stack.doctor("--stack")
+    assert (report["faults"], report["warnings"]) == ([], [])
+
+
+NO_CREDENTIALS = """
+import os, socket, urllib.request
+assert os.getuid() != 0
+with socket.create_connection(("broker", 6379)) as broker:
+    broker.sendall(b"PING\\r\\n")
+    print(broker.recv(7).decode())
+try:
+    urllib.request.urlopen("http://lake:8333/lake/raw/zones/all.parquet")
+except urllib.error.HTTPError as error:
+    print(error.code)
+print(socket.socket().connect_ex(("lake", 8888)) != 0)
+"""
+
+
+def test_nothing_lets_a_stranger_in(stack):
+    with pytest.raises(HTTPError, match="401"):
+        stack.call("/api/v2/dags")
+    with pytest.raises(psycopg.OperationalError, match="permission denied"):
+        stack.warehouse("airflow")
+    answers = run("docker", "exec", stack.id_of("cleaner"), "python", "-c", NO_CREDENTIALS)
+    assert answers.stdout.split() == ["-NOAUTH", "403", "True"]
+    published = [
+        (entry["service"], binding["HostIp"])
+        for entry in stack.shape()
+        for bindings in entry["ports"].values()
+        for binding in bindings
+    ]
+    assert published == [("api-server", "127.0.0.1"), ("postgres", "127.0.0.1")]
+
+    logs = [run("docker", "logs", container["Id"]) for container in stack.containers()]
+    files = ["sh", "-c", "find /data/logs /data/commands -type f -exec cat {} +"]
+    logs.append(run("docker", "exec", stack.id_of("cleaner"), *files))
+    logs.append(run("docker", "history", "--no-trunc", stack.name))
+    everything = "".join(log.stdout + log.stderr for log in logs)
+    for name, value in stack.values().items():
+        if name.endswith(("PASSWORD", "SECRET", "_KEY")):
+            assert value not in everything, name
+
+
+def test_a_second_project_gets_its_own_name_and_is_told_of_a_taken_port(stack, make_project):
+    other = make_project(**STACKS[0])
+    other.write(".env", f"ELT_PORT={stack.values()['ELT_PORT']}\n")
+    assert "is taken by another program" in other.elt("up", check=False).stderr
+    for name in ("COMPOSE_PROJECT_NAME", "ELT_WAREHOUSE_PORT"):
+        assert f"{name}=" in other.read(".env")
+        assert f"{name}={stack.values()[name]}\n" not in other.read(".env")
+
+
+def test_a_run_outlives_a_killed_worker_and_restarts_of_store_broker_and_scheduler(stack):
+    running = "select hostname from task_instance where state = 'running' and task_id like '{}%'"
+    with stack.start(*next_month(stack)) as command:
+        with stack.loads_held() as load_is_held:
+            wait_for(lambda: stack.metadata(running.format("extract")), "an extract")
+            run("docker", "restart", "--time=0", stack.id_of("lake"), stack.id_of("broker"))
+            wait_for(load_is_held, "a load")
+            mapped_load = running.format("load") + " and map_index >= 0 order by start_date"
+            host = stack.metadata(mapped_load)[0]
+            (worker,) = [c for c in stack.containers("worker") if c["Config"]["Hostname"] == host]
+            run("docker", "rm", "--force", worker["Id"])
+            run("docker", "restart", "--time=0", stack.id_of("scheduler"))
+        said = command.communicate(timeout=600)[0]
+    assert command.returncode == 0, said
+    check_marts(stack)
+    assert stack.sql("select count(*) from raw.green_trips", "--stack") == ["800"]
+
+    (killed, *_) = stack.metadata(
+        f"select run_id, map_index, try_number from task_instance_history "
+        f"where hostname = '{host}' and task_id = 'load' order by start_date desc"
+    )
+    run_id, index, attempt = killed.split("|")
+    path = f"/api/v2/dags/nyc_taxi_elt/dagRuns/{run_id}/taskInstances/load/logs/{attempt}"
+    log = stack.as_admin(f"{path}?map_index={index}")
+    assert "Filling up the DagBag" in json.dumps(log)
+
+
+def test_data_and_login_survive_down_and_a_local_run_survives_its_scheduler(stack):
+    stack.elt("down")
+    assert stack.containers() == []
+    assert "The stack is not running" in stack.elt("sql", "--stack", "select 1", check=False).stderr
+    become(stack, 1)
+    assert stack.as_admin("/api/v2/dags/nyc_taxi_elt/dagRuns")["total_entries"] == 2
+    with stack.start(*next_month(stack)) as command:
+        with stack.loads_held() as load_is_held:
+            wait_for(load_is_held, "a load")
+            run("docker", "restart", "--time=0", stack.id_of("scheduler"))
+        said = command.communicate(timeout=600)[0]
+    assert command.returncode == 0, said
+    check_marts(stack)
+    assert hosts(stack) == {"scheduler"}
+
+
+def test_a_new_warehouse_is_filled_from_the_lake(stack):
+    become(stack, 2)
+    assert stack.elt("reload", "--stack", "--no-dbt").stdout.count("400 rows loaded") == 6
+    run_and_check(stack, "celery")
+    stack.compose = stack.shape()
+
+
+def test_a_new_dag_needs_no_rebuild_and_clean_empties_the_stores_xcom(stack):
+    stack.add_dag("xcom_patterns")
+    stack.elt("run", "--stack", "xcom_patterns")
+    # As the daily service does when a day has passed.
+    due = "import os; from elt.stack import cleaner; os.utime('/data/cleaned', (0, 0)); cleaner.clean_if_due()"
+    keep_none = "--env=AIRFLOW__ELT__XCOM_KEEP_DAYS=0"
+    cleaned = run("docker", "exec", keep_none, stack.id_of("cleaner"), "python", "-c", due)
+    assert "and 12 objects" in cleaned.stdout
+    assert stack.metadata("select count(*) from xcom") == ["0"]
+
+
+def test_terraform_gives_the_same_stack_and_takes_over_its_data(stack):
+    become(stack, 3, build=True)
+    assert stack.shape() == stack.compose
+    run_and_check(stack, "celery")
+    stack.run("tofu", "-chdir=infra/terraform", "plan", "-detailed-exitcode")
+    assert (stack.path / "infra/terraform/terraform.tfstate").stat().st_mode & 0o077 == 0
+
+
+def test_the_executor_and_the_workers_are_variables_that_leave_image_and_data_alone(stack):
+    def changes(*variables):
+        tofu = ("tofu", "-chdir=infra/terraform")
+        lines = stack.run(*tofu, "plan", "-json", *variables).stdout.splitlines()
+        planned = [line["change"] for line in map(json.loads, lines) if line["type"] == "planned_change"]
+        return {change["resource"]["addr"]: change["action"] for change in planned}
+
+    assert changes("-var=workers=3") == {'docker_container.airflow["worker-3"]': "create"}
+    switched = changes("-var=executor=local")
+    assert switched['docker_container.server["broker"]'] == "delete"
+    assert not [name for name in switched if "postgres" in name or "lake" in name]
+
+    kept = [stack.id_of("postgres"), stack.id_of("lake"), stack.containers("scheduler")[0]["Image"]]
+    become(stack, 4, build=True)
+    assert kept == [stack.id_of("postgres"), stack.id_of("lake"), stack.containers("scheduler")[0]["Image"]]
+    run_and_check(stack, "local")
+
+
+def test_postgres_under_terraform_itself(stack):
+    stack.elt("down")
+    for name in ("terraform.tfstate", "terraform.tfstate.backup", ".terraform.lock.hcl"):
+        (stack.path / "infra/terraform" / name).unlink()
+    become(stack, 5, ELT_TERRAFORM="terraform")
+    assert stack.elt("reload", "--stack", "--no-dbt").stdout.count("400 rows loaded") == 6
+    run_and_check(stack, "local")
+    stack.run("terraform", "-chdir=infra/terraform", "plan", "-detailed-exitcode")
+
+
+def test_files_from_outside_and_from_s3_and_a_lake_of_ones_own(stack, tmp_path):
+    (tmp_path / "-it's mine.csv").write_text("a\n1\n")
+    loaded = stack.elt("load", "--stack", tmp_path / "-it's mine.csv", "--table", "mine")
+    assert "1 rows loaded" in loaded.stdout
+
+    values = stack.values()
+    extra = {"path": "s3://lake/own", "endpoint_url": "http://lake:8333"}
+    own = {"login": values["ELT_LAKE_KEY"], "password": values["ELT_LAKE_SECRET"], "extra": extra}
+    code = """
+from elt import lake, sources
+for partition, file in sources.find("s3://lake@lake/raw/green_trips/{month}.parquet")[:2]:
+    lake.fetch(file, table="copied", partition=partition)
+print(*(ref.path for ref in lake.contents()))"""
+    variable = f"AIRFLOW_CONN_LAKE={json.dumps({'conn_type': 'aws', **own})}"
+    copied = stack.elt("exec", "--stack", "env", variable, "python", "-c", code)
+    assert copied.stdout.splitlines()[-1] == "raw/copied/2023-01.parquet raw/copied/2023-02.parquet"
+
+
+def test_a_failed_init_fails_the_apply_and_only_volumes_deletes_data(stack):
+    stack.set(ELT_POSTGRES_PASSWORD="wrong")
+    failed = stack.elt("up", check=False)
+    assert failed.returncode == 1
+    assert "The init failed" in failed.stderr
+    assert "password authentication failed" in failed.stderr
+    volumes = ("docker", "volume", "ls", "--quiet", f"--filter=name={stack.name}")
+    assert len(run(*volumes).stdout.split()) == 4
+    stack.elt("down", "--volumes")
+    assert (run(*volumes).stdout, stack.containers()) == ("", [])

@@ -1,0 +1,83 @@
+"""The README's and the tutorial's commands, in a real install."""
+
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+from projects import REPOSITORY, clean_environment, code_blocks, commit, copy_template, run
+
+import elt
+from elt import settings
+from elt.cli import parser
+from elt.readers import Options
+
+PLACEHOLDER = "<URL or absolute path>"
+
+
+@pytest.fixture(scope="module")
+def checkout(tmp_path_factory):
+    folder = copy_template(tmp_path_factory.mktemp("checkout"))
+    shutil.copy(REPOSITORY / "Makefile", folder)
+    commit(folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def shell(tmp_path_factory):
+    """A user's shell: nothing of this repository's own environment is on its path."""
+    environment = clean_environment()
+    ours = str(Path(shutil.which("pytest") or "").parent)
+    environment["PATH"] = ":".join(part for part in environment["PATH"].split(":") if part != ours)
+    environment["PRE_COMMIT_HOME"] = str(tmp_path_factory.mktemp("hooks"))
+    # All the projects here share one environment, so that its bytecode is compiled only once.
+    environment["UV_PROJECT_ENVIRONMENT"] = str(tmp_path_factory.mktemp("environment"))
+    return lambda script, folder, **options: run(
+        "bash", "-euc", script, cwd=folder, env=environment, **options
+    )
+
+
+def test_the_tutorial(checkout, shell, tmp_path):
+    blocks = code_blocks("docs/tutorial.md", "sh")
+    assert blocks[0] == code_blocks("README.md", "sh")[0]
+    script = "".join(blocks).replace(PLACEHOLDER, f"--defaults {checkout}")
+    said = shell(script, tmp_path).stdout
+    for shown in code_blocks("docs/tutorial.md", "text"):
+        for line in shown.splitlines():
+            assert line in said
+
+    project = tmp_path / "my-elt"
+    (project / "dags/bad.py").write_text("import os\n\n\ndef wrong() -> int:\n    return name\n")
+    (project / "dbt/models/bad.sql").write_text("SELECT a,b from t\n")
+    linted = shell("uv run pre-commit run --files dags/bad.py dbt/models/bad.sql", project, check=False)
+    for hook in ("ruff check", "mypy", "sqlfluff"):
+        assert re.search(rf"{hook}\.+Failed", linted.stdout)
+
+
+def test_make_demo(checkout, shell):
+    assert "make demo" in code_blocks("README.md", "sh")[1]
+    assert re.search(r"green +2023-01-01 +\d+ +\d+\.\d\d", shell("make demo", checkout).stdout)
+
+
+def test_a_project_with_no_example_passes_its_own_tests(make_project):
+    assert "3 passed" in make_project(example=False).run("pytest").stdout
+
+
+def test_the_reference_names_everything():
+    commands = parser.build()._subparsers._group_actions[0].choices
+    flags = {flag for c in commands.values() for action in c._actions for flag in action.option_strings}
+    pages = {
+        "commands.md": [*(f"`{name}" for name in commands), *(flags - {"-h"})],
+        "package.md": [f"`{name}" for name in elt.__all__],
+        "files.md": [f"`{name}`" for name in vars(Options())],
+        "settings.md": [f"`{name}`" for name in settings.DEFAULTS],
+    }
+    for page, names in pages.items():
+        text = (REPOSITORY / "docs" / page).read_text()
+        assert [name for name in names if name not in text] == [], page
+
+
+def test_links_lead_somewhere():
+    for page in [REPOSITORY / "README.md", *REPOSITORY.glob("docs/*.md")]:
+        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), (page.name, target)

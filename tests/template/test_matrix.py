@@ -1,0 +1,207 @@
+"""Every combination of answers. A real tool runs once for each distinct input that it reads."""
+
+import json
+import re
+import sys
+import tomllib
+from configparser import ConfigParser
+from fnmatch import fnmatch
+from pathlib import Path, PureWindowsPath
+
+import pytest
+import yaml
+from projects import CHOICES, COMBINATIONS, DEFAULTS, REPOSITORY, files_of, run
+
+# What a choice brings: no project may have these without it.
+BELONGS_TO = {
+    ("warehouse", "postgres"): ["elt/warehouse/postgres*", "dbt-postgres"],
+    ("infra", "compose"): ["infra/compose.yaml", "elt/stack/compose.py"],
+    ("infra", "terraform"): ["infra/terraform/*", "elt/stack/terraform.py"],
+    ("example", True): ["*nyc_taxi*", "sample/*", "dbt/models/*.sql", "dbt/tests/*"],
+}
+
+
+@pytest.fixture(scope="module")
+def render(make_project):
+    done = {}
+
+    def rendered(answers):
+        key = tuple(answers.items())
+        if key not in done:
+            project = done[key] = make_project(**answers)
+            project.answers, project.files = answers, files_of(project.path)
+        return done[key]
+
+    return rendered
+
+
+@pytest.fixture(scope="module")
+def projects(render):
+    return [render(answers) for answers in COMBINATIONS]
+
+
+def distinct(projects, *patterns):
+    def inputs(project):
+        files = project.files.items()
+        return tuple(item for item in files if any(fnmatch(item[0], p) for p in patterns))
+
+    return {key: project for project in projects if (key := inputs(project))}.values()
+
+
+def requirements(text):
+    parsed = tomllib.loads(text)
+    groups = parsed["dependency-groups"].values()
+    return {*parsed["project"]["dependencies"], *(entry for group in groups for entry in group)}
+
+
+def test_the_matrix_is_the_full_product():
+    assert CHOICES["xcom_backend"] == ["database", "object_storage", "parquet"]
+    assert len(COMBINATIONS) >= 144
+
+
+def test_files_are_finished_and_parse(projects):
+    parsers = {
+        ".yml": yaml.safe_load,
+        ".yaml": yaml.safe_load,
+        ".toml": tomllib.loads,
+        ".json": json.loads,
+        ".cfg": ConfigParser(interpolation=None).read_string,
+    }
+    templated = {path.stem for path in (REPOSITORY / "template").rglob("*.jinja")}
+    for name, content in {item for project in projects for item in project.files.items()}:
+        path = PureWindowsPath(name)
+        assert not re.search(r'[<>:"|?*\\{}]|[ .](/|$)|\.jinja$', name), name
+        assert not any(PureWindowsPath(part).is_reserved() for part in path.parts), name
+        if path.suffix == ".parquet" or not content:
+            continue
+        text = content.decode()
+        assert not re.search(r"[ \t]\n|\n\n\Z|[^\n]\Z|\A\n", text), name
+        parsers.get(path.suffix, str)(text)
+        if path.name in templated:
+            assert not re.search(r"\{%|\{\{(?! env_var)|\n\n\n", text), name
+
+
+def test_nothing_of_a_choice_not_taken(projects):
+    for project in projects:
+        packages = [re.split(r"[\[=]", r)[0] for r in requirements(project.read("pyproject.toml"))]
+        for (question, choice), patterns in BELONGS_TO.items():
+            for pattern in patterns:
+                has = any(fnmatch(name, pattern) for name in [*project.files, *packages])
+                assert has == (project.answers[question] == choice), (project.answers, pattern)
+        can_use_celery = project.answers["executor"] == "celery" or project.answers["infra"] == "terraform"
+        assert ("celery" in packages) == can_use_celery
+
+
+def test_dags_and_models_are_the_same_under_every_answer(projects):
+    for example in (True, False):
+        alike = [project for project in projects if project.answers["example"] == example]
+        assert len(distinct(alike, "dags/*", "dbt/models/*", "dbt/macros/*", "dbt/tests/*")) == 1
+
+
+def test_pools_cap_what_the_layout_says_and_leave_slots_over(projects):
+    for project in projects:
+        pools = json.loads(project.read("config/pools.json"))
+        assert all(pool.keys() == {"slots", "description"} for pool in pools.values())
+        parallelism = re.search(r"^parallelism = (\d+)", project.read("config/airflow.cfg"), re.M)
+        assert sum(pool["slots"] for pool in pools.values()) < int(parallelism[1])
+        assert (pools["warehouse"]["slots"] == 1) == (project.answers["warehouse"] == "duckdb")
+        assert (len(pools) == 1) == (project.answers["pool_layout"] == "minimal")
+
+
+def test_versions_agree_wherever_they_are_named(projects):
+    named = set().union(*(requirements(project.read("pyproject.toml")) for project in projects))
+    assert all("==" in requirement for requirement in named)
+    assert named <= requirements((REPOSITORY / "pyproject.toml").read_text())
+    texts = [content for project in distinct(projects, "infra/*", "*.toml") for content in project.files.values()]
+    texts += [path.read_bytes() for pattern in ("Makefile", "*.toml", "docs/*.md") for path in REPOSITORY.glob(pattern)]
+    for pattern in (
+        rb"uv==[\d.]+",
+        rb"exclude-newer = \S+",
+        rb"\bpostgres:\d+\.[\w-]+",
+        rb"valkey:[\d.]+\d",
+        rb"seaweedfs:[\d.]+\d",
+        rb"copier(?:==|@)([\d.]+)",
+    ):
+        assert len({found for text in set(texts) for found in re.findall(pattern, text)}) == 1, pattern
+
+
+def test_ruff_and_mypy(projects, mypy):
+    for project in distinct(projects, "*.py", "ruff.toml", "mypy.ini"):
+        project.run("ruff", "check", "--no-cache")
+        project.run("ruff", "format", "--check", "--no-cache")
+        assert "note:" not in mypy(project).stdout
+
+
+def test_dags_import(projects):
+    folders = [project.path for project in distinct(projects, "dags/*", "config/*", "elt/*")]
+    projects[0].elt("exec", "python", Path(__file__).with_name("import_dags.py"), *folders)
+
+
+def test_dbt_parses_and_its_sql_is_clean(projects):
+    address = {"HOST": "h", "PORT": "1", "DBNAME": "d", "USER": "u", "SSLMODE": "prefer", "SSLROOTCERT": ""}
+    variables = {f"ELT_POSTGRES_{key}": value for key, value in address.items()}
+    variables["DBT_ENV_SECRET_WAREHOUSE_PASSWORD"] = "p"
+    for project in distinct(projects, "dbt/*"):
+        flags = ["--project-dir=dbt", "--profiles-dir=dbt", "--target", project.answers["warehouse"]]
+        assert "Deprecat" not in project.run("dbt", "parse", *flags, **variables).stdout
+    for project in distinct(projects, "dbt/models/*.sql", "dbt/tests/*.sql"):
+        project.run("sqlfluff", "lint", "dbt/models", "dbt/tests")
+
+
+IMPORTS = """
+import importlib.util
+from airflow.executors.executor_loader import ExecutorLoader
+from airflow.sdk.execution_time.xcom import XCom
+ExecutorLoader.import_default_executor_cls()
+if importlib.util.find_spec("celery"):
+    import airflow.providers.celery.executors.celery_executor_utils
+import elt.readers.excel, elt.stack.init
+elt.warehouse.kind(elt.settings.setting("warehouse"))
+print(XCom.__module__)
+"""
+
+
+def test_each_set_of_dependencies_installs_and_imports(projects, tmp_path):
+    # One environment is synced from set to set, so that most bytecode is compiled only once.
+    variables = {"UV_PROJECT_ENVIRONMENT": str(tmp_path), "UV_COMPILE_BYTECODE": "0", "PYTHONPATH": ""}
+    for project in distinct(projects, "pyproject.toml"):
+        project.run("uv", "sync", "--no-group", "checks", "--python", sys.executable, **variables)
+        variables |= {
+            "AIRFLOW_CONFIG": str(project.path / "config/airflow.cfg"),
+            "AIRFLOW_HOME": str(project.path / ".elt"),
+        }
+        imported = project.run(tmp_path / "bin/python", "-c", IMPORTS, **variables)
+        assert imported.stdout.split()[-1] == "elt.xcom"
+
+
+def varying(render, *questions):
+    """The projects that differ in these answers alone. A test below shows that no other matters."""
+    others = {name: value for name, value in DEFAULTS.items() if name not in questions}
+    return [render(answers) for answers in COMBINATIONS if answers.items() >= others.items()]
+
+
+INFRA_QUESTIONS = ("infra", "executor", "warehouse")
+
+
+def test_the_container_tools_see_every_distinct_input(projects, render):
+    for pattern in ("infra/*", ".github/*"):
+        some = varying(render, *INFRA_QUESTIONS)
+        assert len(distinct(some, pattern)) == len(distinct(projects, pattern))
+
+
+@pytest.mark.tools
+def test_compose_terraform_and_workflows_are_valid(render):
+    projects = varying(render, *INFRA_QUESTIONS)
+    for project in distinct(projects, "infra/compose.yaml"):
+        project.elt("sql", "select 1")  # makes the secrets
+        settings = "COMPOSE_FILE=infra/compose.yaml\nELT_PORT=1\nELT_WAREHOUSE_PORT=2\n"
+        project.write(".env", project.read(".env") + settings + "COMPOSE_PROJECT_NAME=x\n")
+        assert project.run("docker", "compose", "config", "--quiet").stderr == ""
+    for project in distinct(projects, "infra/terraform/*"):
+        for program in ("tofu", "terraform"):
+            for command in (["fmt", "-check"], ["init"], ["validate"]):
+                project.run(program, "-chdir=infra/terraform", *command)
+        project.run("tflint", "--chdir=infra/terraform")
+    for project in distinct(projects, ".github/*"):
+        project.run("actionlint", *project.path.glob(".github/workflows/*"))
+    run("actionlint", *REPOSITORY.glob(".github/workflows/*"))
