@@ -81,7 +81,9 @@ def into_postgres(bench: Bench) -> None:
 
         def theirs(way: tuple[str, str]) -> Cost:
             url = "postgresql://{login}:{password}@{host}:{port}/{schema}"
-            return _dlt(project, file, *way, "postgres", url.format_map(vars(server.new_database())))
+            return _dlt(
+                project, file, *way, "postgres", url.format_map(vars(server.new_database()))
+            )
 
         cost, *dlt = bench.medians(ours, *(partial(theirs, way) for way in ways))
     _report_dlt("Load into Postgres", cost, ways, dlt)

@@ -43,7 +43,9 @@ def one_more_month(bench: Bench) -> None:
 def run_against_dags_test(bench: Bench) -> None:
     project, month = bench.project("run"), "2024-01"
     _run(bench, project, month)
-    printed = project.elt("exec", "python", "-c", "import json, os; print(json.dumps({**os.environ}))")
+    printed = project.elt(
+        "exec", "python", "-c", "import json, os; print(json.dumps({**os.environ}))"
+    )
     variables = json.loads(printed.stdout)
 
     def ours() -> Cost:

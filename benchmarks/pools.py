@@ -39,7 +39,9 @@ def _trigger(project: Any, dag_id: str) -> None:
 
 def _time_light_dag(project: Any) -> Cost:
     _trigger(project, "light")
-    latest = "select queued_at, end_date from dag_run where dag_id = 'light' order by id desc limit 1"
+    latest = (
+        "select queued_at, end_date from dag_run where dag_id = 'light' order by id desc limit 1"
+    )
     while not (times := project.metadata(latest)[0])[1]:
         time.sleep(0.5)
     start, end = map(datetime.fromisoformat, times)

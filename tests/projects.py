@@ -153,13 +153,17 @@ class Project:
     def call(self, path, body=None, method=None):
         headers = {"Content-Type": "application/json"}
         headers |= {"Authorization": f"Bearer {self.token}"} if self.token else {}
-        request = Request(self.url + path, body and json.dumps(body).encode(), headers, method=method)
+        request = Request(
+            self.url + path, body and json.dumps(body).encode(), headers, method=method
+        )
         with urlopen(request) as response:
             return json.load(response)
 
     def log_in(self, password):
         self.token = ""
-        self.token = self.call("/auth/token", {"username": "admin", "password": password})["access_token"]
+        self.token = self.call("/auth/token", {"username": "admin", "password": password})[
+            "access_token"
+        ]
 
     @contextmanager
     def dev(self):

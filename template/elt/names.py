@@ -12,7 +12,7 @@ LEDGER = "_loaded_files"
 
 MAX_COLUMNS = 1000
 MAX_NAME_BYTES = 63  # Postgres cuts longer names without a word
-SYSTEM_COLUMNS = {"cmax", "cmin", "ctid", "tableoid", "xmax", "xmin"}  # taken in Postgres
+SYSTEM_COLUMNS = {"cmax", "cmin", "ctid", "rowid", "tableoid", "xmax", "xmin"}
 
 
 def digest(text: str, length: int = 8) -> str:

@@ -119,6 +119,8 @@ def _common_type(name: str, column: str, table: Columns, file: Columns) -> Type:
             why = f"Together they need more than {MAX_DIGITS} digits"
     raise Refused(
         f"Column {column!r} is {old} in raw.{name} but {new} in the file. {why}, so the table "
-        f"is unchanged. Read the file with the option `types={{{column!r}: {str(old)!r}}}`, "
-        "give the column a new name, or load into a new table."
+        f"is unchanged. Only if the file means {old}, read it with the option "
+        f"`types={{{column!r}: {str(old)!r}}}`. Otherwise rename the column, load into a new "
+        f"table, or start this one again: `elt exec dbt run-operation drop_raw_table --args "
+        f"'name: {name}'`, then load each partition as {new}."
     )

@@ -34,7 +34,7 @@ def local_path(source: str) -> Path:
 def without_secrets(source: str) -> str:
     """A URL's login and query can hold credentials, so messages leave them out."""
     if not is_http(source):
-        return source
+        return re.sub(r"(?<=://)[^/@]*:[^/]*@", "", source)
     url = urlsplit(source)
     return f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}"
 
@@ -57,11 +57,15 @@ def download(source: str, folder: Path) -> Path:
     except (FileNotFoundError, NotADirectoryError):
         sees = " The stack sees only files in the project's folder."
         hint = sees if settings.in_stack() and is_local(source) else ""
-        raise Missing(f"There is no file {source}. Check the path.{hint}") from None
+        raise Missing(
+            f"There is no file {without_secrets(source)}. Check the path.{hint}"
+        ) from None
     except IsADirectoryError:
         raise Refused(f"{source} is a folder. Name a file in it.") from None
     except PermissionError as error:
-        raise Refused(f"Cannot read {source}: {error}. Check its permissions.") from None
+        raise Refused(
+            f"Cannot read {without_secrets(source)}: {error}. Check its permissions."
+        ) from None
     return file
 
 

@@ -45,6 +45,13 @@ def test_an_empty_file_empties_the_partition(store, empty):
     assert store.column("a") == [2]
 
 
+def test_an_error_message_is_no_empty_file(store):
+    store.load({"a": [1]})
+    with pytest.raises(Refused, match="service unavailable"):
+        store.load({"Service unavailable": pa.nulls(0)})
+    assert store.column("a") == [1]
+
+
 def test_an_empty_first_file_does_not_stop_the_second(store):
     store.load([], "p1")
     store.load({"a": [2]}, "p2")
@@ -163,6 +170,7 @@ AWKWARD = [
     "a.b",
     "%s",
     "xmin",
+    "rowid",
     "x); drop table raw.t; --",
     "é" * 40 + "1",
     "é" * 40 + "2",

@@ -116,6 +116,7 @@ DOUBTS = [
     ("v\na|b\nc|d\n", "header_line", {"header_line": 1}, ["a|b", "c|d"]),
     ("Sales, March\n\nk,v\n1,2\n", "header_line", {"header_line": 3}, [2]),
     ("Sales\n\nv\n1\n2\n", "header_line", {"header_line": 3}, [1, 2]),
+    ("Report:,Sales\nk,v\n1,2\n3,4\n", "header_line", {"header_line": 2}, [2, 4]),
     ("k,x;v\n1,5;2\n", "delimiter", {"delimiter": ";"}, [2]),
     ("k,v\n1,é\n".encode("cp1252"), "Line 2.*encoding", {"encoding": "cp1252"}, ["é"]),
     ("k,v\n1,é\n".encode("utf-16"), "Line 1.*encoding", {"encoding": "utf-16"}, ["é"]),
@@ -137,6 +138,7 @@ def test_a_doubt_is_refused_with_the_option_that_settles_it(
     [
         ("a,b\n" + "1,2\n" * 1000 + "1,2,3\n", "Line 1002 has 3 fields"),
         ('a,b\n"x\ny",2\n1\n3,4\n', "Line 4 has 1 fields"),
+        ("a,b\nAnn,NA,x\nBob,1,y\nCid,2,z\n", "2 and 3 fields"),
         ("a,b\n1,2,3\n4,5,6\n", "2 and 3 fields"),
         ('a,b\n1,"open\n3,4\n', "Line 2 has a quote"),
         ('a,b\n1,"x"y\n', "Line 2 has a quote"),
@@ -168,11 +170,33 @@ def test_declared_types_and_null_words(read):
 
 
 @pytest.mark.parametrize(
-    "options", [{"sep": ";"}, {"types": {"a": "int4"}}, {"encoding": "x"}, {"null_words": "NA"}]
+    "options",
+    [
+        {"sep": ";"},
+        {"types": {"a": "int4"}},
+        {"encoding": "x"},
+        {"null_words": "NA"},
+        {"null_words": [-9]},
+        {"types": {"id": int}},
+    ],
 )
 def test_a_wrong_option_is_refused(read, options):
     with pytest.raises(Refused):
         read(CLEAN, **options)
+
+
+def test_commas_beside_decimal_points_are_no_decimals(read):
+    assert read('price,ids\n2.5,"3,10"\n')["ids"] == ["3,10"]
+
+
+def test_a_first_row_of_null_words_is_no_header(read):
+    assert read("a,b\nx,NA\ny,1\nz,2\n")["b"] == ["NA", "1", "2"]
+
+
+def test_a_bom_is_never_part_of_a_name(read):
+    assert read("\ufeffa\n1\n".encode("utf-16-le"), encoding="utf-16-le") == {"a": [1]}
+    with pytest.raises(Refused, match="says that it is UTF-8"):
+        read("\ufeffa\né\n", encoding="cp1252")
 
 
 def test_empty_files(read):

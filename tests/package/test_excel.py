@@ -46,6 +46,18 @@ def test_zeros_that_a_format_shows_are_kept(read):
     assert read(book, "f.xlsx") == {"zip": ["00501"]}
 
 
+def test_a_number_cell_is_never_read_with_another_mark(read):
+    assert read(workbook([["a"], [1.125], ["2,5"]]), "f.xlsx") == {"a": ["1.125", "2,5"]}
+
+
+def test_a_number_that_its_date_format_cannot_show_is_refused(read):
+    book = workbook(
+        [["a"], [20240131]], change=lambda s: setattr(s["A2"], "number_format", "d-m-y")
+    )
+    with pytest.raises(Refused, match="Cell A2 is marked as a date"):
+        read(book, "f.xlsx")
+
+
 def test_a_formula_with_no_result_is_refused(read):
     with pytest.raises(Refused, match="Cell B2 has a formula"):
         read(workbook([["a", "b"], [1, "=A2*2"]]), "f.xlsx")

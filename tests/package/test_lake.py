@@ -51,12 +51,49 @@ def test_records_keep_their_values():
     assert span.to_pylist() == [{"a": "PT90S"}]
 
 
+def test_what_pandas_puts_for_null_is_null():
+    frame = pd.DataFrame({"at": pd.to_datetime(["2024-01-02", None]), "name": ["a", None]})
+    records = [*frame.to_dict("records"), {"at": frame["at"].to_numpy("datetime64[ns]")[0]}]
+    assert lake.read(lake.write(records, table="t")).to_pydict() == {
+        "at": [datetime(2024, 1, 2), None, datetime(2024, 1, 2)],
+        "name": ["a", None, None],
+    }
+
+
+def test_null_words_apply_to_records_and_tables():
+    records = [{"a": "NA"}, {"a": 5}]
+    table = pa.table({"a": ["NA", "x"]})
+    for data, kept in ((records, 5), (table, "x")):
+        assert lake.read(lake.write(data, table="t", null_words=["NA"]))["a"].to_pylist() == [
+            None,
+            kept,
+        ]
+
+
+def test_a_declared_column_is_read_one_way_in_all_batches():
+    table = pa.table({"a": pa.chunked_array([["1.500"], ["2,5"]])})
+    with pytest.raises(Refused, match="'2,5'"):
+        lake.write(table, table="t", types={"a": "double"})
+
+
 def test_a_named_index_is_kept():
     frame = pd.DataFrame(ROWS).set_index("id")
     assert lake.read(lake.write(frame, table="t"))["id"].to_pylist() == [1, 2]
 
 
-@pytest.mark.parametrize("data", ["text", {"a": [1]}, [1], [{1: 2}], [{"a": object()}], None])
+@pytest.mark.parametrize(
+    "data",
+    [
+        "text",
+        {"a": [1]},
+        [1],
+        [{1: 2}],
+        [{"a": object()}],
+        None,
+        pd.Series([1]),
+        pd.DataFrame({"a": [date(2024, 1, 1), datetime(2024, 1, 1, 9)]}),
+    ],
+)
 def test_what_is_no_table_is_refused(data):
     with pytest.raises(Refused):
         lake.write(data, table="t")

@@ -96,6 +96,14 @@ def test_replacing_a_partition_reads_and_rewrites_no_other(pg, monkeypatch):
     assert rows_read == [(0,)]
 
 
+def test_a_renamed_table_keeps_its_rows(pg):
+    pg.load({"a": [1]})
+    with pg.connect() as db:
+        db.execute("alter table raw.t rename to backup")
+    pg.load({"a": [2]})
+    assert (pg.column("a", "backup"), pg.column("a")) == ([1], [2])
+
+
 def test_a_nul_character_is_refused(pg):
     with pytest.raises(Refused, match="'a' holds a NUL"):
         pg.load({"a": ["x\0y"]})

@@ -1,3 +1,6 @@
+import re
+import shlex
+
 import pytest
 
 
@@ -24,8 +27,9 @@ def test_a_refused_file_names_the_flag_and_leaves_the_lake(project):
     assert done.returncode == 1
     assert "`--types 'n'='integer'`" in done.stderr
     assert (project.path / ".elt/lake/raw/n/all.parquet").read_bytes() == before
-    project.elt("load", "n.csv", "--table", "n", "--types", "n=integer")
-    assert project.sql("select n from raw.n") == ["7"]
+    project.elt(*shlex.split(re.search("`elt (exec .*?)`", done.stderr)[1]))
+    project.elt("load", "n.csv", "--table", "n")
+    assert project.sql("select n from raw.n") == ["007"]
 
 
 def test_the_stacks_connections_in_env_do_not_reach_a_local_run(project):

@@ -57,7 +57,11 @@ def project(make_project):
     project.write("data/odd.csv", f"{ODD}\n1;7;2,5;a;b;c;d;e;f;00501;31/01/2024\n")
     for n in range(5):
         extra = {"late": True} if n == 4 else {}
-        rows = [{"id": 1, "v": f"old {n}"}, {"id": 1, "v": f"new {n}"}, {"id": 10 + n, **extra}]
+        rows = [
+            {"id": 1, "v": f"old {n}"},
+            {"id": 1, "v": f"new {n}"},
+            {"id": 10 + n if n > 1 else None, **extra},
+        ]
         project.write(f"data/events/{n}.jsonl", "\n".join(map(json.dumps, rows)))
     for day in ("20240101", "20240102"):
         project.write(f"data/daily_{day}.tsv", f"n\tday\n1\t{day}\n")

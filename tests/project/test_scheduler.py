@@ -1,9 +1,6 @@
 """What only a real scheduler shows, under `elt dev`."""
 
-import json
-import re
 from datetime import UTC, datetime
-from urllib.request import Request, urlopen
 
 import psutil
 import pyarrow.parquet as pq

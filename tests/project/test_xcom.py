@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -82,6 +83,15 @@ def test_large_values_are_in_the_lake(ran, backend):
     assert project.metadata("select max(length(value)) from xcom")[0][0] < 2000
     assert {path.name for path in objects(project)} >= {"value.json.gz"}
     assert not [path for path in objects(project) if "first_try_only" in str(path)]
+
+
+def test_paths_stay_apart_whatever_the_names():
+    from elt.xcom import folder_of
+
+    odd = ["a/b", "a_b", "A_b", "..", "", "é" * 300, "é" * 301]
+    paths = {folder_of(one, other) for one in odd for other in odd}
+    assert len({path.lower() for path in paths}) == len(odd) ** 2
+    assert all(re.fullmatch(r"xcom(/[\w-]{1,60}){2}", path, re.ASCII) for path in paths)
 
 
 def test_the_branch_note_stays_in_the_database_at_any_size(ran):

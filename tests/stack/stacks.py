@@ -2,7 +2,6 @@
 
 import json
 from contextlib import contextmanager
-from urllib.request import Request, urlopen
 
 import psycopg
 from projects import Project, run
@@ -68,7 +67,9 @@ class Stack(Project):
             variables = dict(entry.split("=", 1) for entry in config["Env"])
             variables.pop("AIRFLOW__CORE__EXECUTOR", None)  # Terraform's variable
             variables.pop("ELT_IMAGE", None)
-            mounts = {(m.get("Name", m["Source"]), m["Destination"], m["RW"]) for m in container["Mounts"]}
+            mounts = {
+                (m.get("Name", m["Source"]), m["Destination"], m["RW"]) for m in container["Mounts"]
+            }
             described.append(
                 {
                     "service": config["Labels"]["elt.service"],

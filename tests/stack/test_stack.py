@@ -35,6 +35,14 @@ select _partition, service, cast(pickup_date as text), trips, revenue from marts
 union all
 select _partition, service, reason, count(*), sum(total) from marts.rejected_trips group by 1, 2, 3
 """
+LOAD_THE_SAMPLE = """
+from elt import lake, sources, warehouse
+for service in ("yellow", "green"):
+    for month, file in sources.find(f"sample/trip-data/{service}_tripdata_{{month}}.parquet"):
+        warehouse.load(lake.fetch(file, table=f"{service}_trips", partition=month))
+"""
+# The first stack's image, which has every choice's packages. It is left for the next run's cache.
+IMAGE = "copier-elt-tests"
 EXAMPLE = ("run", "nyc_taxi_elt", "--param", "source=sample")
 
 
@@ -48,22 +56,21 @@ def stack(tmp_path_factory):
     for service, month in itertools.product(("yellow", "green"), MONTHS):
         file = f"sample/trip-data/{service}_tripdata_{month}.parquet"
         pq.write_table(make_sample.trips(service, month), stack.path / file)
-        stack.elt("load", file, "--table", f"{service}_trips", "--partition", month)
+    stack.run("python", "-c", LOAD_THE_SAMPLE)
     stack.elt(*EXAMPLE, "--from", MONTHS[0])
     stack.embedded, stack.months = sorted(stack.sql(MARTS)), []
     try:
         stack.said = stack.elt("up").stdout
-        run("docker", "tag", stack.name, f"{stack.name}:first")
+        run("docker", "tag", stack.name, IMAGE)
         yield stack
     finally:
         stack.elt("down", "--volumes")
-        run("docker", "rmi", "--no-prune", stack.name, f"{stack.name}:first", check=False)
+        run("docker", "rmi", stack.name, check=False)
 
 
 def become(stack, index, build=False, **variables):
-    """Unless it builds, a stack takes the first one's image, which has every choice's packages."""
     stack.update(**STACKS[index])
-    stack.set(ELT_IMAGE=None if build else f"{stack.name}:first", **variables)
+    stack.set(ELT_IMAGE=None if build else IMAGE, **variables)
     stack.elt("up")
 
 
@@ -216,6 +223,7 @@ def test_a_new_dag_needs_no_rebuild_and_clean_empties_the_stores_xcom(stack):
 
 
 def test_terraform_gives_the_same_stack_and_takes_over_its_data(stack):
+    stack.write("infra/Dockerfile", f"FROM {IMAGE}\n")  # Terraform builds, but installs nothing
     become(stack, 3, build=True)
     assert stack.shape() == stack.compose
     run_and_check(stack, "celery")
@@ -227,7 +235,9 @@ def test_the_executor_and_the_workers_are_variables_that_leave_image_and_data_al
     def changes(*variables):
         tofu = ("tofu", "-chdir=infra/terraform")
         lines = stack.run(*tofu, "plan", "-json", *variables).stdout.splitlines()
-        planned = [line["change"] for line in map(json.loads, lines) if line["type"] == "planned_change"]
+        planned = [
+            line["change"] for line in map(json.loads, lines) if line["type"] == "planned_change"
+        ]
         return {change["resource"]["addr"]: change["action"] for change in planned}
 
     assert changes("-var=workers=3") == {'docker_container.airflow["worker-3"]': "create"}
@@ -237,7 +247,11 @@ def test_the_executor_and_the_workers_are_variables_that_leave_image_and_data_al
 
     kept = [stack.id_of("postgres"), stack.id_of("lake"), stack.containers("scheduler")[0]["Image"]]
     become(stack, 4, build=True)
-    assert kept == [stack.id_of("postgres"), stack.id_of("lake"), stack.containers("scheduler")[0]["Image"]]
+    assert kept == [
+        stack.id_of("postgres"),
+        stack.id_of("lake"),
+        stack.containers("scheduler")[0]["Image"],
+    ]
     run_and_check(stack, "local")
 
 
@@ -258,7 +272,7 @@ def test_files_from_outside_and_from_s3_and_a_lake_of_ones_own(stack, tmp_path):
 
     values = stack.values()
     extra = {"path": "s3://lake/own", "endpoint_url": "http://lake:8333"}
-    own = {"login": values["ELT_LAKE_KEY"], "password": values["ELT_LAKE_SECRET"], "extra": extra}
+    own = {"login": values["ELT_LAKE_USER"], "password": values["ELT_LAKE_SECRET"], "extra": extra}
     code = """
 from elt import lake, sources
 for partition, file in sources.find("s3://lake@lake/raw/green_trips/{month}.parquet")[:2]:

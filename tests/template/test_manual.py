@@ -49,7 +49,9 @@ def test_the_tutorial(checkout, shell, tmp_path):
     project = tmp_path / "my-elt"
     (project / "dags/bad.py").write_text("import os\n\n\ndef wrong() -> int:\n    return name\n")
     (project / "dbt/models/bad.sql").write_text("SELECT a,b from t\n")
-    linted = shell("uv run pre-commit run --files dags/bad.py dbt/models/bad.sql", project, check=False)
+    linted = shell(
+        "uv run pre-commit run --files dags/bad.py dbt/models/bad.sql", project, check=False
+    )
     for hook in ("ruff check", "mypy", "sqlfluff"):
         assert re.search(rf"{hook}\.+Failed", linted.stdout)
 
@@ -65,7 +67,9 @@ def test_a_project_with_no_example_passes_its_own_tests(make_project):
 
 def test_the_reference_names_everything():
     commands = parser.build()._subparsers._group_actions[0].choices
-    flags = {flag for c in commands.values() for action in c._actions for flag in action.option_strings}
+    flags = {
+        flag for c in commands.values() for action in c._actions for flag in action.option_strings
+    }
     pages = {
         "commands.md": [*(f"`{name}" for name in commands), *(flags - {"-h"})],
         "package.md": [f"`{name}" for name in elt.__all__],

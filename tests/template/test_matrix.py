@@ -88,7 +88,9 @@ def test_nothing_of_a_choice_not_taken(projects):
             for pattern in patterns:
                 has = any(fnmatch(name, pattern) for name in [*project.files, *packages])
                 assert has == (project.answers[question] == choice), (project.answers, pattern)
-        can_use_celery = project.answers["executor"] == "celery" or project.answers["infra"] == "terraform"
+        can_use_celery = (
+            project.answers["executor"] == "celery" or project.answers["infra"] == "terraform"
+        )
         assert ("celery" in packages) == can_use_celery
 
 
@@ -112,8 +114,16 @@ def test_versions_agree_wherever_they_are_named(projects):
     named = set().union(*(requirements(project.read("pyproject.toml")) for project in projects))
     assert all("==" in requirement for requirement in named)
     assert named <= requirements((REPOSITORY / "pyproject.toml").read_text())
-    texts = [content for project in distinct(projects, "infra/*", "*.toml") for content in project.files.values()]
-    texts += [path.read_bytes() for pattern in ("Makefile", "*.toml", "docs/*.md") for path in REPOSITORY.glob(pattern)]
+    texts = [
+        content
+        for project in distinct(projects, "infra/*", "*.toml")
+        for content in project.files.values()
+    ]
+    texts += [
+        path.read_bytes()
+        for pattern in ("Makefile", "*.toml", "docs/*.md")
+        for path in REPOSITORY.glob(pattern)
+    ]
     for pattern in (
         rb"uv==[\d.]+",
         rb"exclude-newer = \S+",
@@ -122,7 +132,9 @@ def test_versions_agree_wherever_they_are_named(projects):
         rb"seaweedfs:[\d.]+\d",
         rb"copier(?:==|@)([\d.]+)",
     ):
-        assert len({found for text in set(texts) for found in re.findall(pattern, text)}) == 1, pattern
+        assert len({found for text in set(texts) for found in re.findall(pattern, text)}) == 1, (
+            pattern
+        )
 
 
 def test_ruff_and_mypy(projects, mypy):
@@ -138,11 +150,23 @@ def test_dags_import(projects):
 
 
 def test_dbt_parses_and_its_sql_is_clean(projects):
-    address = {"HOST": "h", "PORT": "1", "DBNAME": "d", "USER": "u", "SSLMODE": "prefer", "SSLROOTCERT": ""}
+    address = {
+        "HOST": "h",
+        "PORT": "1",
+        "DBNAME": "d",
+        "USER": "u",
+        "SSLMODE": "prefer",
+        "SSLROOTCERT": "",
+    }
     variables = {f"ELT_POSTGRES_{key}": value for key, value in address.items()}
     variables["DBT_ENV_SECRET_WAREHOUSE_PASSWORD"] = "p"
     for project in distinct(projects, "dbt/*"):
-        flags = ["--project-dir=dbt", "--profiles-dir=dbt", "--target", project.answers["warehouse"]]
+        flags = [
+            "--project-dir=dbt",
+            "--profiles-dir=dbt",
+            "--target",
+            project.answers["warehouse"],
+        ]
         assert "Deprecat" not in project.run("dbt", "parse", *flags, **variables).stdout
     for project in distinct(projects, "dbt/models/*.sql", "dbt/tests/*.sql"):
         project.run("sqlfluff", "lint", "dbt/models", "dbt/tests")
@@ -163,7 +187,11 @@ print(XCom.__module__)
 
 def test_each_set_of_dependencies_installs_and_imports(projects, tmp_path):
     # One environment is synced from set to set, so that most bytecode is compiled only once.
-    variables = {"UV_PROJECT_ENVIRONMENT": str(tmp_path), "UV_COMPILE_BYTECODE": "0", "PYTHONPATH": ""}
+    variables = {
+        "UV_PROJECT_ENVIRONMENT": str(tmp_path),
+        "UV_COMPILE_BYTECODE": "0",
+        "PYTHONPATH": "",
+    }
     for project in distinct(projects, "pyproject.toml"):
         project.run("uv", "sync", "--no-group", "checks", "--python", sys.executable, **variables)
         variables |= {

@@ -12,7 +12,7 @@ from scripts import make_sample
     ("name", "package"),
     [
         ("Café Données", "cafe-donnees-pipelines"),
-        ("Bob's \"ELT\" {{ 1 }}: #1", "bob-s-elt-1-1-pipelines"),
+        ('Bob\'s "ELT" {{ 1 }}: #1', "bob-s-elt-1-1-pipelines"),
         ("2024", "2024-pipelines"),
         ("elt", "elt-pipelines"),
         ("dbt", "dbt-pipelines"),
@@ -44,7 +44,9 @@ def test_an_invalid_answer_is_refused_before_a_file_is_written(template, tmp_pat
 
 def test_copy_from_a_git_url_with_no_trust(tmp_path):
     commit(copy_template(tmp_path / "source"))
-    done = run("copier", "copy", "--defaults", f"file://{tmp_path}/source/.git", "My ELT", cwd=tmp_path)
+    done = run(
+        "copier", "copy", "--defaults", f"file://{tmp_path}/source/.git", "My ELT", cwd=tmp_path
+    )
     assert "uv run elt run nyc_taxi_elt" in done.stderr
     answers = yaml.safe_load((tmp_path / "My ELT/.copier-answers.yml").read_text())
     assert answers["project_name"] == "My ELT"

@@ -34,7 +34,9 @@ def live_in(project):
     (project.path / "dbt/tests/nyc_taxi_each_day_appears_once.sql").unlink()
     project.run("uv", "add", "--frozen", "humanize")
     project.edit("config/airflow.cfg", "parallelism = 16", "parallelism = 24")
-    project.write("config/airflow.cfg", project.read("config/airflow.cfg") + "\n[api]\ninstance_name = Ours\n")
+    project.write(
+        "config/airflow.cfg", project.read("config/airflow.cfg") + "\n[api]\ninstance_name = Ours\n"
+    )
     pools = json.loads(project.read("config/pools.json"))
     pools["ours"] = {"slots": 2, "description": "Added"}
     project.write("config/pools.json", json.dumps(pools, indent=2) + "\n")
@@ -88,7 +90,9 @@ def test_an_untouched_project_becomes_a_fresh_render(source, fresh, tmp_path, na
     assert files_of(fresh.path) == original
 
 
-@pytest.mark.parametrize(("name", "value"), [change for change in CHANGES if change[0] != "example"])
+@pytest.mark.parametrize(
+    ("name", "value"), [change for change in CHANGES if change[0] != "example"]
+)
 def test_a_lived_in_project_keeps_every_edit(lived_in, name, value):
     edits = [*lived_in.edits, ("dags/nyc_taxi_elt.py", "recent_partitions(3)")]
     for answer in (value, FIRST[name]):
@@ -97,7 +101,9 @@ def test_a_lived_in_project_keeps_every_edit(lived_in, name, value):
 
 
 def test_with_every_answer_changed_the_pipeline_runs(lived_in):
-    lived_in.edit("config/pools.json", '"extract": {\n    "slots": 3', '"extract": {\n    "slots": 5')
+    lived_in.edit(
+        "config/pools.json", '"extract": {\n    "slots": 3', '"extract": {\n    "slots": 5'
+    )
     edits = [*lived_in.edits, ("config/pools.json", '"slots": 5')]
     update_and_check(lived_in, edits, example=False)
     update_and_check(lived_in, edits, **dict(CHANGES) | {"example": True})
@@ -156,7 +162,10 @@ def test_a_conflict_cannot_be_committed_or_pass_ci(source, tmp_path):
     project.edit("config/airflow.cfg", "executor = LocalExecutor", "executor = ours.Executor")
     project.update(executor="celery")
     project.write("notes.txt.rej", "a hunk\n")
-    hooks = {"PRE_COMMIT_HOME": str(tmp_path / "hooks"), "SKIP": "ruff-check,ruff-format,mypy,sqlfluff"}
+    hooks = {
+        "PRE_COMMIT_HOME": str(tmp_path / "hooks"),
+        "SKIP": "ruff-check,ruff-format,mypy,sqlfluff",
+    }
     project.run("pre-commit", "install", **hooks)
     project.run("git", "add", "--all")
     assert "pre-commit run --all-files" in project.read(".github/workflows/ci.yml")

@@ -38,3 +38,13 @@
 {% macro duckdb__position_in_file() -%} rowid {%- endmacro %}
 
 {% macro postgres__position_in_file() -%} ctid {%- endmacro %}
+
+
+{# To start a table again with other types: dbt run-operation drop_raw_table --args 'name: orders' #}
+{% macro drop_raw_table(name) %}
+    {% call statement('drop') %}
+        drop table raw.{{ quoted(name) }} cascade;
+        delete from raw._loaded_files where table_name = {{ _texts([name]) }}
+    {% endcall %}
+    {% do adapter.commit() %}
+{% endmacro %}

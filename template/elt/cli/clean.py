@@ -6,7 +6,7 @@ from argparse import Namespace
 from collections import defaultdict
 from datetime import UTC, datetime, timedelta
 
-from elt import lake, settings
+from elt import connections, lake, settings
 from elt.cli.session import airflow_session
 
 ACTIVE = ("queued", "running")
@@ -35,7 +35,9 @@ def _clean_xcom(cutoff: datetime, *, dry_run: bool) -> tuple[int, int]:
 
     # Listed first: an object is written before its row, and only while its run is active.
     by_run = defaultdict(list)
-    for path in lake.files_under(FOLDER):
+    # A local run that is pointed at another lake does not know that lake's runs.
+    ours = settings.in_stack() or connections.get("lake") == connections.embedded()["lake"]
+    for path in lake.files_under(FOLDER) if ours else ():
         by_run["/".join(path.split("/")[:3])].append(path)
 
     ended = func.coalesce(DagRun.end_date, DagRun.run_after)

@@ -1,10 +1,12 @@
 """What both ways of running a DAG are asked for, and print."""
 
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from textwrap import indent
 from typing import Any
 
+# A logical date can be used only once, and a partition's first moment is left to the schedule.
+TICK = timedelta(microseconds=1)
 OUTCOMES = {"success": "ok", "skipped": "skipped", "failed": "FAILED", "up_for_retry": "retrying"}
 
 

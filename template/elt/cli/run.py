@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from elt import embedded, pools, settings
-from elt.cli.progress import Request
+from elt.cli.progress import TICK, Request
 from elt.cli.session import Session, airflow_session, parse_dags
 from elt.errors import EltError, Refused
 
@@ -56,7 +56,7 @@ def _requests(dag: Any, args: Namespace) -> list[Request]:
     if period.start(chosen[-1]) > datetime.now(UTC):
         raise Refused(f"{chosen[-1]} has not begun. Choose an earlier {period.name}.")
     return [
-        Request(f"{dag.dag_id} {name}", period.start(name), {**params, "partition": name})
+        Request(f"{dag.dag_id} {name}", period.start(name) + TICK, {**params, "partition": name})
         for name in chosen
     ]
 

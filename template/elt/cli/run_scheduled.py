@@ -1,5 +1,6 @@
 """Hands runs to the scheduler, and follows them in Airflow's database."""
 
+import fcntl
 import json
 import signal
 import time
@@ -17,7 +18,8 @@ from airflow.utils.session import create_session
 from airflow.utils.types import DagRunTriggeredByType
 from sqlalchemy import select, update
 
-from elt.cli.progress import OUTCOMES, Request, task_line
+from elt import settings
+from elt.cli.progress import OUTCOMES, TICK, Request, task_line
 from elt.cli.session import Session
 from elt.errors import EltError
 
@@ -28,10 +30,11 @@ PATIENCE = timedelta(minutes=3)
 def run_all(
     dag: Any, requests: list[Request], session: Session
 ) -> Iterator[tuple[Request, str, bool]]:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a paused DAG stays paused
+    for stop in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(stop, signal.default_int_handler)  # so that a paused DAG stays paused
     _wait_until_parsed(dag)
-    run_ids = [_trigger(dag.dag_id, request) for request in requests]
     with _unpaused(dag) as hold_schedule:
+        run_ids = [_trigger(dag.dag_id, request) for request in requests]
         for request, run_id in zip(requests, run_ids, strict=True):
             session.say(f"{request.label}, as {run_id} on the scheduler")
             yield request, run_id, _follow(dag.dag_id, run_id, session, hold_schedule)
@@ -53,10 +56,9 @@ def _trigger(dag_id: str, request: Request) -> str:
     with create_session() as db:
         later = DagRun.logical_date >= request.logical_date
         taken = set(db.scalars(select(DagRun.logical_date).filter_by(dag_id=dag_id).where(later)))
-    # A logical date can be used only once. The partition's first moment is left to the schedule.
-    logical_date = request.logical_date + timedelta(microseconds=1)
+    logical_date = request.logical_date
     while logical_date in taken:
-        logical_date += timedelta(microseconds=1)
+        logical_date += TICK
     run_id = f"elt__{datetime.now(UTC):%Y-%m-%dT%H:%M:%S.%f}"
     trigger_dag(
         dag_id,
@@ -78,17 +80,21 @@ def _unpaused(dag: Any) -> Iterator[Callable[[], None]]:
         with create_session() as db:
             db.execute(update(DagModel).filter_by(dag_id=dag.dag_id).values(**values))
 
-    with create_session() as db:
-        model = db.get_one(DagModel, dag.dag_id)
-        paused, allowed = model.is_paused, model.allowed_run_types
-    if not paused:
-        yield lambda: None
-        return
-    change(is_paused=False, allowed_run_types=["manual"])
-    try:
-        yield lambda: change(allowed_run_types=["manual"])
-    finally:
-        change(is_paused=True, allowed_run_types=allowed)
+    # A second command waits here, or the first would pause the DAG under it.
+    with (settings.home() / "commands" / f"{dag.dag_id}.lock").open("a") as turn:
+        fcntl.flock(turn, fcntl.LOCK_EX)
+        with create_session() as db:
+            model = db.get_one(DagModel, dag.dag_id)
+            paused, allowed = model.is_paused, model.allowed_run_types
+        if not paused:
+            fcntl.flock(turn, fcntl.LOCK_UN)
+            yield lambda: None
+            return
+        change(is_paused=False, allowed_run_types=["manual"])
+        try:
+            yield lambda: change(allowed_run_types=["manual"])
+        finally:
+            change(is_paused=True, allowed_run_types=allowed)
 
 
 def _follow(dag_id: str, run_id: str, session: Session, hold_schedule: Callable[[], None]) -> bool:
@@ -106,9 +112,12 @@ def _follow(dag_id: str, run_id: str, session: Session, hold_schedule: Callable[
                     session.say(
                         task_line(instance, instance.state, _cause(instance) if failed else "")
                     )
+            paused = db.get_one(DagModel, dag_id).is_paused
             scheduler = most_recent_job("SchedulerJob", session=db)
         if state not in ("queued", "running"):
             return state == "success"
+        if paused:
+            raise EltError(f"Someone paused {dag_id}. {run_id} goes on when it is unpaused.")
         heartbeat = scheduler.latest_heartbeat if scheduler else None
         if heartbeat and datetime.now(UTC) - heartbeat > PATIENCE:
             raise EltError(f"The scheduler has stopped, and {run_id} with it. Start it again.")

@@ -69,5 +69,5 @@ def _check_readable() -> None:
         if not path.stat().st_mode & stat.S_IROTH:
             raise Refused(
                 f"The stack's own user may not read {path}. "
-                "In the project's folder, run: chmod o+rx . && chmod -R o+rX *"
+                "In the project's folder, run: chmod o+rx . && chmod -R o+rX config dags dbt elt"
             )

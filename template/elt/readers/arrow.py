@@ -1,8 +1,9 @@
 """Parquet files, Arrow tables and DataFrames: brings each column to a type that the loader takes."""
 
 from collections.abc import Iterable
+from datetime import date, datetime
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -12,11 +13,17 @@ from elt.columns import BATCH_ROWS, arrow_type, open_parquet, type_of
 from elt.errors import Refused
 from elt.readers.options import Options
 
+if TYPE_CHECKING:  # these load pyarrow.compute, which a plain Parquet file does not need
+    from elt.readers.typing_pass import Column
+
 
 def stream_of(data: Any) -> pa.RecordBatchReader | None:
     """None if `data` is no table."""
     library = type(data).__module__.partition(".")[0]
+    if type(data).__name__ == "Series":
+        raise Refused("Cannot write a Series. Turn it into a table with `to_frame()`.")
     if library == "pandas" and hasattr(data, "columns"):
+        _check_times(data)
         named_index = any(name is not None for name in data.index.names)
         try:
             data = pa.Table.from_pandas(data, preserve_index=named_index)
@@ -27,13 +34,23 @@ def stream_of(data: Any) -> pa.RecordBatchReader | None:
     return pa.RecordBatchReader.from_stream(data) if hasattr(data, "__arrow_c_stream__") else None
 
 
+def _check_times(frame: Any) -> None:
+    """Arrow would force a mix of dates, times and zones into the kind that comes first."""
+    for name, values in frame.items():
+        times = (
+            (v for v in values.dropna() if isinstance(v, date)) if values.dtype == object else ()
+        )
+        if len({(isinstance(v, datetime), bool(getattr(v, "tzinfo", None))) for v in times}) > 1:
+            raise Refused(f"Column {name!r} mixes dates, times or zones. Use `pandas.to_datetime`.")
+
+
 def convert_file(file: Path, target: Path, options: Options) -> Path:
     try:
         parquet = open_parquet(file)
         fields = parquet.schema_arrow
         options.rename(fields.names)
         int96 = [column.path for column in parquet.schema if column.physical_type == "INT96"]
-        as_it_is = options.columns is None and not int96
+        as_it_is = options.columns is None and not (int96 or options.null_words)
         if as_it_is and all(_is_ready(field, options) for field in fields):
             return file
         if _need_nanoseconds(file, [name for name in int96 if name in fields.names]):
@@ -51,16 +68,22 @@ def convert_file(file: Path, target: Path, options: Options) -> Path:
 def write(
     fields: pa.Schema, batches: Iterable[pa.RecordBatch], target: Path, options: Options
 ) -> None:
+    from elt.readers.readings import Number
+    from elt.readers.typing_pass import Column
+
     names = options.rename(fields.names)
     types = [
         options.declared(name) or _storable(name, field.type)
         for name, field in zip(names, fields, strict=True)
     ]
     stored = pa.schema(zip(names, map(arrow_type, types), strict=True))
+    readers = [
+        Column(name, options, None if _storable(name, field.type) == schema.TEXT else [Number(".")])
+        for name, field in zip(names, fields, strict=True)
+    ]
     with pq.ParquetWriter(target, stored) as writer:
         for batch in batches:
-            columns = zip(names, batch.columns, types, strict=True)
-            arrays = [_convert(name, values, kind, options) for name, values, kind in columns]
+            arrays = list(map(_convert, batch.columns, types, readers))
             writer.write_batch(pa.record_batch(arrays, schema=stored))
 
 
@@ -115,9 +138,8 @@ def _storable(name: str, arrow: pa.DataType) -> schema.Type:
     raise Refused(f"Column {name!r} is {arrow}, which no warehouse has. Convert it at the source.")
 
 
-def _convert(name: str, values: pa.Array, kind: schema.Type, options: Options) -> pa.Array:
-    from elt.readers.typing_pass import read_as
-
+def _convert(values: pa.Array, kind: schema.Type, column: "Column") -> pa.Array:
+    name = column.name
     if pa.types.is_dictionary(values.type):
         values = values.cast(values.type.value_type)
     natural = _storable(name, values.type)
@@ -125,10 +147,10 @@ def _convert(name: str, values: pa.Array, kind: schema.Type, options: Options) -
         if pa.types.is_nested(values.type):
             return _as_text(values).cast(arrow_type(kind))
         if kind == schema.TEXT:
-            return _as_text(values)
+            return column.without_null_words(_as_text(values))
         if kind == natural:
             return values.cast(arrow_type(kind))
-        return read_as(name, _as_text(values), kind, options, from_text=natural == schema.TEXT)
+        return column.read_as_declared(_as_text(values))
     except (pa.ArrowException, ValueError, OverflowError) as error:
         raise Refused(
             f"Column {name!r} is {values.type} and does not fit {kind} exactly ({error}). "

@@ -1,6 +1,7 @@
 """Excel workbooks. Cells become exact text, which is then typed as a CSV file's is."""
 
 import re
+import warnings
 import zipfile
 from collections.abc import Iterator
 from contextlib import closing
@@ -21,14 +22,24 @@ from elt.readers.typing_pass import Column, write_typed
 from elt.readers.values import describe
 
 
+class _Fraction(str):
+    """The text of a number cell, whose decimal mark is therefore known."""
+
+    __slots__ = ()
+
+
 def convert(file: Path, target: Path, options: Options) -> dict[str, Any]:
     try:
         with zipfile.ZipFile(file) as archive:
             limit = unpacked_limit(file.stat().st_size)
             if sum(entry.file_size for entry in archive.infolist()) > limit:
                 raise too_large_unpacked(limit)
-        with file.open("rb") as stream:
+        with file.open("rb") as stream, warnings.catch_warnings():
+            # openpyxl would put #VALUE! in place of such a number.
+            warnings.filterwarnings("error", "Cell .* is marked as a date")
             return _convert(stream, target, options)
+    except UserWarning as warning:
+        raise Refused(f"{str(warning).partition('. ')[0]}. Change that cell's format.") from None
     except (zipfile.BadZipFile, KeyError, ParseError) as error:
         raise Refused(
             f"It is not a whole .xlsx workbook ({error}). Save it again; if it is a zip, unpack it."
@@ -45,7 +56,12 @@ def _convert(stream: IO[bytes], target: Path, options: Options) -> dict[str, Any
         above, header = find_header([_padded(row, width) for row in sample], options)
         body = without_footer(chain(sample[above:], rows), options.skip_footer)
         columns = [Column(name, options) for name in header]
-        settled = write_typed(columns, _batches(body, len(header)), target, points_are_decimal=True)
+        settled = write_typed(
+            columns,
+            _batches(body, columns, options.decimal or "."),
+            target,
+            points_are_decimal=True,
+        )
         if blanks:
             _check_formulas(stream, sheet)
     return settled
@@ -93,7 +109,7 @@ def _text(cell: Any, decimal: str) -> str:
     kind, text = describe(value)
     if type(value) is int and re.fullmatch("00+", cell.number_format):
         return text.zfill(len(cell.number_format))  # a code shown with its leading zeros
-    return text.replace(".", decimal) if kind == "number" else text
+    return _Fraction(text.replace(".", decimal)) if kind == "number" and "." in text else text
 
 
 def _shows_hours(cell: Any) -> bool:
@@ -104,7 +120,8 @@ def _padded(row: Row, width: int) -> Row:
     return Row(row.line, row.cells + [""] * (width - len(row.cells)))
 
 
-def _batches(rows: Iterator[Row], width: int) -> Iterator[list[pa.Array]]:
+def _batches(rows: Iterator[Row], columns: list[Column], decimal: str) -> Iterator[list[pa.Array]]:
+    width = len(columns)
     while batch := list(islice(rows, 500_000 // max(width, 1))):
         for row in batch:
             if len(row.cells) > width:
@@ -112,8 +129,11 @@ def _batches(rows: Iterator[Row], width: int) -> Iterator[list[pa.Array]]:
                     f"Row {row.line} has a value to the right of the header. Remove it, "
                     "give that column a header, or check the option `header_line`."
                 )
-        columns = zip(*(_padded(row, width).cells for row in batch), strict=True)
-        yield [pa.array([cell or None for cell in column], pa.string()) for column in columns]
+        texts = list(zip(*(_padded(row, width).cells for row in batch), strict=True))
+        for column, cells in zip(columns, texts, strict=True):
+            if _Fraction in map(type, cells):
+                column.readings = [number for number in column.numbers() if number.mark == decimal]
+        yield [pa.array([cell or None for cell in cells], pa.string()) for cells in texts]
 
 
 def _check_formulas(stream: IO[bytes], values: Any) -> None:

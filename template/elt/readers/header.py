@@ -17,6 +17,7 @@ T = TypeVar("T", bound=tuple[Any, ...])
 
 SAMPLE_ROWS = 200
 _TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt):?", re.IGNORECASE)
+_NO_VALUE = {"", "-", "?", "na", "n/a", "#n/a", "nan", "null", "none", "unknown"}
 _VALUE = re.compile(r"[-+]?\d[-\d.,/: TZ+]*|true|false", re.IGNORECASE)
 
 
@@ -66,7 +67,9 @@ def without_footer(rows: Iterator[T], count: int | None) -> Iterator[T]:
         yield held.popleft()
     if count is None and last:
         row = Row(*last[:2])
-        if _TOTAL.fullmatch(row.cells[_filled(row)[0]].strip()) and _values(row):
+        if _TOTAL.fullmatch(row.cells[_filled(row)[0]].strip()) and re.search(
+            r"\d", "".join(row.cells)
+        ):
             raise Refused(
                 f"Line {row.line}, the last, looks like a row of totals. Leave it out with the "
                 "option `skip_footer=1`, or keep it with `skip_footer=0`."
@@ -104,7 +107,10 @@ def _below_titles(rows: Sequence[Row]) -> int:
     if index:
         set_apart = header.line > rows[index - 1].line + 1
         padded = all(len(r.cells) == width > 2 and len(_filled(r)) == 1 for r in rows[:index])
-        if _values(header) or not (set_apart or padded or _heads_values(rows[index:])):
+        # Several words side by side may as well be a header that lacks a name.
+        wordy = len(_filled(rows[index - 1])) > 1 and not _values(rows[index - 1])
+        evident = set_apart or padded or (_heads_values(rows[index:]) and not wordy)
+        if _values(header) or not evident:
             raise _unsure(rows[0], header)
         log.info("Took line %s for the header, and what is above it for a title.", header.line)
     if _values(header) == len(_filled(header)):
@@ -116,8 +122,10 @@ def _below_titles(rows: Sequence[Row]) -> int:
         # A title can be as wide as the table: it has commas, or the table has one column.
         set_apart = below[0].line > header.line + 1 + "".join(header.cells).count("\n")
         gap_is_rare = len(below) > 1 and below[1].line == below[0].line + 1
+        names_below = {cell.strip().lower() for cell in below[0].cells} - _NO_VALUE
+        second_header = len(below) > 2 and len(names_below) == width > 1
         if (set_apart and gap_is_rare and used == 1 and not _values(below[0])) or (
-            (set_apart or _values(header)) and _heads_values(below)
+            (set_apart or second_header or _values(header)) and _heads_values(below)
         ):
             raise _unsure(header, below[0])
     return index

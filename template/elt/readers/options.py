@@ -63,12 +63,13 @@ class Options:
             len(self.delimiter.encode()) != 1 or self.delimiter in '"\r\n'
         ):
             raise Refused("The option `delimiter` takes one ASCII character, such as ';'.")
-        if isinstance(self.null_words, str) or isinstance(self.columns, str):
-            raise Refused("The options `null_words` and `columns` take a list, such as ['NA'].")
+        for words in (self.null_words, self.columns or ()):
+            if isinstance(words, str) or not all(isinstance(word, str) for word in words):
+                raise Refused("`null_words` and `columns` take a list of text, such as ['NA'].")
         if min(self.header_line or 0, self.skip_footer or 0) < 0:
             raise Refused("The options `header_line` and `skip_footer` cannot be negative.")
         for column, kind in self.types.items():
-            if not schema.parse_type(kind):
+            if not schema.parse_type(str(kind)):
                 simple = ", ".join(map(str, schema.SIMPLE_TYPES))
                 raise Refused(f"{kind!r}, for {column!r}, is no type. Use {simple}, decimal(p,s).")
 

@@ -14,7 +14,7 @@ from elt.errors import Refused
 from elt.readers.options import Options
 from elt.readers.readings import Hex, Json, Number, Reading
 from elt.readers.typing_pass import Column, boolean_reading, date_readings, write_typed
-from elt.readers.values import describe, scalar_to_json
+from elt.readers.values import describe, is_null, scalar_to_json
 
 BATCH_CELLS = 500_000
 BATCH_CHARACTERS = 16 * 2**20
@@ -29,7 +29,7 @@ def convert(
     kinds: dict[str, set[str]] = {}
     with TemporaryFile(dir=target.parent) as spill:
         count = 0
-        for count, batch in enumerate(_described(records, kinds), 1):  # noqa: B007
+        for count, batch in enumerate(_described(records, kinds, options), 1):  # noqa: B007
             pickle.dump(batch, spill)
         for key in getattr(records, "column_names", ()):  # a query with no rows still has columns
             kinds.setdefault(key, set())
@@ -49,7 +49,9 @@ def _flattened(records: Iterable[Any]) -> Iterator[Any]:
         yield from item if isinstance(item, list) else [item]
 
 
-def _described(records: Iterable[Any], kinds: dict[str, set[str]]) -> Iterator[list[Cells]]:
+def _described(
+    records: Iterable[Any], kinds: dict[str, set[str]], options: Options
+) -> Iterator[list[Cells]]:
     batch: list[Cells] = []
     size = 0
     for number, record in enumerate(_flattened(records), 1):
@@ -62,7 +64,7 @@ def _described(records: Iterable[Any], kinds: dict[str, set[str]]) -> Iterator[l
                     raise Refused(f"Record {number} has the key {key!r}. Keys must be text.")
                 kinds[key] = set()
                 names.check_width(len(kinds))
-            if value is not None:
+            if not (is_null(value) or (isinstance(value, str) and value in options.null_words)):
                 try:
                     cells[key] = kind, text = describe(value)
                 except Refused as error:
@@ -79,6 +81,7 @@ def _described(records: Iterable[Any], kinds: dict[str, set[str]]) -> Iterator[l
 
 def _readings(kinds: set[str], options: Options, dates_in_text: bool) -> list[Reading]:
     """A mix of kinds has no reading, and so becomes text."""
+    kinds = kinds - {"nan"}
     if "json" in kinds:
         return [Json(schema.JSON)]
     if kinds <= {"number", "decimal"}:
@@ -96,6 +99,9 @@ def _texts(spill: IO[bytes], count: int, kinds: dict[str, set[str]]) -> Iterator
         arrays = []
         for key, found in kinds.items():
             cells = [record.get(key) for record in batch]
+            if "nan" in found and not found <= {"nan", "number", "decimal"}:
+                # Outside a column of numbers, NaN is how pandas says null.
+                cells = [None if cell and cell[0] == "nan" else cell for cell in cells]
             if "json" in found:
                 texts = [cell and scalar_to_json(*cell) for cell in cells]
             else:

@@ -1,6 +1,5 @@
 """Opens a text file so that a wrong encoding is refused with its line."""
 
-import codecs
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,9 +14,13 @@ _NOT_TEXT = re.compile("[\0\udc80-\udcff]")
 @contextmanager
 def open_text(file: Path, encoding: str) -> Iterator[TextIO]:
     """Bytes that do not decode come through as surrogates, for `check_text` to find."""
-    codec = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
     try:
-        with file.open(encoding=codec, errors="surrogateescape", newline="") as stream:
+        with file.open(encoding=encoding, errors="surrogateescape", newline="") as stream:
+            start = stream.read(3)
+            if start == "\xef\xbb\xbf":
+                raise Refused(f"It says that it is UTF-8, not {encoding}. Change `encoding`.")
+            stream.seek(0)
+            stream.read(start.startswith("\ufeff"))
             yield stream
     except UnicodeError as error:
         raise _wrong_encoding(f"It is not {encoding} text ({error})") from None

@@ -55,10 +55,9 @@ class Column:
         name: str,
         options: Options,
         readings: list[Reading] | None = None,
-        declared: Type | None = None,
     ) -> None:
         self.name, self.options = name, options
-        self.declared = declared or options.declared(name)
+        self.declared = options.declared(name)
         self.type = schema.NULL
         self.reading: Reading | None = None
         self.filled = False
@@ -73,7 +72,7 @@ class Column:
     def see(self, values: pa.Array) -> None:
         if self.filled and not self.readings:
             return
-        distinct = self._trimmed(self._without_null_words(values).unique()).drop_null()
+        distinct = self._trimmed(self.without_null_words(values).unique()).drop_null()
         if not len(distinct):
             return
         self.filled = True
@@ -109,7 +108,7 @@ class Column:
         return settled
 
     def convert(self, values: pa.Array) -> pa.Array:
-        values = self._without_null_words(values)
+        values = self.without_null_words(values)
         if self.type == schema.TEXT:
             return values
         if self.reading is None:
@@ -123,7 +122,15 @@ class Column:
         except ValueError:
             raise self._not_as_declared(distinct.drop_null(), self.reading) from None
 
-    def _without_null_words(self, values: pa.Array) -> pa.Array:
+    def read_as_declared(self, values: pa.Array) -> pa.Array:
+        """In one pass, so the first batch with values fixes the reading for all."""
+        self.see(values)
+        self.settle(points_are_decimal=True)
+        if self.reading:
+            self.readings = [self.reading]
+        return self.convert(values)
+
+    def without_null_words(self, values: pa.Array) -> pa.Array:
         if not self.options.null_words:
             return values
         words = pa.array(self.options.null_words, pa.string())
@@ -186,16 +193,6 @@ def _reads(reading: Reading, values: pa.Array, kind: Type | None = None) -> bool
     return True
 
 
-def read_as(
-    name: str, values: pa.Array, kind: Type, options: Options, *, from_text: bool
-) -> pa.Array:
-    """One batch of a column whose type is declared."""
-    column = Column(name, options, None if from_text else [Number(".")], declared=kind)
-    column.see(values)
-    column.settle(points_are_decimal=True)
-    return column.convert(values)
-
-
 def write_typed(
     columns: Sequence[Column],
     batches: Iterable[list[pa.Array]],
@@ -237,6 +234,10 @@ def _settle(columns: Sequence[Column], *, points_are_decimal: bool) -> dict[str,
         if len(numbers := column.numbers()) == 1 and numbers[0].marked
     }
     points = proven == {"."} or (points_are_decimal and not proven)
+    if len(proven) > 1:  # beside 2.5, "1,2" is more likely a list than a number
+        for column in columns:
+            if not column.declared and [number.mark for number in column.numbers()] == [","]:
+                column.readings = []
     found: dict[str, set[str]] = {}
     for column in columns:
         for option, value in column.settle(points_are_decimal=points).items():

@@ -34,6 +34,14 @@ def too_deep() -> Refused:
     return Refused(f"A value is nested over {MAX_NESTING} levels deep, the limit. Flatten it.")
 
 
+def is_null(value: Any) -> bool:
+    """None, or what pandas and numpy put in its place."""
+    kind = type(value).__name__
+    return value is None or (
+        kind in ("NaTType", "NAType", "datetime64") and str(value) in ("NaT", "<NA>")
+    )
+
+
 def describe(value: Any) -> tuple[str, str]:
     """The kind of a value that is not None, and its text."""
     if isinstance(value, Enum):
@@ -45,7 +53,7 @@ def describe(value: Any) -> tuple[str, str]:
     if isinstance(value, int):
         return "number", str(value)
     if isinstance(value, float):
-        return "number", repr(float(value))
+        return "number" if value == value else "nan", repr(float(value))
     if isinstance(value, Decimal):
         return "decimal", f"{value:f}"
     if isinstance(value, datetime) and value.tzinfo:
@@ -60,14 +68,16 @@ def describe(value: Any) -> tuple[str, str]:
         return "json", to_json(value)
     if isinstance(value, _READ_AS_PRINTED):
         return "text", str(value)
-    if type(value).__module__ == "numpy":
+    if type(value).__name__ == "datetime64":
+        return "time", str(value)
+    if type(value).__module__ == "numpy" and type(value).__name__ != "timedelta64":
         return describe(value.tolist())
     raise Refused(f"Cannot store a {type(value).__name__}. Turn it into text, a number or a dict.")
 
 
 def to_json(value: Any, depth: int = 1) -> str:
     """Unlike `json.dumps`, this keeps every digit of a decimal."""
-    if value is None:
+    if is_null(value):
         return "null"
     if not isinstance(value, Mapping | list | tuple):
         return scalar_to_json(*describe(value))

@@ -69,7 +69,10 @@ class Staging:
                 "        ) as _recency"
             )
         renamed = [*map(self._selected, self.clean), names.PARTITION, names.LOADED_AT]
-        only_latest = "    where _recency = 1\n" if self.key else ""
+        only_latest = ""
+        if self.key:  # rows with no key are not versions of each other
+            keyless = "".join(f" or {self._raw(column)} is null" for column in self.key)
+            only_latest = f"    where _recency = 1{keyless}\n"
         return (
             f"with source as (\n{_select(selected, '{{ ' + relation + ' }}')}),\n\n"
             f"renamed as (\n{_select(renamed, 'source')}{only_latest})\n\n"

@@ -21,7 +21,10 @@ from elt.warehouse.base import literal, quote
 SAMPLE_FILES = 10
 SAMPLE_ROWS = 100_000
 RECENT_PARTITIONS = 14
-SECRET_PARAMETER = re.compile("token|key|secret|sig|passw|credential|auth", re.IGNORECASE)
+SECRET_PARAMETER = re.compile(
+    r"token|secret|passw|credential|signature|key$|^(auth|authorization|code|jwt|pwd|sig)$",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -74,7 +77,8 @@ def survey(args: Namespace, options: dict[str, Any], folder: Path) -> Survey:
 def _as_the_dag_names_it(source: str) -> str:
     if not sources.is_local(source):
         url = urlsplit(source)
-        if url.password or any(SECRET_PARAMETER.search(key) for key, _ in parse_qsl(url.query)):
+        has_login = url.password or (url.username and sources.is_http(source))
+        if has_login or any(SECRET_PARAMETER.search(key) for key, _ in parse_qsl(url.query)):
             raise Refused(
                 "That URL seems to hold a secret, which would go into git with the DAG. "
                 "Use --from python, and read the secret from a connection."

@@ -33,7 +33,7 @@ def create_database(name: str, password: str) -> None:
 def bundled_lake() -> connections.Connection:
     return connections.Connection(
         "aws",
-        login=os.environ["ELT_LAKE_KEY"],
+        login=os.environ["ELT_LAKE_USER"],
         password=os.environ["ELT_LAKE_SECRET"],
         extra={
             "path": f"s3://{BUCKET}",

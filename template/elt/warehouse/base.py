@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from elt import names
 from elt.connections import Connection
+from elt.errors import Refused
 from elt.ref import Loaded, Ref
 from elt.schema import Plan, Type, parse_type
 
@@ -132,6 +133,11 @@ class Warehouse(ABC):
             if column not in (names.PARTITION, names.LOADED_AT)
         }
         names.check_width(len(types | file.types))
+        if not file.rows and types and file.types and not types.keys() & file.types.keys():
+            raise Refused(
+                f"The file has no rows, and its one line, {', '.join(file.types):.80}, is not the "
+                f"header of raw.{table}. The table is unchanged. Check the source."
+            )
         existing = TableColumns(lambda sql: self.execute(session, sql), table, types)
         return plan_load(table, existing if described else None, file)
 

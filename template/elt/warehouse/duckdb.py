@@ -103,7 +103,10 @@ class DuckDB(Warehouse):
         plan, table = self.plan(session, ref.table, file), raw(ref.table)
         if not plan.widen:
             # DuckDB keeps what it writes in memory up to its limit, for no gain in a load.
-            session.execute(f"set memory_limit = '{400 + 6 * len(plan.types)}MB'")
+            allowed = literal(settings.setting("duckdb_memory"))
+            ((most,),) = self.execute(session, f"select parse_formatted_bytes({allowed})")
+            enough = (400 + 6 * len(plan.types)) * 10**6
+            session.execute(f"set memory_limit = '{min(enough, most)}B'")
         session.begin()
         if plan.create:
             session.execute(f"create table {table} ({self.definitions(plan.types)})")

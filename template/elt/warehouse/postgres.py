@@ -157,8 +157,8 @@ class Postgres(Warehouse):
         self, session: Session, ref: Ref, file: "FileColumns", loaded_at: str
     ) -> schema.Plan:
         table, partition = raw(ref.table), literal(ref.partition)
-        name = f"{ref.table[:10]}_{names.digest(repr((ref.table, ref.partition)), 16)}"
-        staged = f"{PARTITIONS}.{quote(name + '_new')}"
+        mark = names.digest(ref.partition, 12)
+        staged = f"{PARTITIONS}.{quote(f'{ref.table[:9]}_{os.urandom(6).hex()}_{mark}')}"
         with session.transaction():
             self._take_turn(session)
             draft = self.plan(session, ref.table, file)
@@ -182,11 +182,14 @@ class Postgres(Warehouse):
                 with views_set_aside(session, table, plan.widen + plan.retype):
                     self.alter(session, ref.table, plan)
             self._match(session, staged, table)
-            session.execute(f"drop table if exists {PARTITIONS}.{quote(name)}")
-            session.execute(f"alter table {staged} rename to {quote(name)}")
+            for (replaced,) in self.execute(
+                session,
+                "select inhrelid::regclass::text from pg_inherits join pg_class on oid = inhrelid "
+                f"where inhparent = {literal(table)}::regclass and relname like '%{mark}'",
+            ):
+                session.execute(f"drop table {replaced}")
             session.execute(
-                f"alter table {table} attach partition {PARTITIONS}.{quote(name)} "
-                f"for values in ({partition})"
+                f"alter table {table} attach partition {staged} for values in ({partition})"
             )
             self.record(session, ref, plan, loaded_at)
         return plan

@@ -18,7 +18,7 @@ locals {
           "-s3.ip.bind=0.0.0.0", "-s3.port.iceberg=0", "-master.telemetry=false",
         ]
         env = [
-          "AWS_ACCESS_KEY_ID=${lookup(local.env, "ELT_LAKE_KEY", "")}",
+          "AWS_ACCESS_KEY_ID=${lookup(local.env, "ELT_LAKE_USER", "")}",
           "AWS_SECRET_ACCESS_KEY=${lookup(local.env, "ELT_LAKE_SECRET", "")}",
         ]
         data   = "/data"
