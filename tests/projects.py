@@ -16,6 +16,9 @@ from urllib.request import Request, urlopen
 
 import copier
 import yaml
+from copier._main import Worker
+from jinja2 import Environment
+from jinja2.sandbox import SandboxedEnvironment
 
 REPOSITORY = Path(__file__).resolve().parent.parent
 QUESTIONS = yaml.safe_load((REPOSITORY / "copier.yml").read_text())
@@ -33,6 +36,24 @@ GIT_IDENTITY = {
     for role in ("AUTHOR", "COMMITTER")
     for key, value in (("NAME", "tests"), ("EMAIL", "tests@example.invalid"))
 }
+
+
+def _speed_up_copier():
+    """Copier compiles each part of each path anew, and asks git about each file's executable bit,
+    which no file here has. That is two thirds of a render. Tests of its command run it as it is."""
+    compile_source, compiled = Environment.compile, {}
+
+    def compile_once(environment, source, *details, **options):
+        key = (source, *details, *options.items(), environment.trim_blocks)
+        if key not in compiled:
+            compiled[key] = compile_source(environment, source, *details, **options)
+        return compiled[key]
+
+    SandboxedEnvironment.compile = compile_once
+    Worker._sync_git_index_executable_bit = lambda *_: None
+
+
+_speed_up_copier()
 
 
 def clean_environment():

@@ -25,8 +25,8 @@ resource "docker_image" "airflow" {
   keep_locally = true
 
   triggers = {
-    for name in fileset(local.project, "{pyproject.toml,uv.lock,infra/Dockerfile}") :
-    name => filesha256("${local.project}/${name}")
+    for name in ["pyproject.toml", "uv.lock", "infra/Dockerfile"] :
+    name => filesha256("${local.project}/${name}") if fileexists("${local.project}/${name}")
   }
 
   dynamic "build" {

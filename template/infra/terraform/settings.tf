@@ -19,7 +19,8 @@ locals {
 
   # Changes with config/ and elt/, so that an apply restarts what has read them.
   revision = sha256(join("", [
-    for name in fileset(local.project, "{config/*.*,elt/**/*.py}") : filesha256("${local.project}/${name}")
+    for name in setunion(fileset(local.project, "config/*.*"), fileset(local.project, "elt/**/*.py")) :
+    filesha256("${local.project}/${name}")
   ]))
 
   labels = { "elt.stack" = local.stack, "elt.infra" = "terraform" }
