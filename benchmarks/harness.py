@@ -15,7 +15,7 @@ from typing import Any
 REPOSITORY = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(REPOSITORY / "tests"))
 
-from projects import Project, copy_template  # noqa: E402
+from projects import Project, clean_environment, copy_template, run  # noqa: E402
 
 # The columns of a yellow file, with about as many distinct values as the real ones have.
 YELLOW = """
@@ -57,9 +57,16 @@ class Bench:
 
     def project(self, name: str, **answers: Any) -> Any:
         project = Project(self.template, self.folder / name, **answers)
+        programs = self.install("project", project.path)
+        project.env["PATH"] = f"{programs}{os.pathsep}{project.env['PATH']}"
         project.run("python", "-m", "compileall", "-q", "elt")
-        project.env["RUNTIME__DLTHUB_TELEMETRY"] = "false"
         return project
+
+    def install(self, name: str, project: Path, *flags: str) -> Path:
+        """Only what a user would have: libraries import others, such as NumPy, if they are there."""
+        variables = clean_environment() | {"UV_PROJECT_ENVIRONMENT": str(self.folder / name)}
+        run("uv", "sync", "--python", sys.executable, *flags, cwd=project, env=variables)
+        return self.folder / name / "bin"
 
     def yellow(self, month: str = "2024-01", times: int = 1, suffix: str = "parquet") -> Path:
         """Made-up trips, in the layout of the TLC's site."""

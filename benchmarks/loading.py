@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from benchmarks.harness import Bench, Cost, cost_of, report
+from benchmarks.harness import REPOSITORY, Bench, Cost, cost_of, report
 from elt import connections
 
 BARE = """
@@ -34,7 +34,11 @@ destination = getattr(dlt.destinations, kind)(address)
 dlt.pipeline("p", ".elt/dlt", destination=destination).run(trips(), loader_file_format=file_format)
 """
 # An imported file keeps its own column names, and compressing files for a local load is waste.
-DLT_SETTINGS = {"SCHEMA__NAMING": "direct", "DATA_WRITER__DISABLE_COMPRESSION": "true"}
+DLT_SETTINGS = {
+    "SCHEMA__NAMING": "direct",
+    "DATA_WRITER__DISABLE_COMPRESSION": "true",
+    "RUNTIME__DLTHUB_TELEMETRY": "false",
+}
 
 
 def _emptied(project: Any) -> Any:
@@ -47,8 +51,9 @@ def _load(project: Any, file: Path, **variables: str) -> Cost:
     return cost_of(_emptied(project), "elt", "load", file, "--table", "t", **variables)
 
 
-def _dlt(project: Any, *arguments: object) -> Cost:
-    return cost_of(_emptied(project), "python", "-c", DLT, *arguments, **DLT_SETTINGS)
+def _dlt(bench: Bench, project: Any, *arguments: object) -> Cost:
+    python = bench.install("dlt", REPOSITORY, "--only-group", "dlt") / "python"
+    return cost_of(_emptied(project), python, "-c", DLT, *arguments, **DLT_SETTINGS)
 
 
 def _report_dlt(measured: str, ours: Cost, ways: list[tuple[str, str]], costs: list[Cost]) -> None:
@@ -62,7 +67,7 @@ def into_duckdb(bench: Bench) -> None:
     ours, bare, *dlt = bench.medians(
         partial(_load, project, file),
         lambda: cost_of(_emptied(project), "python", "-c", BARE, file, ".elt/bare.duckdb"),
-        *(partial(_dlt, project, file, *way, "duckdb", ".elt/w.duckdb") for way in ways),
+        *(partial(_dlt, bench, project, file, *way, "duckdb", ".elt/w.duckdb") for way in ways),
     )
     report("Load into DuckDB", ours, "a bare `INSERT`", bare)
     _report_dlt("Load into DuckDB", ours, ways, dlt)
@@ -81,9 +86,8 @@ def into_postgres(bench: Bench) -> None:
 
         def theirs(way: tuple[str, str]) -> Cost:
             url = "postgresql://{login}:{password}@{host}:{port}/{schema}"
-            return _dlt(
-                project, file, *way, "postgres", url.format_map(vars(server.new_database()))
-            )
+            address = url.format_map(vars(server.new_database()))
+            return _dlt(bench, project, file, *way, "postgres", address)
 
         cost, *dlt = bench.medians(ours, *(partial(theirs, way) for way in ways))
     _report_dlt("Load into Postgres", cost, ways, dlt)

@@ -10,7 +10,7 @@ from elt import Ref, settings
 
 LARGE = [f"private-{n:04}" for n in range(3000)]
 RICH = (LARGE, datetime(2024, 1, 2, tzinfo=UTC), Ref("p", "t", "all", 1, "c"))
-ODD_KEYS = ["a/b", "a_b", "A_b", "é ..." + "x" * 400]
+ODD_KEYS = ["a/b", "a_b", "A_b", "a b.c" + "x" * 400]
 
 
 def equal(got, expected):
