@@ -12,6 +12,8 @@ from elt.errors import Refused
 from elt.schema import Type
 
 BATCH_ROWS = 65_536
+BATCH_VALUES = 2_000_000
+BATCH_BYTES = 2**25
 
 _ARROW_TYPES = {
     schema.NULL: pa.null(),
@@ -82,8 +84,12 @@ class FileColumns:
 
     def batches(self, columns: Sequence[str]) -> Iterator[list[pa.Array]]:
         given = [self.given_names[column] for column in columns]
-        rows = min(BATCH_ROWS, 2_000_000 // max(len(given), 1))
-        for batch in self._file.iter_batches(rows, columns=given):
+        groups = map(self._file.metadata.row_group, range(self._file.num_row_groups))
+        size = sum(group.total_byte_size for group in groups)
+        rows = min(
+            BATCH_ROWS, BATCH_VALUES // max(len(given), 1), BATCH_BYTES * self.rows // max(size, 1)
+        )
+        for batch in self._file.iter_batches(max(rows, 1), columns=given):
             yield [batch.column(name) for name in given]
 
     def has_values(self, column: str) -> bool:

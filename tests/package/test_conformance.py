@@ -138,6 +138,44 @@ def test_values_come_back_exactly(store):
         assert store.column(quote(name)) == values.to_pylist(), name
 
 
+def test_decimals_of_every_shape_come_back_exactly(store):
+    chance, columns = random.Random(0), {}
+    for precision in (*range(1, 10), 18, 19, 37, 38):
+        for scale in {0, precision // 2, precision - 1, precision}:
+            numbers = [0, 1, 10**precision - 1, 10 ** (precision - 1)]
+            numbers += [chance.randrange(10 ** chance.randint(1, precision)) for _ in range(8)]
+            values = [Decimal(f"{sign}{number}E-{scale}") for number in numbers for sign in "+-"]
+            kind = pa.decimal128(precision, scale)
+            columns[f"d_{precision}_{scale}"] = pa.array([None, *values], kind)
+    store.load(columns)
+    stored = store.rows(f"select {', '.join(columns)} from raw.t")
+    assert stored == [tuple(row.values()) for row in pa.table(columns).to_pylist()]
+
+
+@pytest.mark.parametrize(
+    ("wide", "narrow"),
+    [
+        (0.5, 2**53),
+        (0.5, Decimal(-(2**53))),
+        (Decimal("0.25"), -(2**63)),
+        (Decimal("10.125"), Decimal("-0.5")),
+        (NOON, date(1, 1, 1)),
+    ],
+)
+def test_a_narrower_value_goes_into_a_wider_column(store, wide, narrow):
+    store.load({"a": [wide]}, "p1")
+    store.load({"a": [narrow, None]}, "p2")
+    assert store.column("a") == [wide, comparable(narrow), None]
+
+
+def test_a_file_of_many_batches_keeps_its_rows_together(store, monkeypatch):
+    monkeypatch.setattr("elt.columns.BATCH_ROWS", 3)
+    rows = [(None, None, None)] * 3 + [(n, "x" * n, n % 2 == 0) for n in range(7)]
+    rows[7] = (None, "", None)
+    store.load(dict(zip("abc", zip(*rows, strict=True), strict=True)))
+    assert store.rows("select a, b, c from raw.t") == rows
+
+
 def test_text_comes_back_exactly(store):
     store.load({"a": [*TEXTS, None]})
     assert store.column("a") == [*TEXTS, None]

@@ -107,3 +107,9 @@ def test_a_renamed_table_keeps_its_rows(pg):
 def test_a_nul_character_is_refused(pg):
     with pytest.raises(Refused, match="'a' holds a NUL"):
         pg.load({"a": ["x\0y"]})
+
+
+@pytest.mark.parametrize("microseconds", [1 - 2**63, -(2**62)])
+def test_a_time_past_the_servers_range_is_refused(pg, microseconds):
+    with pytest.raises(Refused, match=r"cannot store as timestamp|timestamp out of range"):
+        pg.load({"a": pa.array([microseconds], pa.timestamp("us"))})

@@ -210,43 +210,17 @@ class Postgres(Warehouse):
                 session.execute(f"alter table {staged} alter {name} type {kind} using {using}")
 
     def _copy(self, session: Session, staged: str, file: "FileColumns", plan: schema.Plan) -> None:
-        import pyarrow as pa
-        from pyarrow import csv
+        from elt.warehouse import postgres_copy
 
         if not plan.copy:
             session.execute(f"insert into {staged} select from generate_series(1, {file.rows})")
             return
         columns = ", ".join(map(quote, plan.copy))
-        statement = f"copy {staged} ({columns}) from stdin (format csv, freeze)"
+        statement = f"copy {staged} ({columns}) from stdin (format binary, freeze)"
+        types = {column: plan.types[column] for column in plan.copy}
         with session.cursor().copy(statement) as copy:
-            for arrays in file.batches(plan.copy):
-                written = [
-                    _for_csv(values, column, file.types[column])
-                    for values, column in zip(arrays, plan.copy, strict=True)
-                ]
-                text = pa.BufferOutputStream()
-                options = csv.WriteOptions(include_header=False, batch_size=8192)
-                csv.write_csv(pa.record_batch(written, plan.copy), text, options)
-                copy.write(memoryview(text.getvalue()))
-
-
-def _for_csv(values: Any, column: str, kind: schema.Type) -> Any:
-    import pyarrow as pa
-    import pyarrow.compute as pc
-
-    if kind == schema.BINARY:
-        hexed = [None if value is None else f"\\x{value.hex()}" for value in values.to_pylist()]
-        return pa.array(hexed, pa.string())
-    if kind == schema.JSON:
-        return values.storage
-    if kind == schema.DOUBLE:
-        return values.cast(pa.float64())  # a float's shortest digits are not its value as a double
-    if kind == schema.TEXT and pc.any(pc.match_substring(values, "\0")).as_py():
-        raise Refused(
-            f"Column {column!r} holds a NUL character, which Postgres cannot store as text. "
-            f"Remove it at the source, or use the option `types={{{column!r}: 'binary'}}`."
-        )
-    return values
+            for part in postgres_copy.stream(file.batches(plan.copy), types):
+                copy.write(part)
 
 
 WAREHOUSE = Postgres
