@@ -31,8 +31,11 @@ def get(conn_id: str) -> Connection:
     """In the stack, ask Airflow. The embedded set-up heeds only the process's own environment,
     so that production's connections in a secrets backend cannot leak into a local run."""
     given = os.environ.get(f"AIRFLOW_CONN_{conn_id.upper()}")
-    if not settings.in_stack() and given in (None, as_json(embedded()[conn_id])):
-        return embedded()[conn_id]
+    if not settings.in_stack():
+        if given is None:
+            return embedded()[conn_id]
+        if given.startswith("{"):
+            return _from_json(conn_id, given)
 
     from airflow.sdk import Connection as AirflowConnection
     from airflow.sdk.exceptions import AirflowNotFoundException
@@ -53,6 +56,25 @@ def get(conn_id: str) -> Connection:
         found.password,
         found.extra_dejson,
     )
+
+
+def _from_json(conn_id: str, text: str) -> Connection:
+    """As Airflow reads it, without the seconds that its import takes."""
+    try:
+        given = {name: value for name, value in json.loads(text).items() if value}
+        given.pop("description", None)
+        if isinstance(given.get("extra"), str):
+            given["extra"] = json.loads(given["extra"])
+        if "port" in given:
+            given["port"] = int(given["port"])
+        if given.get("conn_type") == "postgresql":
+            given["conn_type"] = "postgres"
+        return Connection(**given)
+    except (ValueError, TypeError) as error:
+        raise Refused(
+            f"AIRFLOW_CONN_{conn_id.upper()} is not a connection in JSON: {error}. Give it "
+            "conn_type, and any of host, port, schema, login, password and extra."
+        ) from None
 
 
 def allow_database_lookup() -> None:
