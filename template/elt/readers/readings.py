@@ -190,7 +190,13 @@ class SpelledDate(Reading):
         self.ordered = False  # whether some value needed the order
 
     def see(self, values: pa.Array) -> None:
-        for text in values.to_pylist():
+        # A column of ISO timestamps may still turn out mixed, so it comes here too: in bulk.
+        is_iso = pc.match_substring_regex(
+            values, r"^[1-9]\d{3}-\d\d-\d\d \d\d:\d\d:\d\d(\.\d{1,6})?$"
+        )
+        if len(values.filter(is_iso).cast(pa.timestamp("us"))):
+            self.kind = schema.TIMESTAMP
+        for text in values.filter(pc.invert(is_iso)).to_pylist():
             self._parse(text)
 
     def convert(self, values: pa.Array, kind: Type) -> pa.Array:
