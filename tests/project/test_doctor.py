@@ -12,6 +12,13 @@ with DAG("{name}", max_active_runs=2, max_active_tasks={most}):
 
     work.expand(n=[1, 2])
 """
+OWN_POLICY = """
+from airflow.exceptions import AirflowClusterPolicyViolation
+
+def dag_policy(dag):
+    if dag.dag_id == "narrow":
+        raise AirflowClusterPolicyViolation("Too narrow for us")
+"""
 
 
 @pytest.fixture(scope="module")
@@ -56,6 +63,7 @@ def test_each_fault_has_its_fix(project):
     project.write("dags/typo.py", DAG.format(name="typo", options="pool='hevy'", most=16))
     greedy = "pool=pool('heavy'), pool_slots=3"
     project.write("dags/greedy.py", DAG.format(name="greedy", options=greedy, most=16))
+    project.write("plugins/airflow_local_settings.py", OWN_POLICY)
     project.edit("config/pools.override.json", "99", "4")
     project.edit("config/airflow.cfg", "parallelism =", "paralelism =")
     project.write(".elt/warehouse.duckdb", "not a database")
@@ -67,6 +75,7 @@ def test_each_fault_has_its_fix(project):
         "unknown pool 'hevy'. Add it to config/pools.json",
         "asks for 3 pool_slots, but the pool 'heavy' has 2. Lower pool_slots",
         "The pool roomy has 99 slots, but config/pools.json gives it 4",
+        "Too narrow for us",
         "Did you mean [core] parallelism?",
         "[webserver] nope, in AIRFLOW__WEBSERVER__NOPE",
         "The warehouse cannot be used",

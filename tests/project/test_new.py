@@ -181,3 +181,6 @@ def test_from_postgres_into_postgres(make_project, postgres):
     assert project.sql(
         "select count(*), sum(user_value), min(doc ->> 'n'), min(span) from staging.stg_sales"
     ) == ["6000,540030.00,0.12345678901234567890,1 mon"]
+    project.elt("exec", "dbt", "run-operation", "drop_raw_table", "--args", "name: sales")
+    left = "select count(*), to_regclass('raw.sales') is null from raw._loaded_files"
+    assert project.sql(left) == ["0,true"]

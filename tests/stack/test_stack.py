@@ -10,7 +10,7 @@ from urllib.error import HTTPError
 import psycopg
 import pyarrow.parquet as pq
 import pytest
-from projects import CHOICES, commit, copy_template, run, wait_for
+from projects import CHOICES, code_blocks, commit, copy_template, run, wait_for
 from stacks import Stack
 
 from scripts import make_sample
@@ -96,6 +96,14 @@ def run_and_check(stack, executor):
     workers = {container["Config"]["Hostname"] for container in stack.containers("worker")}
     assert hosts(stack) == (workers if executor == "celery" else {"scheduler"})
     assert len(workers) == (2 if executor == "celery" else 0)
+
+
+def documented(word):
+    """The commands on the production page that have this word."""
+    lines = "".join(code_blocks("docs/production.md", "console")).splitlines()
+    commands = [line.removeprefix("uv run ") for line in lines if word in line]
+    assert commands
+    return "\n".join(commands)
 
 
 def test_each_pair_of_answers_occurs():
@@ -204,8 +212,14 @@ def test_data_and_login_survive_down_and_a_local_run_survives_its_scheduler(stac
     assert hosts(stack) == {"scheduler"}
 
 
-def test_a_new_warehouse_is_filled_from_the_lake(stack):
+def test_a_backup_restores_and_a_new_warehouse_is_filled_from_the_lake(stack, tmp_path):
+    stack.elt("down")
+    for volume in ("postgres", "lake", "airflow"):
+        name = f"{stack.name}_{volume}"
+        back_up, restore = documented("tar").replace("my-elt-1a2b3c_lake", name).splitlines()
+        run("bash", "-ec", f"{back_up}; docker volume rm {name}; {restore}", cwd=tmp_path)
     become(stack, 2)
+    assert stack.as_admin("/api/v2/dags/nyc_taxi_elt/dagRuns")["total_entries"] == 3
     assert stack.elt("reload", "--stack", "--no-dbt").stdout.count("400 rows loaded") == 6
     run_and_check(stack, "celery")
     stack.compose = stack.shape()
@@ -220,6 +234,16 @@ def test_a_new_dag_needs_no_rebuild_and_clean_empties_the_stores_xcom(stack):
     cleaned = run("docker", "exec", keep_none, stack.id_of("cleaner"), "python", "-c", due)
     assert "and 12 objects" in cleaned.stdout
     assert stack.metadata("select count(*) from xcom") == ["0"]
+
+
+def test_the_housekeeping_commands_remove_old_logs_and_runs(stack):
+    inside = ("docker", "exec", stack.id_of("cleaner"))
+    run(*inside, "touch", "--date=100 days ago", "/data/logs/old.log")
+    stack.metadata("update dag_run set start_date = '2020-01-01' where dag_id = 'xcom_patterns'")
+    stack.run("bash", "-ec", documented("exec --stack"))
+    logs = run(*inside, "ls", "/data/logs").stdout.split()
+    assert "old.log" not in logs and "dag_id=nyc_taxi_elt" in logs
+    assert stack.metadata("select distinct dag_id from dag_run") == ["nyc_taxi_elt"]
 
 
 def test_terraform_gives_the_same_stack_and_takes_over_its_data(stack):

@@ -31,5 +31,6 @@ def _compose(values: dict[str, str], *arguments: str) -> None:
 
 def _revision() -> str:
     """Changes with the files that Airflow reads only at its start, so that it starts again."""
-    files = [*settings.ROOT.glob("config/*.*"), *settings.ROOT.glob("elt/**/*.py")]
+    patterns = ("config/*.*", "plugins/**/*.py", "elt/**/*.py")
+    files = [file for pattern in patterns for file in settings.ROOT.glob(pattern)]
     return hashlib.sha256(b"".join(file.read_bytes() for file in sorted(files))).hexdigest()

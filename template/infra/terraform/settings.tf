@@ -17,9 +17,9 @@ locals {
   executor  = coalesce(var.executor, lower(regex("(?m)^executor *= *(\\w+)Executor", local.config)[0]))
   workers   = local.executor == "celery" ? coalesce(var.workers, tonumber(lookup(local.env, "ELT_WORKERS", 2))) : 0
 
-  # Changes with config/ and elt/, so that an apply restarts what has read them.
+  # Changes with config/, plugins/ and elt/, so that an apply restarts what has read them.
   revision = sha256(join("", [
-    for name in setunion(fileset(local.project, "config/*.*"), fileset(local.project, "elt/**/*.py")) :
+    for name in setunion([for pattern in ["config/*.*", "plugins/**/*.py", "elt/**/*.py"] : fileset(local.project, pattern)]...) :
     filesha256("${local.project}/${name}")
   ]))
 
