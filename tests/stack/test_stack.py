@@ -13,6 +13,7 @@ import pytest
 from projects import CHOICES, code_blocks, commit, copy_template, run, wait_for
 from stacks import Stack
 
+from elt import web
 from scripts import make_sample
 
 pytestmark = pytest.mark.docker
@@ -51,8 +52,13 @@ def stack(tmp_path_factory):
     source = copy_template(tmp_path_factory.mktemp("source"))
     commit(source)
     stack = Stack(source, tmp_path_factory.mktemp("stack") / "my project", **STACKS[0])
-    # So that a dead worker is noticed sooner.
-    stack.write(".env", "AIRFLOW__SCHEDULER__TASK_INSTANCE_HEARTBEAT_TIMEOUT=30\n")
+    stack.write(".env", "")
+    stack.set(
+        ELT_PORT=web.free_port(18080),  # while the stack is down, an `elt dev` could take 8080
+        # So that a dead worker or scheduler is noticed sooner.
+        AIRFLOW__SCHEDULER__TASK_INSTANCE_HEARTBEAT_TIMEOUT=30,
+        AIRFLOW__SCHEDULER__ORPHANED_TASKS_CHECK_INTERVAL=5,
+    )
     for service, month in itertools.product(("yellow", "green"), MONTHS):
         file = f"sample/trip-data/{service}_tripdata_{month}.parquet"
         pq.write_table(make_sample.trips(service, month), stack.path / file)
@@ -196,12 +202,19 @@ def test_a_run_outlives_a_killed_worker_and_restarts_of_store_broker_and_schedul
     assert "Filling up the DagBag" in json.dumps(log)
 
 
-def test_data_and_login_survive_down_and_a_local_run_survives_its_scheduler(stack):
+def test_data_and_login_survive_down_and_a_backup(stack, tmp_path):
     stack.elt("down")
     assert stack.containers() == []
     assert "The stack is not running" in stack.elt("sql", "--stack", "select 1", check=False).stderr
+    for volume in ("postgres", "lake", "airflow"):
+        name = f"{stack.name}_{volume}"
+        back_up, restore = documented("tar").replace("my-elt-1a2b3c_lake", name).splitlines()
+        run("bash", "-ec", f"{back_up}; docker volume rm {name}; {restore}", cwd=tmp_path)
     become(stack, 1)
     assert stack.as_admin("/api/v2/dags/nyc_taxi_elt/dagRuns")["total_entries"] == 2
+
+
+def test_a_local_run_survives_its_scheduler(stack):
     with stack.start(*next_month(stack)) as command:
         with stack.loads_held() as load_is_held:
             wait_for(load_is_held, "a load")
@@ -212,27 +225,33 @@ def test_data_and_login_survive_down_and_a_local_run_survives_its_scheduler(stac
     assert hosts(stack) == {"scheduler"}
 
 
-def test_a_backup_restores_and_a_new_warehouse_is_filled_from_the_lake(stack, tmp_path):
-    stack.elt("down")
-    for volume in ("postgres", "lake", "airflow"):
-        name = f"{stack.name}_{volume}"
-        back_up, restore = documented("tar").replace("my-elt-1a2b3c_lake", name).splitlines()
-        run("bash", "-ec", f"{back_up}; docker volume rm {name}; {restore}", cwd=tmp_path)
+def test_a_new_warehouse_is_filled_from_the_lake(stack):
     become(stack, 2)
-    assert stack.as_admin("/api/v2/dags/nyc_taxi_elt/dagRuns")["total_entries"] == 3
     assert stack.elt("reload", "--stack", "--no-dbt").stdout.count("400 rows loaded") == 6
     run_and_check(stack, "celery")
     stack.compose = stack.shape()
 
 
+def xcom_objects(stack):
+    code = """
+import boto3, os
+keys = {"aws_access_key_id": os.environ["ELT_LAKE_USER"], "aws_secret_access_key": os.environ["ELT_LAKE_SECRET"]}
+store = boto3.client("s3", endpoint_url="http://lake:8333", **keys)
+listed = store.list_objects_v2(Bucket="lake", Prefix="xcom/").get("Contents", [])
+print(sum(not entry["Key"].endswith("/") for entry in listed))"""
+    return int(run("docker", "exec", stack.id_of("cleaner"), "python", "-c", code).stdout)
+
+
 def test_a_new_dag_needs_no_rebuild_and_clean_empties_the_stores_xcom(stack):
     stack.add_dag("xcom_patterns")
     stack.elt("run", "--stack", "xcom_patterns")
+    stored = xcom_objects(stack)
     # As the daily service does when a day has passed.
     due = "import os; from elt.stack import cleaner; os.utime('/data/cleaned', (0, 0)); cleaner.clean_if_due()"
     keep_none = "--env=AIRFLOW__ELT__XCOM_KEEP_DAYS=0"
     cleaned = run("docker", "exec", keep_none, stack.id_of("cleaner"), "python", "-c", due)
-    assert "and 12 objects" in cleaned.stdout
+    assert stored > 0 and f"and {stored} objects" in cleaned.stdout
+    assert xcom_objects(stack) == 0
     assert stack.metadata("select count(*) from xcom") == ["0"]
 
 
