@@ -34,6 +34,11 @@ class Cluster:
         described = json.loads(docker("network", "inspect", self.network).stdout)
         self.gateway = described[0]["IPAM"]["Config"][0]["Gateway"]
 
+    @property
+    def namespace(self):
+        (name,) = (name for kind, name in list(self.objects) if kind == "Namespace")
+        return name
+
     def close(self):
         self.delete_pods(list(self.pods), seconds=0)
         for kind, name in list(self.objects):
@@ -80,7 +85,8 @@ class Cluster:
             self.objects["PersistentVolumeClaim", own] = {
                 "apiVersion": "v1",
                 "kind": "PersistentVolumeClaim",
-                "metadata": claim["metadata"] | {"name": own},
+                # As the controller does. Terraform's provider writes `default` into the template.
+                "metadata": claim["metadata"] | {"name": own, "namespace": self.namespace},
             }
             volume = {
                 "name": claim["metadata"]["name"],
@@ -92,8 +98,7 @@ class Cluster:
     def create_pod(self, manifest):
         pod = Pod(self, manifest)
         pod.as_sent = {key: deepcopy(value) for key, value in manifest.items() if key != "status"}
-        (namespace,) = (name for kind, name in self.objects if kind == "Namespace")
-        manifest["metadata"] |= {"namespace": namespace, "creationTimestamp": _now()}
+        manifest["metadata"] |= {"namespace": self.namespace, "creationTimestamp": _now()}
         self.pods[pod.pod_name] = pod
         self.history.append(pod)
         self.changed("ADDED", manifest)
