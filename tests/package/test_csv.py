@@ -25,6 +25,8 @@ SAVED_FORMS = {
     "carriage returns": CLEAN.replace("\n", "\r"),
     "no last newline": CLEAN.rstrip(),
     "sep line": "sep=;\n" + CLEAN.replace(",", ";"),
+    "bom and sep line": "\ufeffsep=;\r" + CLEAN.replace(",", ";").replace("\n", "\r"),
+    "all quoted": '"' + CLEAN.replace(",", '","').replace("\n", '"\n"').removesuffix('"'),
     "title": "Sales\n" + CLEAN,
     "title with a comma": "Sales, 2024\n\n" + CLEAN,
     "padded title": "Sales,,,\nExported:,2024-03-01,,\n,,,\n" + CLEAN,

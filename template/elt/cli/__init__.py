@@ -37,6 +37,7 @@ def main() -> None:
             file=sys.stderr,
         )
         status = 1
+    gc.freeze()  # spares Python a last search through every object
     sys.exit(status)
 
 

@@ -3,6 +3,7 @@
 Arrow lets broken quotes pass, so the text is first checked, and cut into pieces that end with a row.
 """
 
+import codecs
 import csv
 import io
 import re
@@ -33,7 +34,7 @@ PIECES_IN_BATCH = 128
 
 class Piece(NamedTuple):
     line: int
-    offset: int  # in the checked copy, which is UTF-8
+    offset: int  # in the checked text, as UTF-8
     size: int
 
 
@@ -50,10 +51,14 @@ def convert(file: Path, target: Path, options: Options, *, tabs: bool) -> dict[s
         stated[1] if stated else _find_delimiter(start, options, tabs)
     )
 
-    with open_text(file, options.encoding) as stream, TemporaryFile(dir=target.parent) as copy:
+    is_utf8 = codecs.lookup(options.encoding).name == "utf-8"
+    with (
+        open_text(file, options.encoding) as stream,
+        file.open("rb") if is_utf8 else TemporaryFile(dir=target.parent) as utf8,
+    ):
         if stated:
             stream.readline()
-        text = CheckedText(copy, delimiter)
+        text = CheckedText(utf8, delimiter)
         pieces = list(text.fill(stream, 2 if stated else 1, options.encoding))
         sample = list(islice(text.rows(pieces), sample_size))
         width, _ = usual_width(sample)
@@ -103,18 +108,24 @@ def _of_like_files(earlier: Earlier, delimiter: str) -> Earlier:
 
 
 class CheckedText:
-    def __init__(self, copy: IO[bytes], delimiter: str) -> None:
-        self.copy, self.delimiter = copy, delimiter
+    """`utf8` is the file itself, or an empty one that takes a copy in UTF-8."""
+
+    def __init__(self, utf8: IO[bytes], delimiter: str) -> None:
+        self.utf8, self.delimiter, self.size = utf8, delimiter, 0
         edge = rf"{re.escape(delimiter)}\r\n"
         # Text in which each quote is inside a field that began without one, or encloses a field.
         self._sound = re.compile(
             rf'(?:[^"]*+(?:(?<=[^{edge}])"|"[^"]*+(?:""[^"]*+)*+"(?![^{edge}])))*+[^"]*+'
         )
+        # The same for Arrow, which is several times as fast, but cannot say where a match ends.
+        edge = rf"\x{ord(delimiter):02x}\r\n"
+        field = rf'(?:"(?:[^"]|"")*"|[^"{edge}][^{edge}]*)?'
+        self._all_sound = pc.MatchSubstringOptions(rf"\A{field}(?:[{edge}]{field})*\z")
 
     def fill(self, stream: TextIO, line: int, encoding: str) -> Iterator[Piece]:
         while text := stream.read(PIECE_CHARACTERS):
             text += stream.readline(MAX_LINE + 1)
-            sound = self._sound_until(text, 0)
+            sound = len(text) if self._is_sound(text) else self._sound_until(text, 0)
             while sound < len(text):  # a quote is open, or broken
                 is_open = re.compile(r'"[^"]*+(?:""[^"]*+)*+').fullmatch(text, sound)
                 more = is_open and len(text) - sound < MAX_LINE and _through_a_quote(stream)
@@ -128,7 +139,9 @@ class CheckedText:
             check_text(text, line, encoding)
             if len(text) > MAX_LINE:
                 _check_lengths(text, line)
-            yield Piece(line, self.copy.tell(), self.copy.write(text.encode()))
+            size = self.utf8.write(text.encode()) if self.utf8.writable() else len(text.encode())
+            yield Piece(line, self.size, size)
+            self.size += size
             line += text.count("\n") + ("\r" in text and text.count("\r") - text.count("\r\n"))
 
     def rows(self, pieces: Iterable[Piece]) -> Iterator[Row]:
@@ -167,14 +180,19 @@ class CheckedText:
                 self._check_widths(whole, width, spare)
             yield _without_empty_rows(columns[:width])
 
+    def _is_sound(self, text: str) -> bool:
+        if '"' not in text:
+            return True
+        data = pa.scalar(text.encode(errors="replace"), pa.binary())
+        return bool(pc.match_substring_regex(data, options=self._all_sound).as_py())
+
     def _sound_until(self, text: str, start: int) -> int:
-        return (
-            match.end() if '"' in text and (match := self._sound.match(text, start)) else len(text)
-        )
+        return match.end() if (match := self._sound.match(text, start)) else len(text)
 
     def _read(self, piece: Piece) -> bytes:
-        self.copy.seek(piece.offset)
-        return self.copy.read(piece.size)
+        # From the end, because a BOM or Excel's hint may stand before the text.
+        self.utf8.seek(piece.offset - self.size, io.SEEK_END)
+        return self.utf8.read(piece.size)
 
     def _lines(self, piece: Piece) -> Iterable[str]:
         return io.StringIO(self._read(piece).decode(), newline="")

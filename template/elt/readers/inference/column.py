@@ -87,8 +87,10 @@ class TextColumn:
         distinct = self._trimmed(self.without_null_words(values)).drop_null()
         if not len(distinct):
             return
+        # The column's first value rules out most readings, at little cost.
+        likely = [r for r in self.readings if self.filled or _reads(r, distinct[:1])]
+        surviving = [reading for reading in likely if _reads(reading, distinct)]
         self.filled = True
-        surviving = [r for r in self.readings if _reads(r, distinct[:1]) and _reads(r, distinct)]
         if self.declared and self.readings and not surviving:
             raise self._not_as_declared(distinct, *self.readings)
         if self.numbers() and not surviving:

@@ -242,8 +242,9 @@ class SpelledDate(Reading):
         is_iso = pc.match_substring_regex(
             values, r"^[1-9]\d{3}-\d\d-\d\d( \d\d:\d\d:\d\d(\.\d{1,6})?)?$"
         )
-        values.filter(is_iso).cast(pa.timestamp("us"))
-        if (pc.max(pc.binary_length(values.filter(is_iso))).as_py() or 0) > len("2024-01-31"):
+        iso = values.filter(is_iso) if is_iso.false_count else values
+        iso.cast(pa.timestamp("us"))
+        if (pc.max(pc.binary_length(iso)).as_py() or 0) > len("2024-01-31"):
             self.kind = schema.TIMESTAMP
         for text in values.filter(pc.invert(is_iso)).to_pylist():
             self._parse(text)

@@ -84,6 +84,8 @@ def _see(column: TextColumn, values: pa.Array) -> pa.Array:
     if values.type == pa.string() and (column.readings or not column.filled):
         values = values.dictionary_encode()
         column.see(values.dictionary)
+        if len(values.dictionary) < 2**7:  # a quarter as much to keep on disk
+            values = values.cast(pa.dictionary(pa.int8(), pa.string()))
     return values
 
 
