@@ -26,10 +26,10 @@ import pickle, sys, tempfile
 from pathlib import Path
 import pyarrow.parquet as pq
 from elt import Refused, readers
-from elt.readers import delimited, excel, json_file, records
+from elt.readers import checked_text, excel, json_file, records
 
 # Small batches, so that each input has several.
-delimited.PIECE_CHARACTERS, delimited.PIECES_IN_BATCH = 90, 2
+checked_text.PIECE_CHARACTERS, checked_text.PIECES_IN_BATCH = 90, 2
 excel.BATCH_CELLS = records.BATCH_CELLS = 40
 json_file.READ_CHARACTERS = 700
 if table := sys.modules.get("elt.readers.inference.table"):

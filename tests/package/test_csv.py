@@ -108,7 +108,7 @@ def test_types(read, values, expected):
 
 @pytest.mark.parametrize(("last", "expected"), [("2.7", 2.7), ("00501", "00501")])
 def test_the_last_row_counts(read, monkeypatch, last, expected):
-    monkeypatch.setattr("elt.readers.delimited.PIECE_CHARACTERS", 1000)
+    monkeypatch.setattr("elt.readers.checked_text.PIECE_CHARACTERS", 1000)
     assert read(column(*["1"] * 3000, last))["v"][-1] == expected
 
 
@@ -215,7 +215,7 @@ def test_empty_files(read):
 
 @pytest.mark.parametrize("seed", range(10))
 def test_any_text_survives_any_dialect(read, monkeypatch, seed):
-    monkeypatch.setattr("elt.readers.delimited.PIECE_CHARACTERS", 200)
+    monkeypatch.setattr("elt.readers.checked_text.PIECE_CHARACTERS", 200)
     chance, file = random.Random(seed), io.StringIO()
     pieces = [*",;|\t\"' \\é\ufeff", "\n", "\r\n", "1"]
     texts = ["x" + "".join(chance.choices(pieces, k=chance.randrange(8))) for _ in range(60)]

@@ -44,8 +44,8 @@ def test_a_header_with_gaps_is_no_title(read, top):
 
 @pytest.mark.parametrize("values", [["2.1", "2.10", "3"], ["7.250", "7.25"]])
 def test_values_that_would_merge_as_numbers_stay_text(read, monkeypatch, values):
-    monkeypatch.setattr("elt.readers.delimited.PIECE_CHARACTERS", 1)
-    monkeypatch.setattr("elt.readers.delimited.PIECES_IN_BATCH", 1)
+    monkeypatch.setattr("elt.readers.checked_text.PIECE_CHARACTERS", 1)
+    monkeypatch.setattr("elt.readers.checked_text.PIECES_IN_BATCH", 1)
     assert read(column(*values))["v"] == values
     assert read(column(*values), types={"v": "double"})["v"] == list(map(float, values))
 
