@@ -26,14 +26,15 @@ import pickle, sys, tempfile
 from pathlib import Path
 import pyarrow.parquet as pq
 from elt import Refused, readers
-from elt.readers import checked_text, excel, json_file, records
+from elt.readers import delimited, excel, json_file, records
 
 # Small batches, so that each input has several.
-checked_text.PIECE_CHARACTERS, checked_text.PIECES_IN_BATCH = 90, 2
 excel.BATCH_CELLS = records.BATCH_CELLS = 40
 json_file.READ_CHARACTERS = 700
 if table := sys.modules.get("elt.readers.inference.table"):
     table.BATCH_BYTES = 200
+if text := sys.modules.get("elt.readers.checked_text"):
+    text.PIECE_CHARACTERS, text.PIECES_IN_BATCH = 90, 2
 results = []
 for name, content, options in pickle.loads(Path(sys.argv[1]).read_bytes()):
     with tempfile.TemporaryDirectory() as folder:

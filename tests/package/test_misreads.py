@@ -334,3 +334,44 @@ def test_the_value_that_is_not_as_declared_is_the_one_named(read, kind, values):
 def test_a_declared_date_or_time_may_be_short(read):
     found = read("d,t\n20240131,9:05\n", types={"d": "date", "t": "time"})
     assert found == {"d": [date(2024, 1, 31)], "t": [time(9, 5)]}
+
+
+@pytest.mark.parametrize("rows", [3, 150])
+@pytest.mark.parametrize("delimiter", ";\t|")
+@pytest.mark.parametrize("name", ["address", "name, address"])
+@pytest.mark.parametrize("text", ["Meier, Anna\nRing 1, Ulm", "Hello, you\n" * 20 + "Bye, now"])
+def test_lines_inside_quotes_do_not_choose_the_separator(read, rows, delimiter, name, text):
+    body = "".join(f'{n}{delimiter}"{text}"\r\n' for n in range(rows))
+    found = read(f"id{delimiter}{name}\r\n{body}")
+    assert list(found.values()) == [list(range(rows)), [text] * rows]
+
+
+@pytest.mark.parametrize("bom", ["", "\ufeff"])
+@pytest.mark.parametrize("header", ["id,town", '"id","town"'])
+@pytest.mark.parametrize(("before", "after"), [(2, 2), (2, 0), (30_000, 500)])
+def test_a_header_further_down_is_no_data(read, bom, header, before, after):
+    first, second = (f"{bom}{header}\n" + "1,Ulm\n" * rows for rows in (before, after))
+    with pytest.raises(Refused, match=f"Line {before + 2} repeats the header"):
+        read(first + second)
+
+
+def test_a_header_further_down_a_sheet_is_no_data(read):
+    with pytest.raises(Refused, match="Line 3 repeats the header"):
+        read(workbook([["id", "town"], [1, "Ulm"]] * 2), "f.xlsx")
+
+
+def test_a_value_may_equal_its_columns_name(read):
+    assert read("id,word\n1,word\n2,id\n")["word"] == ["word", "id"]
+    assert read("word\nan\nword\n")["word"] == ["an", "word"]
+
+
+def test_quotes_that_enclose_nothing(read, caplog):
+    titles = ['"Weird Al', "Up", 'A pipe of 5"', '"Heat" is a film']
+    lines = ["id\ttitle\tn\n", *(f"{n}\t{title}\t1\n" for n, title in enumerate(titles))]
+    with pytest.raises(Refused, match=r"Line 5 has a quote.*`no_quotes=True`"):
+        read("".join(lines))
+    assert read("".join(lines), no_quotes=True)["title"] == titles
+    assert read('id\ttitle\tn\n1\t"a\tb\tc"\t1\n2\t"d\ne"\t1\n')["id"] == [1, 2]
+    assert caplog.messages == []
+    read("".join(lines[:-1]))
+    assert "Line 2 opens a quote" in caplog.text

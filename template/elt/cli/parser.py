@@ -148,6 +148,7 @@ def _reader_flags(flag: Any) -> None:
     option("format", metavar="F", help="csv, tsv, json, jsonl, xlsx or parquet")
     option("encoding", metavar="E", help="default: utf-8")
     option("delimiter", metavar="C", type=lambda text: text.replace(r"\t", "\t"), help="; or \\t")
+    option("no_quotes", action="store_const", const=True, help='a " is text, and encloses nothing')
     option("header_line", metavar="N", type=int, help="the header's line; 0 for none")
     option("skip_footer", metavar="N", type=int, help="rows to leave out at the end")
     option("columns", metavar="A,B", type=lambda text: text.split(","), help="names to use")

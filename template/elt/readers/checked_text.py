@@ -14,10 +14,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
+from elt import notices
 from elt.errors import Option, Refused
-from elt.readers.header import Row
+from elt.readers.header import Row, check_not_repeated
 from elt.readers.options import MAX_LINE
-from elt.readers.text_file import check_text
+from elt.readers.text_file import check_text, count_lines
 
 PIECE_CHARACTERS = 2**16  # less than MAX_LINE
 PIECES_IN_BATCH = 128
@@ -32,8 +33,8 @@ class Piece(NamedTuple):
 class CheckedText:
     """`utf8` is the file itself, or an empty one that takes a copy in UTF-8."""
 
-    def __init__(self, utf8: IO[bytes], delimiter: str) -> None:
-        self.utf8, self.delimiter, self.size = utf8, delimiter, 0
+    def __init__(self, utf8: IO[bytes], delimiter: str, *, no_quotes: bool) -> None:
+        self.utf8, self.delimiter, self.no_quotes, self.size = utf8, delimiter, no_quotes, 0
         edge = rf"{re.escape(delimiter)}\r\n"
         # Text in which each quote is inside a field that began without one, or encloses a field.
         self._sound = re.compile(
@@ -52,9 +53,8 @@ class CheckedText:
                 is_open = re.compile(r'"[^"]*+(?:""[^"]*+)*+').fullmatch(text, sound)
                 more = is_open and len(text) - sound < MAX_LINE and _through_a_quote(stream)
                 if not more:
-                    list(
-                        split_rows(io.StringIO(text, newline=""), self.delimiter, line)
-                    )  # names the line
+                    lines = io.StringIO(text, newline="")
+                    list(split_rows(lines, self.delimiter, line))  # names the line
                     break
                 text += more
                 sound = self._sound_until(text, sound)
@@ -64,11 +64,12 @@ class CheckedText:
             size = self.utf8.write(text.encode()) if self.utf8.writable() else len(text.encode())
             yield Piece(line, self.size, size)
             self.size += size
-            line += text.count("\n") + ("\r" in text and text.count("\r") - text.count("\r\n"))
+            line += count_lines(text)
 
     def rows(self, pieces: Iterable[Piece]) -> Iterator[Row]:
         for piece in pieces:
-            yield from split_rows(self._lines(piece), self.delimiter, piece.line)
+            lines = self._lines(piece)
+            yield from split_rows(lines, self.delimiter, piece.line, no_quotes=self.no_quotes)
 
     def between(self, pieces: Sequence[Piece], first: int, end: int | None) -> list[Piece]:
         """The same text from the line `first` to just before the line `end`."""
@@ -89,7 +90,10 @@ class CheckedText:
         )
         return [piece for piece in cut if piece.size > 0]
 
-    def batches(self, pieces: Sequence[Piece], width: int, spare: int) -> Iterator[list[pa.Array]]:
+    def batches(
+        self, pieces: Sequence[Piece], header: Row | None, width: int, spare: int
+    ) -> Iterator[list[pa.Array]]:
+        may_warn = self.delimiter == "\t" and not self.no_quotes
         for start in range(0, len(pieces), PIECES_IN_BATCH):
             group = pieces[start : start + PIECES_IN_BATCH]
             whole = group[0]._replace(size=sum(piece.size for piece in group))
@@ -100,10 +104,15 @@ class CheckedText:
                 columns = self._split(self._read(whole), width + spare, lambda _: "skip")
             if any(pc.any(_is_filled(values)).as_py() for values in columns[width:]):
                 self._check_widths(whole, width, spare)
+            last = header.filled()[-1] if header else width
+            if header and last < width and pc.equal(columns[last], header.cells[last]).true_count:
+                check_not_repeated(header, self.rows([whole]))
+            if may_warn and self._read(whole).count(b"\t") > len(columns[0]) * (len(columns) - 1):
+                may_warn = not _warn_of_rows_in_quotes(self.rows([whole]))
             yield _without_empty_rows(columns[:width])
 
     def _is_sound(self, text: str) -> bool:
-        if '"' not in text:
+        if self.no_quotes or '"' not in text:
             return True
         data = pa.scalar(text.encode(errors="replace"), pa.binary())
         return bool(pc.match_substring_regex(data, options=self._all_sound).as_py())
@@ -125,7 +134,10 @@ class CheckedText:
             pa.BufferReader(b"\n" + data),  # the empty line keeps Arrow from looking for a BOM
             arrow_csv.ReadOptions(column_names=names, block_size=len(data) + 2, use_threads=False),
             arrow_csv.ParseOptions(
-                delimiter=self.delimiter, newlines_in_values=True, invalid_row_handler=on_ragged_row
+                delimiter=self.delimiter,
+                quote_char=False if self.no_quotes else '"',
+                newlines_in_values=True,
+                invalid_row_handler=on_ragged_row,
             ),
             arrow_csv.ConvertOptions(
                 check_utf8=False,
@@ -148,6 +160,18 @@ class CheckedText:
                 )  # fmt: skip
 
 
+def _warn_of_rows_in_quotes(rows: Iterable[Row]) -> bool:
+    """Much TSV is written with no quoting, and two stray quotes would hide the rows between them."""
+    for line, cells in rows:
+        if any(count_lines(cell) and cell.count("\t") >= len(cells) - 1 for cell in cells):
+            notices.warn(
+                f"Line {line} opens a quote that encloses tabs and line breaks, and all of that was "
+                "loaded as one value. If those are rows, give the option `no_quotes`."
+            )
+            return True
+    return False
+
+
 def _through_a_quote(stream: TextIO) -> str:
     """The next lines, up to the first that has a quote."""
     lines, size = [""], 0
@@ -160,23 +184,33 @@ def _through_a_quote(stream: TextIO) -> str:
 def _check_lengths(text: str, first_line: int) -> None:
     for number, line in enumerate(io.StringIO(text, newline=""), first_line):
         if len(line) > MAX_LINE:
-            raise Refused(
-                f"Line {number} is over {MAX_LINE:,} characters long, the limit for CSV. "
-                "Check the option ", Option("format"), ", or deliver such values as Parquet.",
-            )  # fmt: skip
+            raise _too_long(number)
 
 
-def split_rows(lines: Iterable[str], delimiter: str, first_line: int = 1) -> Iterator[Row]:
-    reader, line = csv.reader(lines, delimiter=delimiter, strict=True), first_line
+def _too_long(line: int) -> Refused:
+    return Refused(
+        f"Line {line} is over {MAX_LINE:,} characters long, the limit for CSV. "
+        "Check the option ", Option("format"), ", or deliver such values as Parquet.",
+    )  # fmt: skip
+
+
+def split_rows(
+    lines: Iterable[str], delimiter: str, first_line: int = 1, *, no_quotes: bool = False
+) -> Iterator[Row]:
+    quoting: Any = csv.QUOTE_NONE if no_quotes else csv.QUOTE_MINIMAL
+    reader, line = csv.reader(lines, delimiter=delimiter, quoting=quoting, strict=True), first_line
     try:
         for cells in reader:
             if "".join(cells).strip():
                 yield Row(line, cells)
             line = first_line + reader.line_num
     except csv.Error as error:
+        if no_quotes:  # then only a field's length can be wrong
+            raise _too_long(line) from None
         raise Refused(
             f"Line {line} has a quote that is not closed where its field ends ({error}). "
-            'Write a quote inside a field as "", or check the option ', Option("delimiter"), ".",
+            'Write a quote inside a field as "", or check the option ', Option("delimiter"),
+            ". If no quote in this file encloses a field, give ", Option("no_quotes", True), ".",
         ) from None  # fmt: skip
 
 

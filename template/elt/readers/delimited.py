@@ -2,6 +2,7 @@
 
 import codecs
 import csv
+import io
 import re
 from collections.abc import Sequence
 from contextlib import suppress
@@ -21,6 +22,9 @@ from elt.readers.options import MAX_LINE, Earlier, Options
 from elt.readers.text_file import check_text, open_text
 
 DELIMITERS = ",;\t|"
+_QUOTED = re.compile(
+    rf'(?<![^{DELIMITERS}\r\n])"[^"]*+(?:""[^"]*+)*+(?:"(?![^{DELIMITERS}\r\n])|\Z)'
+)
 
 
 def convert(file: Path, target: Path, options: Options, *, tabs: bool) -> dict[str, Any]:
@@ -29,9 +33,9 @@ def convert(file: Path, target: Path, options: Options, *, tabs: bool) -> dict[s
     with open_text(file, options.encoding) as stream:
         start = list(islice(iter(lambda: stream.readline(MAX_LINE + 1), ""), sample_size))
     check_text("".join(start), 1, options.encoding)
-    stated = start and re.fullmatch(
-        r'"?sep=([\t -~])"?\s*', start[0], re.IGNORECASE
-    )  # Excel's hint
+    stated = start and re.fullmatch(r'(?i)"?sep=([^\r\n])"?\s*', start[0])  # Excel's hint
+    if stated and not (stated[1].isascii() and stated[1] != '"'):
+        raise Refused(f"Its separator is {stated[1]!r}. Save it with one of , ; | or tabs.")
     delimiter = options.delimiter or (
         stated[1] if stated else _find_delimiter(start, options, tabs)
     )
@@ -43,7 +47,7 @@ def convert(file: Path, target: Path, options: Options, *, tabs: bool) -> dict[s
     ):
         if stated:
             stream.readline()
-        text = CheckedText(utf8, delimiter)
+        text = CheckedText(utf8, delimiter, no_quotes=options.no_quotes)
         pieces = list(text.fill(stream, 2 if stated else 1, options.encoding))
         sample = list(islice(text.rows(pieces), sample_size))
         width, _ = usual_width(sample)
@@ -55,6 +59,9 @@ def convert(file: Path, target: Path, options: Options, *, tabs: bool) -> dict[s
         header_line, header = find_header(trimmed, options)
         while len(header) > width and not header[-1]:  # only the header ends in a separator
             header.pop()
+        header_row = next((row for row in sample if row.line == header_line), None)
+        if header_row and not options.no_quotes:
+            _check_no_space_before_quotes(header_row)
 
         last: list[Row] = []
         for piece in reversed(pieces):
@@ -69,7 +76,7 @@ def convert(file: Path, target: Path, options: Options, *, tabs: bool) -> dict[s
         columns = [TextColumn(name, options) for name in header]
         settled = write_typed(
             columns,
-            text.batches(body, len(header), spare),
+            text.batches(body, header_row, len(header), spare),
             target,
             points_are_decimal=delimiter == ",",
             doubts=doubts,
@@ -78,6 +85,15 @@ def convert(file: Path, target: Path, options: Options, *, tabs: bool) -> dict[s
         if "decimal" in shown:
             shown["delimiter"] = delimiter
     return {"delimiter": delimiter, "header_line": header_line, **settled}
+
+
+def _check_no_space_before_quotes(header: Row) -> None:
+    if any(re.fullmatch(r' +".*"\s*', cell) for cell in header.cells):
+        raise Refused(
+            f"Line {header.line} has a space between a separator and a quote, so the quotes would "
+            "become part of each value. Remove those spaces, or keep all quotes with the option ",
+            Option("no_quotes", True), ".",
+        )  # fmt: skip
 
 
 def _of_like_files(earlier: Earlier, delimiter: str) -> Earlier:
@@ -96,11 +112,13 @@ def _find_delimiter(lines: list[str], options: Options, tabs: bool) -> str:
     """The one that cuts the most rows into the same number of fields."""
     if options.header_line:
         lines = lines[options.header_line - 1 :]
+    if not options.no_quotes:
+        lines = _one_line_each(lines)
     scores = {}
     for delimiter in DELIMITERS:
         rows: list[Row] = []
         with suppress(Refused):  # the sample may end inside quotes
-            rows.extend(split_rows(lines, delimiter))
+            rows.extend(split_rows(lines, delimiter, no_quotes=options.no_quotes))
         width, count = usual_width(rows)
         if rows and len(rows[0].cells) > 1:
             scores[delimiter] = count if width > 1 else 0
@@ -113,6 +131,14 @@ def _find_delimiter(lines: list[str], options: Options, tabs: bool) -> str:
         choices = " or ".join(map(repr, best))
         raise Refused(f"The separator may be {choices}. Give the option ", Option("delimiter"), ".")
     return best[0] if best else ","
+
+
+def _one_line_each(lines: list[str]) -> list[str]:
+    """A wrong separator would see a row in each line of a quoted field, and win by their number."""
+    text = _QUOTED.sub(lambda field: re.sub(r"[\r\n]", " ", field[0]), "".join(lines))
+    joined = list(io.StringIO(text, newline=""))
+    # The sample may end in the middle of its last row.
+    return joined[:-1] if len(lines) >= SAMPLE_ROWS and len(joined) > 1 else joined
 
 
 def _spare_fields(rows: Sequence[Row], options: Options) -> int:

@@ -15,7 +15,7 @@ from elt.errors import Option, Refused
 from elt.readers.excel_cells import Number
 from elt.readers.excel_sheet import Workbook
 from elt.readers.footer import without_footer
-from elt.readers.header import SAMPLE_ROWS, Row, find_header
+from elt.readers.header import SAMPLE_ROWS, Row, check_not_repeated, find_header
 from elt.readers.inference.column import TextColumn
 from elt.readers.inference.table import write_typed
 from elt.readers.options import Options, too_large_unpacked, unpacked_limit
@@ -37,7 +37,8 @@ def convert(file: Path, target: Path, options: Options) -> dict[str, Any]:
             columns = [TextColumn(name, options) for name in header]
             body = chain((row for row in sample if row.line > header_line), rows)
             doubts: list[Refused] = []
-            batches = list(_batches(body, columns, options, doubts, limit))
+            header_row = next((row for row in sample if row.line == header_line), None)
+            batches = list(_batches(body, header_row, columns, options, doubts, limit))
     except (BadZipFile, zlib.error, LookupError, ValueError, ParseError) as error:
         raise Refused(f"It is not a whole .xlsx workbook ({error}). Save it again.") from None
     settled = write_typed(columns, batches, target, doubts=doubts)
@@ -62,6 +63,7 @@ def _padded(rows: list[Row], width: int) -> list[Row]:
 
 def _batches(
     rows: Iterator[Row],
+    header: Row | None,
     columns: list[TextColumn],
     options: Options,
     doubts: list[Refused],
@@ -75,6 +77,8 @@ def _batches(
         if len(following) < size:
             kept, doubts[:] = without_footer(batch + following, options.skip_footer)
             batch, following = list(kept), []
+        if header:
+            check_not_repeated(header, batch)
         if wide := next((row for row in batch if len(row.cells) > width), None):
             raise Refused(
                 f"Row {wide.line} has a value to the right of the header. Remove it, "

@@ -3,7 +3,7 @@
 import logging
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -67,6 +67,21 @@ def find_header(rows: Sequence[Row], options: Options) -> tuple[int, list[str]]:
     except Refused as error:
         raise Refused(f"Line {header.line}: ", *error.args) from None
     return header.line, cells
+
+
+def check_not_repeated(header: Row, rows: Iterable[Row]) -> None:
+    """Files that were joined end to end have the header again, maybe behind a BOM."""
+
+    def names(row: Row) -> list[str]:
+        return [row.cells[position].strip('\ufeff" ') for position in row.filled()]
+
+    last, wanted = header.filled()[-1], names(header)
+    for row in rows if len(wanted) > 1 else ():
+        if row.cells[last : last + 1] == [header.cells[last]] and names(row) == wanted:
+            raise Refused(
+                f"Line {row.line} repeats the header, as when files are joined. "
+                "Remove each such line, or load each file as a partition of its own."
+            )
 
 
 def _columns_below(rows: Sequence[Row]) -> list[list[str]]:

@@ -39,6 +39,7 @@ class Options:
     format: str | None = None
     encoding: str = "utf-8"
     delimiter: str | None = None
+    no_quotes: bool = False
     header_line: int | None = None  # counted from 1; 0 for no header
     skip_footer: int | None = None
     columns: Sequence[str] | None = None
@@ -79,6 +80,8 @@ class Options:
             raise Refused(
                 "The option ", Option("delimiter"), " takes one ASCII character, such as ';'."
             )
+        if not isinstance(self.no_quotes, bool):
+            raise Refused("The option ", Option("no_quotes"), " takes True or False.")
         for option in ("null_words", "columns", "drop_columns", "hash_columns"):
             words = getattr(self, option) or ()
             if isinstance(words, str) or not all(isinstance(word, str) for word in words):

@@ -30,13 +30,19 @@ def open_text(file: Path, encoding: str) -> Iterator[TextIO]:
 
 def check_text(text: str, first_line: int, encoding: str) -> None:
     if ("\0" in text or not text.isascii()) and (found := _NOT_TEXT.search(text)):
-        line = first_line + text.count("\n", 0, found.start())
+        line = first_line + count_lines(text[: found.start()])
         raise _wrong_encoding(f"Line {line} is not {encoding} text")
+
+
+def count_lines(text: str) -> int:
+    """The line ends in the text, of any system."""
+    return text.count("\n") + ("\r" in text and text.count("\r") - text.count("\r\n"))
 
 
 def _wrong_encoding(cause: str) -> Refused:
     return Refused(
         f"{cause}. Give the option ",
         Option("encoding"),
-        ": 'cp1252' for most files from Windows, 'utf-16' for what it saves as Unicode.",
+        ": 'cp1252' for most files from Windows, 'utf-16' for what it saves as Unicode, "
+        "or 'utf-16-le' if that has no BOM.",
     )
