@@ -118,7 +118,7 @@ def test_packages_are_installed_when_they_are_needed(make_project, tmp_path):
     project.write("dbt/vendor/tools/macros/two.sql", "{% macro two() %}2{% endmacro %}")
     project.write("dbt/packages.yml", "packages:\n  - local: vendor/tools\n")
     project.write("dbt/models/n.sql", "select {{ tools.two() }} as n")
-    assert "1 passed" in project.run("pytest", "-k", "dbt").stdout
+    assert "1 passed" in project.run("pytest", "-k", "model").stdout
     project.path = shutil.move(project.path, tmp_path / "moved")  # as the stack mounts it elsewhere
     project.env["PYTHONPATH"] = str(project.path)
     assert "1 models built" in build(project)
