@@ -1,6 +1,7 @@
 import os
 import random
 import shutil
+import signal
 import tempfile
 from contextlib import ExitStack, closing
 from functools import partial
@@ -112,6 +113,12 @@ def mypy(tmp_path_factory):
     if (warm := REPOSITORY / "template" / ".mypy_cache").exists():
         shutil.copytree(warm, cache, dirs_exist_ok=True)
     return lambda project: project.run("mypy", "--cache-dir", cache, PYTHONPATH="")
+
+
+def pytest_sessionstart():
+    # Tests stop their programs as Ctrl-C does. A run that was started with `&` would pass on
+    # to those that it ignores the signal, and then wait for them for good.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):
