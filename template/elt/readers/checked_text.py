@@ -91,23 +91,24 @@ class CheckedText:
         return [piece for piece in cut if piece.size > 0]
 
     def batches(
-        self, pieces: Sequence[Piece], header: Row | None, width: int, spare: int
+        self, pieces: Sequence[Piece], header: Row, width: int, spare: int
     ) -> Iterator[list[pa.Array]]:
+        last = max(header.filled(), default=width)
         may_warn = self.delimiter == "\t" and not self.no_quotes
         for start in range(0, len(pieces), PIECES_IN_BATCH):
             group = pieces[start : start + PIECES_IN_BATCH]
             whole = group[0]._replace(size=sum(piece.size for piece in group))
+            data = self._read(whole)
             try:
-                columns = self._split(self._read(whole), width + spare)
+                columns = self._split(data, width + spare)
             except pa.ArrowInvalid:  # a ragged row, or a line of spaces
                 self._check_widths(whole, width, spare)
-                columns = self._split(self._read(whole), width + spare, lambda _: "skip")
+                columns = self._split(data, width + spare, lambda _: "skip")
             if any(pc.any(_is_filled(values)).as_py() for values in columns[width:]):
                 self._check_widths(whole, width, spare)
-            last = header.filled()[-1] if header else width
-            if header and last < width and pc.equal(columns[last], header.cells[last]).true_count:
+            if last < width and pc.equal(columns[last], header.cells[last]).true_count:
                 check_not_repeated(header, self.rows([whole]))
-            if may_warn and self._read(whole).count(b"\t") > len(columns[0]) * (len(columns) - 1):
+            if may_warn and data.count(b"\t") > len(columns[0]) * (len(columns) - 1):
                 may_warn = not _warn_of_rows_in_quotes(self.rows([whole]))
             yield _without_empty_rows(columns[:width])
 

@@ -56,21 +56,20 @@ def convert(file: Path, target: Path, options: Options, *, tabs: bool) -> dict[s
             Row(n, cells[:-spare] if spare and len(cells) == width else cells)
             for n, cells in sample
         ]
-        header_line, header = find_header(trimmed, options)
+        header_row, header = find_header(trimmed, options)
         while len(header) > width and not header[-1]:  # only the header ends in a separator
             header.pop()
-        header_row = next((row for row in sample if row.line == header_line), None)
-        if header_row and not options.no_quotes:
+        if not options.no_quotes:
             _check_no_space_before_quotes(header_row)
 
         last: list[Row] = []
         for piece in reversed(pieces):
-            last[:0] = [row for row in text.rows([piece]) if row.line > header_line]
+            last[:0] = [row for row in text.rows([piece]) if row.line > header_row.line]
             if len(last) > SAMPLE_ROWS + (options.skip_footer or 0):
                 break
         kept, doubts = without_footer(last, options.skip_footer)
         end = last[len(kept)].line if len(kept) < len(last) else None
-        first = next((row.line for row in sample if row.line > header_line), None)
+        first = next((row.line for row in sample if row.line > header_row.line), None)
         body = text.between(pieces, first, end) if first else []
         options = replace(options, earlier=_of_like_files(options.earlier, delimiter))
         columns = [TextColumn(name, options) for name in header]
@@ -84,7 +83,7 @@ def convert(file: Path, target: Path, options: Options, *, tabs: bool) -> dict[s
     for shown in settled["by_column"].values():
         if "decimal" in shown:
             shown["delimiter"] = delimiter
-    return {"delimiter": delimiter, "header_line": header_line, **settled}
+    return {"delimiter": delimiter, "header_line": header_row.line, **settled}
 
 
 def _check_no_space_before_quotes(header: Row) -> None:

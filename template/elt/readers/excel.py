@@ -33,16 +33,15 @@ def convert(file: Path, target: Path, options: Options) -> dict[str, Any]:
             rows = book.rows(_choose_sheet(book, options.sheet))
             sample = list(islice(rows, SAMPLE_ROWS + (options.header_line or 0)))
             width = max((len(row.cells) for row in sample), default=0)
-            header_line, header = find_header(_padded(sample, width), options)
+            header_row, header = find_header(_padded(sample, width), options)
             columns = [TextColumn(name, options) for name in header]
-            body = chain((row for row in sample if row.line > header_line), rows)
+            body = chain((row for row in sample if row.line > header_row.line), rows)
             doubts: list[Refused] = []
-            header_row = next((row for row in sample if row.line == header_line), None)
             batches = list(_batches(body, header_row, columns, options, doubts, limit))
     except (BadZipFile, zlib.error, LookupError, ValueError, ParseError) as error:
         raise Refused(f"It is not a whole .xlsx workbook ({error}). Save it again.") from None
     settled = write_typed(columns, batches, target, doubts=doubts)
-    return {"header_line": header_line, **settled}
+    return {"header_line": header_row.line, **settled}
 
 
 def _choose_sheet(book: Workbook, name: str | None) -> str:
@@ -63,7 +62,7 @@ def _padded(rows: list[Row], width: int) -> list[Row]:
 
 def _batches(
     rows: Iterator[Row],
-    header: Row | None,
+    header: Row,
     columns: list[TextColumn],
     options: Options,
     doubts: list[Refused],
@@ -77,8 +76,7 @@ def _batches(
         if len(following) < size:
             kept, doubts[:] = without_footer(batch + following, options.skip_footer)
             batch, following = list(kept), []
-        if header:
-            check_not_repeated(header, batch)
+        check_not_repeated(header, batch)
         if wide := next((row for row in batch if len(row.cells) > width), None):
             raise Refused(
                 f"Row {wide.line} has a value to the right of the header. Remove it, "

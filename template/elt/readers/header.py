@@ -42,14 +42,17 @@ def usual_width(rows: Sequence[Row]) -> tuple[int, int]:
     return max(widths.items(), key=lambda pair: (pair[1], pair[0]), default=(0, 0))
 
 
-def find_header(rows: Sequence[Row], options: Options) -> tuple[int, list[str]]:
-    """The header's line, or 0, and the columns' names. `rows` are the first ones."""
+def find_header(rows: Sequence[Row], options: Options) -> tuple[Row, list[str]]:
+    """The header's row, and the columns' names. `rows` are the first ones.
+
+    With no header, the row is an empty one on line 0.
+    """
     if options.header_line == 0:
         if not options.columns:
             raise Refused("A file with no header needs its names in ", Option("columns"), ".")
-        return 0, options.rename(options.columns)
+        return Row(0, []), options.rename(options.columns)
     if not rows:
-        return 0, []
+        return Row(0, []), []
     if options.header_line is None:
         header = _guess(rows)
     else:
@@ -61,12 +64,12 @@ def find_header(rows: Sequence[Row], options: Options) -> tuple[int, list[str]]:
             )
     cells = [cell.strip() for cell in header.cells]
     if options.columns is not None:
-        return header.line, options.rename(cells)
+        return header, options.rename(cells)
     try:
         options.rename([name for name in cells if name])
     except Refused as error:
         raise Refused(f"Line {header.line}: ", *error.args) from None
-    return header.line, cells
+    return header, cells
 
 
 def check_not_repeated(header: Row, rows: Iterable[Row]) -> None:
@@ -75,8 +78,10 @@ def check_not_repeated(header: Row, rows: Iterable[Row]) -> None:
     def names(row: Row) -> list[str]:
         return [row.cells[position].strip('\ufeff" ') for position in row.filled()]
 
-    last, wanted = header.filled()[-1], names(header)
-    for row in rows if len(wanted) > 1 else ():
+    if len(wanted := names(header)) < 2:
+        return
+    last = header.filled()[-1]
+    for row in rows:
         if row.cells[last : last + 1] == [header.cells[last]] and names(row) == wanted:
             raise Refused(
                 f"Line {row.line} repeats the header, as when files are joined. "
