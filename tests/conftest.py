@@ -1,3 +1,4 @@
+import gc
 import os
 import random
 import shutil
@@ -14,6 +15,8 @@ from source_under_test import Source
 from stand_ins import warehouses
 from stand_ins.shims import loopback_only
 from warehouse_under_test import ACCOUNT, in_its_words, variables_for
+
+gc.set_threshold(100_000)  # as `elt` does; with Airflow imported, each collection is slow
 
 # Importing Airflow writes to its home, which must not be the developer's own.
 AIRFLOW_HOME = tempfile.TemporaryDirectory()

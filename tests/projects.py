@@ -107,8 +107,13 @@ def copy_template(folder):
 
 def files_of(folder):
     hidden = {".git", ".elt", "__pycache__", ".env"}
-    paths = (path.relative_to(folder) for path in sorted(folder.rglob("*")) if path.is_file())
-    return {str(p): (folder / p).read_bytes() for p in paths if not hidden & set(p.parts)}
+    found = {}
+    for parent, folders, files in os.walk(folder):
+        folders[:] = sorted(set(folders) - hidden)
+        place = os.path.relpath(parent, folder)
+        for name in sorted(set(files) - hidden):
+            found[os.path.normpath(f"{place}/{name}")] = Path(parent, name).read_bytes()
+    return found
 
 
 def wait_for(condition, what, seconds=300):

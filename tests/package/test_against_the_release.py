@@ -18,6 +18,7 @@ from functools import partial
 import openpyxl
 import pytest
 from projects import REPOSITORY, clean_environment, run
+from tiers import quick_first
 
 from elt import lake, warehouse
 
@@ -169,7 +170,9 @@ def as_released(tmp_path_factory):
 @pytest.mark.parametrize(
     ("make", "count"), [(a_csv, 250), (a_json, 120), (records, 200), (a_workbook, 40)]
 )
-def test_the_same_table_or_the_same_kind_of_refusal(as_released, tmp_path, make, count):
+@pytest.mark.parametrize("share", quick_first(1, [0.4, 1]))
+def test_the_same_table_or_the_same_kind_of_refusal(as_released, tmp_path, make, count, share):
+    count = round(count * share)
     inputs = [make(random.Random(seed)) for seed in range(count)]
     (tmp_path / "inputs").write_bytes(pickle.dumps(inputs))
     results = []

@@ -12,6 +12,7 @@ from decimal import Decimal
 
 import pyarrow as pa
 import pytest
+from tiers import quick_first
 from warehouse_under_test import CLOUDS, parameters
 
 from elt import Refused, lake, testing, warehouse
@@ -390,7 +391,7 @@ def fit_together(old_kind, old, new_kind, new):
     return scale == 0 and max(exact) <= 2**53 if float in types else max(exact) < 10 ** (38 - scale)
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", quick_first(4, range(12)))
 def test_any_sequence_of_drifting_files_reads_back_exactly_or_is_refused(store, seed):
     chance, expected, stored = random.Random(seed), {}, []
     usual = {"a": KINDS[:6], "b": KINDS[:4] + KINDS[6:9], "c": KINDS[:1] + KINDS[-2:]}

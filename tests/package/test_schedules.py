@@ -18,6 +18,7 @@ from airflow.sdk.execution_time.context import set_current_context
 from airflow.serialization.encoders import coerce_to_core_timetable
 from airflow.timetables.base import TimeRestriction
 from dateutil.relativedelta import relativedelta
+from tiers import quick_first
 
 from elt import chosen_partition, current_partition, daily, monthly, recent_partitions
 from elt.orchestration.periodic_steps import Steps
@@ -37,9 +38,11 @@ def dag_on(schedule, zone="UTC"):
 
 def scheduled_runs(dag, moments):
     """The runs of a scheduler that is up at these moments, each with the moment it starts at."""
-    timetable, last = coerce_to_core_timetable(dag.timetable), None
+    timetable, last, info = coerce_to_core_timetable(dag.timetable), None, None
     restriction = TimeRestriction(dag.start_date, None, catchup=False)
     for now in moments:
+        if info and now < info.run_after:  # asking Airflow is what takes the time
+            continue
         with time_machine.travel(now, tick=False):
             info = timetable.next_dagrun_info(
                 last_automated_data_interval=last, restriction=restriction
@@ -83,7 +86,7 @@ def any_schedule(chance, zone):
     )
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", quick_first(15, range(40)))
 def test_after_any_scheduled_run_every_ended_period_has_been_read_whole(seed):
     chance = random.Random(seed)
     zone, period = chance.choice(ZONES), chance.choice([DAY, DAY, MONTH])

@@ -109,27 +109,27 @@ class Shop:
         self.source(f"insert into s (id, v, updated_at) values ({row}, 'back', {long_ago})")
 
 
+TWO_PAIRS = [("postgres", "duckdb", "time"), ("mysql", "postgres", "number")]
 EVERY_PAIR = itertools.product(KINDS, ("duckdb", "postgres"), ("time", "number"))
 
 
 @pytest.mark.parametrize(
-    ("kind", "into", "cursor", "seed"),
+    ("kind", "into", "cursor", "seed", "turns"),
     [
-        ("postgres", "duckdb", "time", 1),
-        ("mysql", "postgres", "number", 2),
+        *((*each, seed, 4) for seed, each in enumerate(TWO_PAIRS, 1)),
         *(
-            pytest.param(*each, seed, marks=pytest.mark.slow)
-            for seed, each in enumerate(EVERY_PAIR, 3)
+            pytest.param(*each, seed, 12, marks=pytest.mark.slow)
+            for seed, each in enumerate([*TWO_PAIRS, *EVERY_PAIR], 1)
         ),
     ],
 )
 def test_whatever_happens_the_table_ends_equal_to_the_source(
-    source_of, store_of, small, kill_after, monkeypatch, home, kind, into, cursor, seed
+    source_of, store_of, small, kill_after, monkeypatch, home, kind, into, cursor, seed, turns
 ):
     seeded, source, store = random.Random(seed), source_of(kind), store_of(into)
     shop, deleted = Shop(source, seeded, cursor), set()
     monkeypatch.setattr(syncing, "FIRST_OVERLAP_ROWS", 10)
-    for turn in range(12):
+    for turn in range(turns):
         for row in sorted(deleted)[: seeded.choice([0, 1])]:
             shop.restore(row)
         for attempt in range(seeded.choice([1, 2])):

@@ -90,6 +90,7 @@ def test_incremental_models_and_snapshots_follow_their_source(project):
     assert project.sql("select amount from marts.keyed") == ["0.5"]
 
 
+@pytest.mark.slow
 def test_what_a_mart_also_reads_is_built_or_waited_for(project):
     project.write("dbt/seeds/rates.csv", "rate\n2\n")
     project.write("dbt/models/stg_rates.sql", "select * from {{ ref('rates') }}")
@@ -125,6 +126,7 @@ def test_packages_are_installed_when_they_are_needed(make_project, tmp_path):
     assert project.sql("select n from staging.n") == ["2"]
 
 
+@pytest.mark.slow
 def test_the_example_fails_when_a_column_that_it_needs_is_gone(make_project):
     import pyarrow.parquet as pq
 
