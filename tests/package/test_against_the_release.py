@@ -36,6 +36,8 @@ if table := sys.modules.get("elt.readers.inference.table"):
     table.BATCH_BYTES = 200
 if text := sys.modules.get("elt.readers.checked_text"):
     text.PIECE_CHARACTERS, text.PIECES_IN_BATCH = 90, 2
+if xml := sys.modules.get("elt.readers.excel_xml"):
+    xml.BLOCK_CHARACTERS = 900
 results = []
 for name, content, options in pickle.loads(Path(sys.argv[1]).read_bytes()):
     with tempfile.TemporaryDirectory() as folder:

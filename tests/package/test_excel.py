@@ -67,3 +67,24 @@ def test_a_formula_with_no_result_is_refused(read):
 def test_what_is_no_workbook_is_refused(read, content):
     with pytest.raises(Refused, match="xlsx"):
         read(content, "f.xlsx")
+
+
+def test_a_fault_in_a_sheet_counts_only_once_it_is_chosen(read):
+    book = workbook([["a"], ["=1+1"]], ROWS)
+    with pytest.raises(Refused, match="`sheet`"):
+        read(book, "f.xlsx")
+    assert read(book, "f.xlsx", sheet="S1") == TABLE
+
+
+@pytest.mark.parametrize("block", [60, 2**20])
+def test_cells_keep_their_row_and_column_among_gaps(read, monkeypatch, block):
+    monkeypatch.setattr("elt.readers.excel_xml.BLOCK_CHARACTERS", block)
+    gap = [None] * 26
+    rows = [["a", "b", *gap, "c"], [None, "x"], [" ", " ", " "], [" ", None, *gap, 3], ["y", " "]]
+    table = {"a": [None, " ", "y"], "b": ["x", None, None], "c": [None, 3, None]}
+    assert read(workbook(rows), "f.xlsx") == table
+
+
+def test_a_value_beside_the_table_is_refused_with_its_row(read):
+    with pytest.raises(Refused, match="Row 3 has a value to the right"):
+        read(workbook([[1], [2], [3, "stray"]]), "f.xlsx", header_line=0, columns=["a"])

@@ -167,8 +167,19 @@ def test_a_workbooks_escapes(read):
         lambda xml: re.sub(r"<(/?)(row|c|v|is|t)\b", r"<\1x:\2", xml) if "<row" in xml else xml,
         lambda xml: xml.replace('<row r="2"', '<row r="1" ht="9"/><row r="2"'),
         lambda xml: re.sub(r'(<row r="(\d+)".*?)</row>', r'\1<c r="XFD\2" s="0"/></row>', xml),
+        lambda xml: xml.replace('<row r="3"', '<row r="2"'),
+        lambda xml: xml.replace("x &amp; y", "<![CDATA[x & y]]>"),
     ],
-    ids=["no references", "another order", "indented", "prefixed", "an empty row", "a far blank"],
+    ids=[
+        "no references",
+        "order",
+        "indented",
+        "prefixed",
+        "empty row",
+        "far blank",
+        "twice",
+        "CDATA",
+    ],
 )
 def test_other_programs_ways_of_writing_a_sheet(read, change):
     book = rewritten(workbook([["a", "b"], [1, "x & y"], [2, "z"]]), change)

@@ -14,7 +14,7 @@ from typing import Any
 
 from elt.errors import Option, Refused
 from elt.readers.checked_text import CheckedText, split_rows
-from elt.readers.footer import without_footer
+from elt.readers.footer import LAST_ROWS, find_footer
 from elt.readers.header import SAMPLE_ROWS, Row, find_header, usual_width
 from elt.readers.inference.column import TextColumn
 from elt.readers.inference.table import write_typed
@@ -65,10 +65,9 @@ def convert(file: Path, target: Path, options: Options, *, tabs: bool) -> dict[s
         last: list[Row] = []
         for piece in reversed(pieces):
             last[:0] = [row for row in text.rows([piece]) if row.line > header_row.line]
-            if len(last) > SAMPLE_ROWS + (options.skip_footer or 0):
+            if len(last) > LAST_ROWS + (options.skip_footer or 0):
                 break
-        kept, doubts = without_footer(last, options.skip_footer)
-        end = last[len(kept)].line if len(kept) < len(last) else None
+        end, doubts = find_footer(last, options.skip_footer)
         first = next((row.line for row in sample if row.line > header_row.line), None)
         body = text.between(pieces, first, end) if first else []
         options = replace(options, earlier=_of_like_files(options.earlier, delimiter))

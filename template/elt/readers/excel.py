@@ -1,8 +1,9 @@
 """Excel workbooks. Cells become exact text, which is then typed as a CSV file's is."""
 
 import zlib
-from collections.abc import Iterator
-from itertools import chain, islice
+from collections.abc import Iterable, Iterator
+from itertools import groupby, islice
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import ParseError
@@ -14,13 +15,11 @@ import pyarrow.compute as pc
 from elt.errors import Option, Refused
 from elt.readers.excel_cells import Number
 from elt.readers.excel_sheet import Workbook
-from elt.readers.footer import without_footer
+from elt.readers.footer import LAST_ROWS, find_footer
 from elt.readers.header import SAMPLE_ROWS, Row, check_not_repeated, find_header
 from elt.readers.inference.column import TextColumn
 from elt.readers.inference.table import write_typed
 from elt.readers.options import Options, too_large_unpacked, unpacked_limit
-
-BATCH_CELLS = 200_000
 
 
 def convert(file: Path, target: Path, options: Options) -> dict[str, Any]:
@@ -29,18 +28,28 @@ def convert(file: Path, target: Path, options: Options) -> dict[str, Any]:
         with ZipFile(file) as archive:
             if sum(entry.file_size for entry in archive.infolist()) > limit:
                 raise too_large_unpacked(limit)
-            book = Workbook(archive, options.decimal or ".")
-            rows = book.rows(_choose_sheet(book, options.sheet))
-            sample = list(islice(rows, SAMPLE_ROWS + (options.header_line or 0)))
-            width = max((len(row.cells) for row in sample), default=0)
-            header_row, header = find_header(_padded(sample, width), options)
-            columns = [TextColumn(name, options) for name in header]
-            body = chain((row for row in sample if row.line > header_row.line), rows)
-            doubts: list[Refused] = []
-            batches = list(_batches(body, header_row, columns, options, doubts, limit))
-    except (BadZipFile, zlib.error, LookupError, ValueError, ParseError) as error:
+            book = Workbook(archive, options.decimal or ".", limit)
+            blocks = list(book.cells(_choose_sheet(book, options.sheet)))
+    except (BadZipFile, zlib.error, LookupError, ValueError, OverflowError, ParseError) as error:
         raise Refused(f"It is not a whole .xlsx workbook ({error}). Save it again.") from None
-    settled = write_typed(columns, batches, target, doubts=doubts)
+    sample = list(islice(_rows(blocks), SAMPLE_ROWS + (options.header_line or 0)))
+    width = max((len(row.cells) for row in sample), default=0)
+    header_row, header = find_header(_padded(sample, width), options)
+    columns = [TextColumn(name, options) for name in header]
+
+    last = islice(
+        _rows(each[::-1] for each in blocks[::-1]), LAST_ROWS + (options.skip_footer or 0)
+    )
+    below = [row for row in last if row.line > header_row.line][::-1]
+    end, doubts = find_footer(_padded(below, len(header)), options.skip_footer)
+    body = [block for each in blocks if len(block := _between(each, header_row.line, end))]
+    for block in body:
+        _check(block, header_row, len(header))
+        for position in block["column"].filter(block["is_number"]).unique().to_pylist():
+            columns[position].only_numbers_with(options.decimal or ".")
+    for column in columns:
+        column.is_stated_text = True
+    settled = write_typed(columns, (_as_columns(b, columns) for b in body), target, doubts=doubts)
     return {"header_line": header_row.line, **settled}
 
 
@@ -48,7 +57,9 @@ def _choose_sheet(book: Workbook, name: str | None) -> str:
     if name is not None and name not in book.sheets:
         known = list(book.sheets)
         raise Refused(f"It has no sheet {name!r}. Give one of {known} as ", Option("sheet"), ".")
-    used = [name] if name else [sheet for sheet in book.visible if next(book.rows(sheet), None)]
+    if name or len(book.sheets) == 1:
+        return name or next(iter(book.sheets))
+    used = list(filter(book.has_values, book.visible))
     if len(used) > 1:
         raise Refused(f"It has data in the sheets {used}. Choose one with ", Option("sheet"), ".")
     return (used or list(book.sheets))[0]
@@ -60,38 +71,44 @@ def _padded(rows: list[Row], width: int) -> list[Row]:
     return rows
 
 
-def _batches(
-    rows: Iterator[Row],
-    header: Row,
-    columns: list[TextColumn],
-    options: Options,
-    doubts: list[Refused],
-    limit: int,
-) -> Iterator[list[pa.Array]]:
-    width, room = len(columns), limit
-    size = max(BATCH_CELLS // max(width, 1), SAMPLE_ROWS + (options.skip_footer or 0))
-    following = _padded(list(islice(rows, size)), width)
-    while batch := following:
-        following = _padded(list(islice(rows, size)), width)
-        if len(following) < size:
-            kept, doubts[:] = without_footer(batch + following, options.skip_footer)
-            batch, following = list(kept), []
-        check_not_repeated(header, batch)
-        if wide := next((row for row in batch if len(row.cells) > width), None):
-            raise Refused(
-                f"Row {wide.line} has a value to the right of the header. Remove it, "
-                "give that column a header, or check the option ", Option("header_line"), ".",
-            )  # fmt: skip
-        texts = list(zip(*(row.cells for row in batch), strict=True))
-        # One long text may stand in thousands of cells.
-        if (room := room - sum(sum(map(len, cells)) for cells in texts)) < 0:
-            raise too_large_unpacked(limit)
-        for position, (column, cells) in enumerate(zip(columns, texts, strict=False)):
-            column.is_stated_text = True
-            if Number in map(type, cells):
-                column.only_numbers_with(options.decimal or ".")
-                if column.declared and column.declared.kind == "decimal":
-                    texts[position] = tuple(c.as_shown() if type(c) is Number else c for c in cells)
-        if texts:
-            arrays = (pa.array(cells, pa.string()) for cells in texts)
-            yield [pc.if_else(pc.equal(values, ""), None, values) for values in arrays]
+def _rows(blocks: Iterable[pa.RecordBatch]) -> Iterator[Row]:
+    parts = (
+        block[start : start + 4096] for block in blocks for start in range(0, len(block), 4096)
+    )
+    cells = (cell for part in parts for cell in part.to_pylist())
+    for line, in_row in groupby(cells, itemgetter("line")):
+        texts = {cell["column"]: cell["text"] for cell in in_row}
+        yield Row(line, [texts.get(position, "") for position in range(max(texts) + 1)])
+
+
+def _between(cells: pa.RecordBatch, above: int, below: int | None) -> pa.RecordBatch:
+    lines = cells["line"]
+    stop = pc.less(lines, below).true_count if below else len(lines)
+    return cells[pc.less_equal(lines, above).true_count : stop]
+
+
+def _check(cells: pa.RecordBatch, header: Row, width: int) -> None:
+    if header.cells and pc.equal(cells["text"], header.cells[header.filled()[-1]]).true_count:
+        check_not_repeated(header, _rows([cells]))
+    if len(wide := cells["line"].filter(pc.greater_equal(cells["column"], width))):
+        raise Refused(
+            f"Row {wide[0]} has a value to the right of the header. Remove it, "
+            "give that column a header, or check the option ", Option("header_line"), ".",
+        )  # fmt: skip
+
+
+def _as_columns(cells: pa.RecordBatch, columns: list[TextColumn]) -> list[pa.Array]:
+    rows = cells["line"].dictionary_encode()
+    height = len(rows.dictionary)
+    places = pc.add(pc.multiply(cells["column"], height), rows.indices)
+    grid = pc.inverse_permutation(places, max_index=height * len(columns) - 1)
+    arrays = []
+    for position, column in enumerate(columns):
+        found = grid.slice(position * height, height)
+        texts = cells["text"].take(found)
+        if column.declared and column.declared.kind == "decimal":
+            marks = cells["is_number"].take(found).fill_null(False)
+            shown = [Number(text).as_shown() for text in texts.filter(marks).to_pylist()]
+            texts = pc.replace_with_mask(texts, marks, pa.array(shown, pa.string()))
+        arrays.append(texts)
+    return arrays

@@ -1,50 +1,33 @@
-"""Reads the rows of an .xlsx file. The libraries that are fast enough hide each cell's format.
+"""Reads the cells of an .xlsx file. The libraries that are fast enough hide each cell's format."""
 
-Splitting a row's XML as text is several times as fast as parsing it. So only a cell that is not
-written the way Excel writes it goes to the XML parser, and equal cells are read once.
-"""
-
-import io
 import posixpath
 import re
-from collections.abc import Callable, Iterator
-from functools import cache, lru_cache
-from operator import itemgetter
-from xml.etree.ElementTree import Element, ParseError, fromstring, iterparse, tostring
+from collections.abc import Iterator
+from functools import cache
+from xml.etree.ElementTree import Element, fromstring, iterparse
 from zipfile import ZipFile
 
+import pyarrow as pa
+import pyarrow.compute as pc
 from openpyxl.styles.numbers import BUILTIN_FORMATS
-from openpyxl.utils import column_index_from_string, get_column_letter
+from openpyxl.utils import get_column_letter
 
 from elt.errors import Refused
-from elt.readers.excel_cells import number_reader, unescape
-from elt.readers.header import Row
+from elt.readers.excel_cells import Number, number_reader, unescape
+from elt.readers.excel_xml import cells_in
+from elt.readers.inference.table import ahead
+from elt.readers.options import too_large_unpacked
 from elt.tables import names
 
-BLOCK_CHARACTERS = 2**20
-_PREFIX = re.compile(r"(</?)\w+:")
-_ROW = re.compile(r"""<row\b(?:[^>]*?\sr=["'](\d+))?[^>]*>""")
-_REFERENCE = re.compile(r'<c r="([A-Z]+)\d+"')
 _USUAL = re.compile(
-    r'(?: s="(\d+)")?(?: t="(\w+)")?(?: ?/>|>(?:<v>([^<&\r]+)</v>|<is><t>([^<&\r]+)</t></is>)</c>)'
+    r'"(?: s="(\d+)")?(?: t="(\w+)")?(?: ?/>|>(?:<v>([^<&\r]+)</v>|<is><t>([^<&\r]+)</t></is>)</c>)'
 )
 
 
-class _Memo(dict[str, str]):
-    """Several times as fast as `lru_cache`, which matters at one call for each cell."""
-
-    def __init__(self, read: Callable[[str], str]) -> None:
-        self.read = read
-
-    def __missing__(self, key: str) -> str:
-        if len(self) > 2**16:
-            self.clear()
-        return self.setdefault(key, self.read(key))
-
-
 class Workbook:
-    def __init__(self, archive: ZipFile, decimal: str) -> None:
-        self.archive = archive
+    def __init__(self, archive: ZipFile, decimal: str, limit: int) -> None:
+        """`limit` is for the text of all a sheet's cells."""
+        self.archive, self.limit = archive, limit
         (main,) = self._parts("", "officeDocument").values()
         book, sheets = fromstring(archive.read(main)), self._parts(main, "worksheet")
         self.sheets, self.visible = {}, []
@@ -73,42 +56,48 @@ class Workbook:
         from_1904 = any(each.get("date1904") in ("1", "true") for each in book)
         reader = cache(lambda code: number_reader(code, decimal, from_1904=from_1904))
         self.numbers = [reader(code) for code in codes or ["General"]]
-        self._cells = _Memo(self._read_cell)
 
-    def rows(self, sheet: str) -> Iterator[Row]:
-        number = 0
-        for xml in self._row_texts(self.sheets[sheet]):
-            parts = _REFERENCE.split(xml)
-            for start in _ROW.finditer(parts[0]):  # more than one, if some are empty
-                number = int(start[1] or number + 1)
-            if xml.count("<c", start.end()) != len(parts) // 2:
-                parts = _in_the_usual_form(xml[start.end() :])
-            letters, cells = tuple(parts[1::2]), list[str]()
-            try:
-                cells.extend(map(self._cells.__getitem__, parts[2::2]))
-            except Refused as error:
-                raise Refused(f"Cell {letters[len(cells)]}{number} {error}") from None
-            while cells and not cells[-1].strip():
-                cells.pop()
-            if cells:
-                yield Row(number, list(_with_gaps(letters[: len(cells)])(["", *cells])[1:]))
+    def cells(self, sheet: str) -> Iterator[pa.RecordBatch]:
+        """Blocks of whole rows. A cell has a `line`, a `column`, a `text` and `is_number`."""
+        room = self.limit
+        for block in ahead(cells_in(self.archive.open(self.sheets[sheet]))):
+            codes, texts = block["xml"].indices, self._texts(block)
+            # One long text may stand in thousands of cells.
+            room -= pc.sum(pa.array(map(len, texts), pa.int32()).take(codes)).as_py() or 0
+            if room < 0:
+                raise too_large_unpacked(self.limit)
+            marks = pa.array([type(text) is Number for text in texts], pa.bool_())
+            block = block.drop_columns("xml").append_column("is_number", marks.take(codes))
+            block = block.append_column("text", pa.array(texts, pa.string()).take(codes))
+            is_filled = pa.array([bool(text.strip()) for text in texts], pa.bool_()).take(codes)
+            if is_filled.true_count:
+                block = _without_gaps(block, is_filled) if is_filled.false_count else block
+                names.check_width(pc.max(block["column"]).as_py() + 1)
+                yield block
 
-    def _row_texts(self, path: str) -> Iterator[str]:
-        rest = ""
-        with io.TextIOWrapper(self.archive.open(path), "utf-8", newline="") as stream:
-            while block := stream.read(BLOCK_CHARACTERS):
-                rest += block
-                *rows, rest = (_PREFIX.sub(r"\1", rest) if ":row" in rest else rest).split("</row>")
-                yield from rows
-        if "sheetData" not in rest:
-            raise ParseError("its sheet is cut off")
+    def has_values(self, sheet: str) -> bool:
+        try:
+            return next(self.cells(sheet), None) is not None
+        except Refused:  # which matters only once this sheet is chosen
+            return True
+
+    def _texts(self, block: pa.RecordBatch) -> list[str]:
+        """Of each distinct cell."""
+        texts: list[str] = []
+        try:
+            texts.extend(map(self._read_cell, block["xml"].dictionary.to_pylist()))
+        except Refused as error:
+            cell = pc.index(block["xml"].indices, len(texts)).as_py()
+            letters = get_column_letter(block["column"][cell].as_py() + 1)
+            raise Refused(f"Cell {letters}{block['line'][cell]} {error}") from None
+        return texts
 
     def _read_cell(self, rest: str) -> str:
-        """`rest` is the cell's XML after its reference."""
+        """`rest` is the cell's XML from the quote that ends its reference."""
         if usual := _USUAL.fullmatch(rest):
             style, kind, value = usual[1], usual[2], usual[3] or unescape(usual[4] or "")
         else:
-            cell = fromstring(f"<c{rest}")
+            cell = fromstring(f'<c r="{rest}')
             style, kind, inline = cell.get("s"), cell.get("t"), cell.find("is")
             value = cell.findtext("v") or "" if inline is None else _text_of(inline)
             if not value and cell.find("f") is not None and kind in (None, "n"):
@@ -146,22 +135,12 @@ def _text_of(item: Element) -> str:
     return unescape("".join(run.text or "" for run in runs))
 
 
-@lru_cache(1024)
-def _with_gaps(letters: tuple[str, ...]) -> Callable[[list[str]], tuple[str, ...]]:
-    """Puts cells in their columns. Both lists count from 1, and item 0 stands for a gap."""
-    index = {column_index_from_string(each): n for n, each in enumerate(letters, 1)}
-    names.check_width(max(index))
-    return itemgetter(*(index.get(position, 0) for position in range(max(index) + 1)))
-
-
-def _in_the_usual_form(cells: str) -> list[str]:
-    """As `_REFERENCE` splits a row: each cell's letters, and then the rest of its XML."""
-    parts, position = [""], 0
-    for cell in fromstring(f"<row>{cells}</row>").iterfind("c"):
-        letters = cell.attrib.pop("r", "").rstrip("0123456789")
-        position = column_index_from_string(letters) if letters else position + 1
-        parts += [
-            get_column_letter(position),
-            tostring(cell, encoding="unicode").removeprefix("<c"),
-        ]
-    return parts
+def _without_gaps(cells: pa.RecordBatch, is_filled: pa.Array) -> pa.RecordBatch:
+    """Leaves out empty cells, and those that hold only spaces and have no value to their right."""
+    filled = cells.select(["line", "column"]).filter(is_filled)
+    rows = filled["line"].dictionary_encode()
+    ends = pc.scatter(filled["column"], rows.indices)  # of several, the last counts
+    is_inside = pc.less(cells["column"], ends.take(pc.index_in(cells["line"], rows.dictionary)))
+    return cells.filter(
+        pc.or_kleene(is_filled, pc.and_(is_inside, pc.not_equal(cells["text"], "")))
+    )

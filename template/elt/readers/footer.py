@@ -7,6 +7,7 @@ from elt import notices
 from elt.errors import Option, Refused
 from elt.readers.header import VALUE, Row, usual_width
 
+LAST_ROWS = 1000
 _TOTAL = (
     r"(grand |sub-? ?)?(total[est]?|totaal|sum(m?[ae])?|gesamt(summe)?|razem|celkem|toplam|yhteensä"
     r"|(closing|ending) balance|итого|всего|合計|合计|总计|總計|小計|합계)"
@@ -14,8 +15,9 @@ _TOTAL = (
 _LABEL = re.compile(rf"{_TOTAL}([\s:(].*)?|.*\b{_TOTAL}:?", re.IGNORECASE)
 
 
-def without_footer(rows: Sequence[Row], count: int | None) -> tuple[Sequence[Row], list[Refused]]:
-    """`rows` are the last ones. With no `count`, totals are left out and returned as a doubt."""
+def find_footer(rows: Sequence[Row], count: int | None) -> tuple[int | None, list[Refused]]:
+    """The first line to leave out. `rows` are the last ones. With no `count`, totals are a doubt."""
+    rows = rows[-LAST_ROWS - (count or 0) :]
     first = _start_of_totals(rows) if count is None else max(len(rows) - count, 0)
     kept, left_out = rows[:first], rows[first:]
     if count is None and left_out:
@@ -24,13 +26,13 @@ def without_footer(rows: Sequence[Row], count: int | None) -> tuple[Sequence[Row
             "with the option ", Option("skip_footer", len(left_out)), ", or keep it with ",
             Option("skip_footer", 0), ".",
         )  # fmt: skip
-        return kept, [doubt]
+        return left_out[0].line, [doubt]
     if left_out and not _is_total(left_out[0], kept) and _is_data(left_out[0], kept or rows):
         notices.warn(f"`skip_footer` left out line {left_out[0].line}, which looks like data.")
     inner = (row for index, row in enumerate(kept) if _is_total(row, kept[:index]))
     if count != 0 and (total := next(inner, None)):
         notices.warn(f"Line {total.line} looks like a row of totals, and was loaded as data.")
-    return kept, []
+    return left_out[0].line if left_out else None, []
 
 
 def _start_of_totals(rows: Sequence[Row]) -> int:

@@ -36,7 +36,7 @@ def write_typed(
     """
     with ThreadPoolExecutor(THREADS) as threads, TemporaryFile(dir=target.parent) as spill:
         count = 0
-        for arrays in _ahead(_joined(batches, BATCH_BYTES)):
+        for arrays in ahead(_joined(batches, BATCH_BYTES)):
             coded = list(threads.map(_see, columns, arrays))
             pickle.dump(coded, spill, pickle.HIGHEST_PROTOCOL)
             count += 1
@@ -59,7 +59,7 @@ def write_typed(
         converted = ([_convert(columns[i], arrays[i]) for i in kept] for arrays in again())
         with pq.ParquetWriter(target, typed) as parquet:
             # DuckDB loads row groups of its own size, or more, the fastest.
-            for arrays in _ahead(_joined(converted, 4 * BATCH_BYTES)):
+            for arrays in ahead(_joined(converted, 4 * BATCH_BYTES)):
                 parquet.write_batch(pa.record_batch(arrays, schema=typed))
     return settled
 
@@ -95,7 +95,7 @@ def _convert(column: TextColumn, values: pa.Array) -> pa.Array:
     return column.convert(values) if values.type == pa.string() else values
 
 
-def _ahead(items: Iterable[Any]) -> Iterator[Any]:
+def ahead(items: Iterable[Any]) -> Iterator[Any]:
     """Makes the next item in another thread while the caller works on this one."""
     with ThreadPoolExecutor(1) as thread:
         source = iter(items)
