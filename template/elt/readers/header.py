@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from elt.errors import Option, Refused
 from elt.readers.options import Options
+from elt.readers.text_file import count_lines
 
 log = logging.getLogger(__name__)
 
@@ -139,7 +140,7 @@ def _guess(rows: Sequence[Row]) -> Row:
         log.info("Took line %s for the header, and what is above it for a title.", header.line)
     if below:
         # A title can be as wide as the table: it has commas, or the table has one column.
-        set_apart = below[0].line > header.line + 1 + "".join(header.cells).count("\n")
+        set_apart = below[0].line > header.line + 1 + sum(map(count_lines, header.cells))
         gap_is_rare = len(below) > 1 and below[1].line == below[0].line + 1
         names_below = {cell.strip().lower() for cell in below[0].cells} - _NO_VALUE
         second_header = len(below) > 2 and len(names_below) == width > 1

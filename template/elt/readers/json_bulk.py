@@ -26,6 +26,7 @@ from elt.tables.schema import JsonText
 
 _AS_LINES = bytes.maketrans(b"\2\r\n", b"\n  ")
 _SCALAR = r'true|false|null|-?(0|[1-9]\d*)(\.\d+)?([eE][+-]?\d+)?|"([^"\\\x00-\x1f]|\\.)*"'
+_KEY = re.compile(rb'[{ ]?"([^"\\\0-\x1f]+)": ?')
 MOST_CELLS = 4_000_000  # where records have few keys in common, columns would be mostly gaps
 KINDS = {'"': "text", "t": "boolean", "f": "boolean"} | dict.fromkeys("-0123456789", "number")
 
@@ -70,7 +71,7 @@ class BulkReader:
             if not keys or data.count(b'"') != joined.count(b'"') + 2 * keys:
                 return None
             return len(rows), {
-                key: self._chunk(values.dictionary_encode())
+                key: self._chunk(_coded(values))
                 for key, values in zip(self.keys, columns, strict=True)
             }
         except (ValueError, RecursionError, Refused):
@@ -79,23 +80,27 @@ class BulkReader:
     def _read_alike(self, data: bytes) -> Batch | None:
         """Flat records with the same keys, one to a line, as exports have. Arrow splits those alone."""
         first = data[: data.find(b"\n")].rstrip()
-        gap = b', "' if b', "' in first else b',"'
-        starts = [re.match(rb'(?:{")?([^"\\\0-\x1f]+)": ?', part) for part in first.split(gap)]
+        gap = b' "' if b', "' in first else b'"'
+        head, *others = first.split(b"," + gap)
+        starts = [_KEY.match(part) for part in (head, *(gap + other for other in others))]
         keys = [start[1].decode() for start in starts if start]
         if len(set(keys)) < len(starts) or not first.startswith(b'{"') or b"\1" in data:
             return None
         try:
-            columns = _split(data.replace(gap, b"\1") + b"\n", len(keys))
-        except pa.ArrowInvalid:
-            return None
+            columns = _split(data, len(keys), ",")
+        except pa.ArrowInvalid:  # a text may hold a comma
+            try:
+                columns = _split(data.replace(b"," + gap, b"\1" + gap), len(keys))
+            except pa.ArrowInvalid:
+                return None
 
         def chunk(position: int) -> Chunk | None:
-            coded, start = columns[position].dictionary_encode(), starts[position][0].decode()  # type: ignore[index]
+            coded, start = _coded(columns[position]), starts[position][0].decode()  # type: ignore[index]
             end = "}" if position == len(keys) - 1 else ""
             sound = pc.match_substring_regex(
-                coded.dictionary, rf"^\Q{start}\E({_SCALAR}){re.escape(end)}$"
+                coded.dictionary.view(pa.binary()), rf"^\Q{start}\E({_SCALAR}){re.escape(end)}$"
             )
-            if coded.null_count or sound.false_count or (position and start.startswith("{")):
+            if coded.null_count or sound.false_count:
                 return None
             texts = pc.utf8_slice_codeunits(coded.dictionary, len(start), -1 if end else None)
             return self._chunk(pa.DictionaryArray.from_arrays(coded.indices, texts, safe=False))
@@ -115,6 +120,9 @@ class BulkReader:
         return True
 
     def _chunk(self, coded: pa.DictionaryArray) -> Chunk:
+        def for_each_record(texts: pa.Array) -> pa.Array:
+            return pa.DictionaryArray.from_arrays(coded.indices, texts, safe=False)
+
         texts = coded.dictionary
         texts = pc.if_else(pc.equal(texts, "null"), None, texts)
         kinds = {
@@ -124,14 +132,14 @@ class BulkReader:
         if kinds == {"text"} and not (
             self.options.null_words or pc.any(pc.match_substring(texts, "\\")).as_py()
         ):
-            return Chunk(pc.utf8_slice_codeunits(texts, 1, -1).take(coded.indices), {"text"})
+            return Chunk(for_each_record(pc.utf8_slice_codeunits(texts, 1, -1)), {"text"})
         if kinds in (set(), {"number"}, {"boolean"}) and not self.options.null_words:
-            return Chunk(texts.take(coded.indices), set(filter(None, kinds)))
+            return Chunk(for_each_record(texts), set(filter(None, kinds)))
         found = described([text and _parsed(text) for text in texts.to_pylist()], self.options)
         each = found.kind_of_each and [
             n if n is None else found.kind_of_each[n] for n in coded.indices.to_pylist()
         ]
-        return Chunk(found.values.take(coded.indices), found.kinds, each)
+        return Chunk(for_each_record(found.values), found.kinds, each)
 
 
 def _decode(data: bytes, record: Any, in_array: bool) -> Any:
@@ -140,17 +148,21 @@ def _decode(data: bytes, record: Any, in_array: bool) -> Any:
     return msgspec.json.Decoder(record).decode_lines(data)
 
 
-def _split(lines: bytes, width: int) -> list[pa.Array]:
+def _split(lines: bytes, width: int, delimiter: str = "\1") -> list[pa.ChunkedArray]:
     texts = dict.fromkeys(map(str, range(width)), pa.string())
     table = csv.read_csv(
         pa.BufferReader(lines),
         csv.ReadOptions(column_names=list(texts), block_size=2**20),
-        csv.ParseOptions(delimiter="\1", quote_char=False, ignore_empty_lines=False),
+        csv.ParseOptions(delimiter=delimiter, quote_char=False, ignore_empty_lines=False),
         csv.ConvertOptions(
             check_utf8=False, column_types=texts, null_values=[""], strings_can_be_null=True
         ),
     )
-    return [column.combine_chunks() for column in table]
+    return list(table.columns)
+
+
+def _coded(values: pa.ChunkedArray) -> pa.DictionaryArray:
+    return values.dictionary_encode().combine_chunks()
 
 
 def _parsed(text: str) -> Any:

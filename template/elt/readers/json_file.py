@@ -11,7 +11,7 @@ from elt.errors import Refused
 from elt.readers import records
 from elt.readers.json_bulk import DECODER, BulkReader
 from elt.readers.options import MAX_RECORD, Options
-from elt.readers.text_file import check_text, open_text
+from elt.readers.text_file import check_text, is_text, line_at, open_text
 from elt.readers.values import too_deep
 
 READ_CHARACTERS = 2**22
@@ -22,7 +22,9 @@ _SPACE = re.compile(r"[ \t\r\n]*")
 
 def convert(file: Path, target: Path, options: Options) -> dict[str, Any]:
     with open_text(file, options.encoding) as stream:
-        found = groupby(_records(_Scanner(stream, options)), lambda item: isinstance(item, dict))
+        found = groupby(
+            _records(_Scanner(file, stream, options)), lambda item: isinstance(item, dict)
+        )
         batches = chain.from_iterable(
             records.in_batches(items, options) if are_dicts else items for are_dicts, items in found
         )
@@ -30,14 +32,15 @@ def convert(file: Path, target: Path, options: Options) -> dict[str, Any]:
 
 
 class _Scanner:
-    def __init__(self, stream: TextIO, options: Options) -> None:
-        self._stream, self._encoding, self._bulk = stream, options.encoding, BulkReader(options)
+    def __init__(self, file: Path, stream: TextIO, options: Options) -> None:
+        self._file, self._stream = file, stream
+        self._encoding, self._bulk = options.encoding, BulkReader(options)
         self._may_try_bulk = True  # once for each read
-        self._text, self._position, self._first_line = "", 0, 1
+        self._text, self._position = "", 0
+        self._passed = 0  # the characters before `_text`
 
     def refusal(self, cause: str, position: int | None = None) -> Refused:
-        end = self._position if position is None else position
-        line = self._first_line + self._text.count("\n", 0, end)
+        line = self._line_at(self._position if position is None else position)
         return Refused(f"Line {line}: {cause}")
 
     def peek(self) -> str:
@@ -62,6 +65,7 @@ class _Scanner:
             text = self._text[self._position : ends[-1].start() + 1] if ends else ""
             if text and (batch := self._bulk.read(text, in_array=in_array)):
                 self._position += len(text)
+                self._read_more()  # so that the few records left join the next batch
                 return batch
         return self.record()
 
@@ -91,11 +95,15 @@ class _Scanner:
     def _read_more(self) -> bool:
         if not (more := self._stream.read(READ_CHARACTERS)):
             return False
-        self._first_line += self._text.count("\n", 0, self._position)
+        self._passed += self._position
         self._text, self._position = self._text[self._position :] + more, 0
         self._may_try_bulk = True
-        check_text(self._text, self._first_line, self._encoding)
+        if not is_text(more):
+            check_text(self._text, self._line_at(0), self._encoding)
         return True
+
+    def _line_at(self, position: int) -> int:
+        return line_at(self._file, self._encoding, self._passed + position)
 
 
 def _records(scanner: _Scanner) -> Iterator[Any]:

@@ -45,6 +45,11 @@ class Chunk(NamedTuple):
     kinds: set[str]
     kind_of_each: list[str | None] | None = None  # only where they differ
 
+    @property
+    def value_type(self) -> pa.DataType:
+        """Text may come as a dictionary of its distinct values."""
+        return getattr(self.values.type, "value_type", self.values.type)
+
 
 Batch = tuple[int, dict[str, Chunk]]  # the number of records, and their columns
 
@@ -69,9 +74,7 @@ def write(
         for size, chunks in batches:
             for key, chunk in chunks.items():
                 kinds.setdefault(key, set()).update(chunk.kinds)
-                arrow_types.setdefault(key, set()).update(
-                    [chunk.values.type] if chunk.kinds else []
-                )
+                arrow_types.setdefault(key, set()).update([chunk.value_type] if chunk.kinds else [])
             names.check_width(len(kinds))
             pickle.dump(chunks, spill)
             sizes.append(size)
@@ -195,7 +198,7 @@ def _array(chunk: Chunk, kinds: set[str], column: TextColumn) -> pa.Array:
         return pa.nulls(len(chunk.values), arrow_type(column.type) if is_native else pa.string())
     if is_native:
         return chunk.values
-    if chunk.values.type != pa.string():
+    if chunk.value_type != pa.string():
         chunk = described(chunk.values.to_pylist(), Options())
     if len(kinds) == 1 or kinds <= {"nan", "number", "decimal"}:
         return chunk.values

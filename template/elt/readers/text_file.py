@@ -28,8 +28,12 @@ def open_text(file: Path, encoding: str) -> Iterator[TextIO]:
         raise _wrong_encoding(f"It is not {encoding} text ({error})") from None
 
 
+def is_text(text: str) -> bool:
+    return "\0" not in text and (text.isascii() or not _NOT_TEXT.search(text))
+
+
 def check_text(text: str, first_line: int, encoding: str) -> None:
-    if ("\0" in text or not text.isascii()) and (found := _NOT_TEXT.search(text)):
+    if not is_text(text) and (found := _NOT_TEXT.search(text)):
         line = first_line + count_lines(text[: found.start()])
         raise _wrong_encoding(f"Line {line} is not {encoding} text")
 
@@ -37,6 +41,16 @@ def check_text(text: str, first_line: int, encoding: str) -> None:
 def count_lines(text: str) -> int:
     """The line ends in the text, of any system."""
     return text.count("\n") + ("\r" in text and text.count("\r") - text.count("\r\n"))
+
+
+def line_at(file: Path, encoding: str, position: int) -> int:
+    """The line of a character. Reading the file again spares a sound one all counting."""
+    line, last = 1, ""
+    with open_text(file, encoding) as stream:
+        while text := stream.read(min(position, 2**20)):
+            line += count_lines(last + text) - count_lines(last)  # a read may part CR from LF
+            position, last = position - len(text), text[-1]
+    return line
 
 
 def _wrong_encoding(cause: str) -> Refused:

@@ -9,6 +9,7 @@ from tempfile import TemporaryFile
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from elt.errors import Ambiguous, Refused
@@ -73,15 +74,28 @@ def _joined(
         held += [arrays] if arrays else []
         size += sum(values.nbytes for values in arrays)
         if held and (size > least_bytes or not arrays):
-            yield (
-                held[0] if len(held) == 1 else list(map(pa.concat_arrays, zip(*held, strict=True)))
-            )
+            yield (held[0] if len(held) == 1 else list(map(_end_to_end, zip(*held, strict=True))))
             held, size = [], 0
+
+
+def _end_to_end(arrays: Sequence[pa.Array]) -> pa.Array:
+    """Dictionaries are strung together. Arrow would merge them, which costs more and fails on a null."""
+    if not any(pa.types.is_dictionary(values.type) for values in arrays):
+        return pa.concat_arrays(arrays)
+    texts: list[pa.Array] = []
+    indices, start = [], 0
+    for values in arrays:
+        coded = values.dictionary_encode()
+        indices.append(pc.add(coded.indices, pa.scalar(start, pa.int32())))
+        texts.append(coded.dictionary)
+        start += len(coded.dictionary)
+    return pa.DictionaryArray.from_arrays(*map(pa.concat_arrays, (indices, texts)), safe=False)
 
 
 def _see(column: TextColumn, values: pa.Array) -> pa.Array:
     """Each distinct text is looked at, and later converted, only once."""
-    if values.type == pa.string() and (column.readings or not column.filled):
+    is_text = values.type == pa.string() or pa.types.is_dictionary(values.type)
+    if is_text and (column.readings or not column.filled):
         values = values.dictionary_encode()
         column.see(values.dictionary)
         if len(values.dictionary) < 2**7:  # a quarter as much to keep on disk
