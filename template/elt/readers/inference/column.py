@@ -11,6 +11,7 @@ from elt.readers.columns import arrow_type
 from elt.readers.inference.readings import (
     Hex,
     Iso,
+    IsoSieve,
     Json,
     Number,
     Reading,
@@ -36,7 +37,8 @@ def date_readings(options: Options) -> list[Reading]:
         "ymd" in shown.get("date_order", ()) for shown in options.earlier.values()
     ):
         orders.append("ymd")
-    return [*iso_readings(), *map(SpelledDate, orders)]
+    sieve = IsoSieve()
+    return [*iso_readings(), *(SpelledDate(order, sieve) for order in orders)]
 
 
 def _declared_readings(kind: Type, options: Options, marks: str) -> list[Reading]:

@@ -227,26 +227,40 @@ _SPELLED_DATE = re.compile(
 )
 
 
+class IsoSieve:
+    """A column of ISO dates may still turn out mixed. This checks those in bulk, once for all orders."""
+
+    def __init__(self) -> None:
+        self.has_times = False
+        self._last: tuple[pa.Array, list[str]] = None, []
+
+    def others(self, values: pa.Array) -> list[str]:
+        if values is not self._last[0]:
+            is_iso = pc.match_substring_regex(
+                values, r"^[1-9]\d{3}-\d\d-\d\d( \d\d:\d\d:\d\d(\.\d{1,6})?)?$"
+            )
+            iso = values.filter(is_iso) if is_iso.false_count else values
+            iso.cast(pa.timestamp("us"))
+            self.has_times = (pc.max(pc.binary_length(iso)).as_py() or 0) > len("2024-01-31")
+            self._last = values, values.filter(pc.invert(is_iso)).to_pylist()
+        return self._last[1]
+
+
 class SpelledDate(Reading):
     """Dates such as 31/01/2024, 1/31/24 9:05 PM and 31-Jan-2024, in one order."""
 
-    def __init__(self, order: str) -> None:
+    def __init__(self, order: str, sieve: IsoSieve) -> None:
         super().__init__(schema.DATE)
-        self.order = order
+        self.order, self._sieve = order, sieve
         self.swappable: str | None = None  # a value whose day and month could trade places
         self.short_year: str | None = None
         self.ordered = False  # whether some value needed the order
 
     def see(self, values: pa.Array) -> None:
-        # A column of ISO timestamps may still turn out mixed, so it comes here too: in bulk.
-        is_iso = pc.match_substring_regex(
-            values, r"^[1-9]\d{3}-\d\d-\d\d( \d\d:\d\d:\d\d(\.\d{1,6})?)?$"
-        )
-        iso = values.filter(is_iso) if is_iso.false_count else values
-        iso.cast(pa.timestamp("us"))
-        if (pc.max(pc.binary_length(iso)).as_py() or 0) > len("2024-01-31"):
+        others = self._sieve.others(values)
+        if self._sieve.has_times:
             self.kind = schema.TIMESTAMP
-        for text in values.filter(pc.invert(is_iso)).to_pylist():
+        for text in others:
             self._parse(text)
 
     def convert(self, values: pa.Array, kind: Type) -> pa.Array:
