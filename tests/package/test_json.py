@@ -68,3 +68,23 @@ def test_records_that_span_the_reads(read):
 def test_a_broken_file_is_refused(read, content, message):
     with pytest.raises(Refused, match=message):
         read(content, "f.json")
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("fault", ['{"n": 1,,}', '{"n": "\0"}'])
+def test_a_late_fault_is_named_by_its_line_whatever_ends_the_lines(read, monkeypatch, end, fault):
+    monkeypatch.setattr("elt.readers.json_file.READ_CHARACTERS", 97)
+    with pytest.raises(Refused, match=r"Line 301\b"):
+        read(f'{{"n": 1}}{end}' * 300 + fault + end, "f.jsonl")
+
+
+@pytest.mark.parametrize("separators", [(",", ":"), (", ", ": ")])
+def test_commas_and_nulls_in_some_batches_change_no_value(read, monkeypatch, separators):
+    monkeypatch.setattr("elt.readers.json_file.READ_CHARACTERS", 300)
+    monkeypatch.setattr("elt.readers.inference.table.BATCH_BYTES", 500)
+    texts = ["plain"] * 30 + ["a, b", None, 'c,"d', "null", "é"] * 9 + [None] * 30
+    lines = (
+        json.dumps({"größe": text, "n": n}, separators=separators, ensure_ascii=False)
+        for n, text in enumerate(texts)
+    )
+    assert read("\n".join(lines), "f.jsonl") == {"größe": texts, "n": list(range(len(texts)))}

@@ -177,3 +177,17 @@ def test_periods():
 def test_imports_stay_light(code, unwanted):
     command = [sys.executable, "-c", f"{code}; import sys; print(*sys.modules)"]
     assert not unwanted & set(subprocess.check_output(command, text=True).split())
+
+
+def test_a_reused_dict_may_change_its_keys_and_their_order():
+    records = [{"a": n, "b": n + 0.5} for n in range(20)] + [{"b": 7, "a": 8}, {}, {"c": "x"}]
+
+    def reusing():
+        held = {}
+        for record in records:
+            held.clear()
+            held.update(record)
+            yield held
+
+    stored = lake.read(lake.write(reusing(), table="t")).to_pylist()
+    assert stored == [dict.fromkeys("abc") | record for record in records]

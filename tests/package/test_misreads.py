@@ -386,3 +386,9 @@ def test_quotes_that_enclose_nothing(read, caplog):
     assert caplog.messages == []
     read("".join(lines[:-1]))
     assert "Line 2 opens a quote" in caplog.text
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_a_header_cell_of_two_lines_is_no_title(read, end):
+    text = end.join(['"home', 'town"', "Ulm", "Hof", "Aue", ""])
+    assert list(read(text).values()) == [["Ulm", "Hof", "Aue"]]

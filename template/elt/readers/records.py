@@ -104,18 +104,11 @@ def write(
 
 
 def in_batches(records: Iterable[Any], options: Options) -> Iterator[Batch]:
-    # A generator may hand out one dict again and again, so each is copied as it comes.
-    copies, done, size = _copies(records), 0, 16
-    while batch := list(islice(copies, size)):
+    dicts, done, size = _dicts(records), 0, 16
+    for first in dicts:
+        count, columns = _as_columns(list(first), chain([first], islice(dicts, size - 1)))
         chunks = {}
-        keys = batch[0].keys()
-        if len(set(map(tuple, batch))) == 1:  # the same keys, in the same order
-            columns: Any = zip(keys, zip(*map(dict.values, batch), strict=True), strict=True)
-        else:
-            found = dict.fromkeys(chain.from_iterable(batch))
-            names.check_width(len(found))
-            columns = ((key, [record.get(key) for record in batch]) for key in found)
-        for key, values in columns:
+        for key, values in columns.items():
             if not isinstance(key, str):
                 raise Refused(f"A record has the key {key!r}. Keys must be text.")
             try:
@@ -123,16 +116,34 @@ def in_batches(records: Iterable[Any], options: Options) -> Iterator[Batch]:
             except UnicodeEncodeError as error:
                 bad = json.dumps(error.object[error.start])
                 raise Refused(f"Column {key!r} holds {bad}, half a character. Mend it.") from None
-        yield len(batch), chunks
-        done += len(batch)
-        fitting = BATCH_BYTES * len(batch) // (1 + sum(c.values.nbytes for c in chunks.values()))
+        yield count, chunks
+        done += count
+        fitting = BATCH_BYTES * count // (1 + sum(c.values.nbytes for c in chunks.values()))
         size = max(min(size * 8, BATCH_CELLS // max(len(chunks), 1), fitting), 1)
 
 
-def _copies(records: Iterable[Any]) -> Iterator[dict[Any, Any]]:
+def _as_columns(keys: list[Any], dicts: Iterator[dict[Any, Any]]) -> tuple[int, dict[Any, Any]]:
+    """A generator may hand out one dict again and again, so its values are taken at once."""
+    cells: list[Any] = []
+    count, width = 0, len(keys)
+    for record in dicts:
+        if list(record) != keys:
+            break
+        cells += record.values()
+        count += 1
+    else:
+        return count, {key: cells[position::width] for position, key in enumerate(keys)}
+    batch = [dict(zip(keys, cells[n * width : (n + 1) * width], strict=True)) for n in range(count)]
+    batch += map(dict.copy, chain([record], dicts))
+    found = dict.fromkeys(chain.from_iterable(batch))
+    names.check_width(len(found))
+    return len(batch), {key: [record.get(key) for record in batch] for key in found}
+
+
+def _dicts(records: Iterable[Any]) -> Iterator[dict[Any, Any]]:
     for item in records:
         if type(item) is dict:
-            yield item.copy()
+            yield item
             continue
         # An API client, such as a dlt resource, may yield a page of records at a time.
         for record in item if isinstance(item, list) else [item]:
@@ -142,10 +153,13 @@ def _copies(records: Iterable[Any]) -> Iterator[dict[Any, Any]]:
 
 
 def _chunk(values: Any, options: Options) -> Chunk | None:
-    """None unless the values are all of one plain type."""
+    """None unless the values are all of one plain type, or all numbers."""
     found = set(map(type, values)) - {NoneType}
     if not found:
         return Chunk(pa.nulls(len(values)), set())
+    if found == {int, float} and all(value == value for value in values):  # as 10 beside 10.5
+        texts = [None if value is None else repr(value) for value in values]
+        return Chunk(pa.array(texts, pa.string()), {"number"})
     if len(found) > 1 or not found <= _NATIVE.keys() or (str in found and options.null_words):
         return None
     kind, arrow = _NATIVE[next(iter(found))]
