@@ -37,9 +37,8 @@ def convert(file: Path, target: Path, options: Options) -> dict[str, Any]:
     header_row, header = find_header(_padded(sample, width), options)
     columns = [TextColumn(name, options) for name in header]
 
-    last = islice(
-        _rows(each[::-1] for each in blocks[::-1]), LAST_ROWS + (options.skip_footer or 0)
-    )
+    upwards = _rows(block[::-1] for block in reversed(blocks))
+    last = islice(upwards, LAST_ROWS + (options.skip_footer or 0))
     below = [row for row in last if row.line > header_row.line][::-1]
     end, doubts = find_footer(_padded(below, len(header)), options.skip_footer)
     body = [block for each in blocks if len(block := _between(each, header_row.line, end))]
@@ -72,9 +71,8 @@ def _padded(rows: list[Row], width: int) -> list[Row]:
 
 
 def _rows(blocks: Iterable[pa.RecordBatch]) -> Iterator[Row]:
-    parts = (
-        block[start : start + 4096] for block in blocks for start in range(0, len(block), 4096)
-    )
+    """For the few rows that Python must see, so a block is unpacked only as far as it is read."""
+    parts = (part for block in blocks for part in pa.Table.from_batches([block]).to_batches(4096))
     cells = (cell for part in parts for cell in part.to_pylist())
     for line, in_row in groupby(cells, itemgetter("line")):
         texts = {cell["column"]: cell["text"] for cell in in_row}
@@ -98,6 +96,7 @@ def _check(cells: pa.RecordBatch, header: Row, width: int) -> None:
 
 
 def _as_columns(cells: pa.RecordBatch, columns: list[TextColumn]) -> list[pa.Array]:
+    """Puts the cells into a grid, column after column, with null in the gaps."""
     rows = cells["line"].dictionary_encode()
     height = len(rows.dictionary)
     places = pc.add(pc.multiply(cells["column"], height), rows.indices)
