@@ -88,3 +88,10 @@ def test_cells_keep_their_row_and_column_among_gaps(read, monkeypatch, block):
 def test_a_value_beside_the_table_is_refused_with_its_row(read):
     with pytest.raises(Refused, match="Row 3 has a value to the right"):
         read(workbook([[1], [2], [3, "stray"]]), "f.xlsx", header_line=0, columns=["a"])
+
+
+@pytest.mark.parametrize("count", [3, 300])
+def test_a_column_with_no_name_loads_however_late_it_starts(read, count):
+    table = read(workbook([["a", "b"], *[[1, 2]] * count, [1, 2, None, "note"]]), "f.xlsx")
+    assert list(table) == ["a", "b", "column_4"]
+    assert table["column_4"] == [None] * count + ["note"]

@@ -52,7 +52,7 @@ def test_records_that_span_the_reads(read):
     ("content", "message"),
     [
         (LINES + '{"id": 3,,}\n', "Line 3: this is not JSON"),
-        (LINES + '{"id": "cut', "Line 3: this is not JSON"),
+        (LINES + '{"id": "cut', r"Line 3: this is not JSON \(Unterminated string\)"),
         ('[{"a": 1}', "cut off"),
         ("[1, 2]", "expected a JSON object"),
         ('{"a": 1, "a": 2}', "key 'a' twice"),

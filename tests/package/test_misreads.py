@@ -392,3 +392,37 @@ def test_quotes_that_enclose_nothing(read, caplog):
 def test_a_header_cell_of_two_lines_is_no_title(read, end):
     text = end.join(['"home', 'town"', "Ulm", "Hof", "Aue", ""])
     assert list(read(text).values()) == [["Ulm", "Hof", "Aue"]]
+
+
+@pytest.mark.parametrize(("stored", "scale"), [("12345678901234.56", 2), ("1234567890.123456", 6)])
+def test_a_declared_decimal_keeps_a_cells_sixteenth_digit(read, stored, scale):
+    book = workbook([["v"], [float(stored)]])
+    assert read(book, "f.xlsx", types={"v": f"decimal(24,{scale})"})["v"] == [Decimal(stored)]
+
+
+@pytest.mark.parametrize(("second", "is_warned_of"), [("0", True), ("6", False)])
+def test_zeros_that_stand_in_for_results_are_warned_of(read, caplog, second, is_warned_of):
+    def with_results(xml):
+        return re.sub(r"(A(\d)\*3</f>)<v ?(/>|></v>)", fill, xml)
+
+    def fill(match):
+        return f"{match[1]}<v>{'0' if match[2] == '2' else second}</v>"
+
+    book = rewritten(workbook([["a", "b"], [0, "=A2*3"], [2, "=A3*3"]]), with_results)
+    assert read(book, "f.xlsx")["b"] == [0, int(second)]
+    assert ("Every formula has the saved result 0" in caplog.text) == is_warned_of
+
+
+@pytest.mark.parametrize("number", [27, 31, 36, 55, 58, 71, 81])
+def test_the_date_formats_of_east_asian_and_thai_excel(read, number):
+    book = rewritten(
+        formatted(45322, "mm-dd-yy"), lambda xml: xml.replace('FmtId="14"', f'FmtId="{number}"')
+    )
+    assert read(book, "f.xlsx")["v"] == [date(2024, 1, 31)]
+
+
+@pytest.mark.parametrize(
+    ("serial", "expected"), [(2.25, "PT194400S"), (45322.25, datetime(2024, 1, 31, 6))]
+)
+def test_days_under_a_format_of_hours_are_no_date_in_1900(read, serial, expected):
+    assert read(formatted(serial, "h:mm"), "f.xlsx")["v"] == [expected]

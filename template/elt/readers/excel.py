@@ -35,13 +35,16 @@ def convert(file: Path, target: Path, options: Options) -> dict[str, Any]:
     sample = list(islice(_rows(blocks), SAMPLE_ROWS + (options.header_line or 0)))
     width = max((len(row.cells) for row in sample), default=0)
     header_row, header = find_header(_padded(sample, width), options)
-    columns = [TextColumn(name, options) for name in header]
 
     upwards = _rows(block[::-1] for block in reversed(blocks))
     last = islice(upwards, LAST_ROWS + (options.skip_footer or 0))
     below = [row for row in last if row.line > header_row.line][::-1]
     end, doubts = find_footer(_padded(below, len(header)), options.skip_footer)
     body = [block for each in blocks if len(block := _between(each, header_row.line, end))]
+    if options.columns is None:  # a column with no name may have its first value far down
+        last_used = max((pc.max(block["column"]).as_py() for block in body), default=-1)
+        header += [""] * (last_used + 1 - len(header))
+    columns = [TextColumn(name, options) for name in header]
     for block in body:
         _check(block, header_row, len(header))
         for position in block["column"].filter(block["is_number"]).unique().to_pylist():
@@ -90,8 +93,8 @@ def _check(cells: pa.RecordBatch, header: Row, width: int) -> None:
         check_not_repeated(header, _rows([cells]))
     if len(wide := cells["line"].filter(pc.greater_equal(cells["column"], width))):
         raise Refused(
-            f"Row {wide[0]} has a value to the right of the header. Remove it, "
-            "give that column a header, or check the option ", Option("header_line"), ".",
+            f"Row {wide[0]} has a value to the right of the named columns. Remove it, "
+            "or add a name to the option ", Option("columns"), ".",
         )  # fmt: skip
 
 
@@ -107,7 +110,8 @@ def _as_columns(cells: pa.RecordBatch, columns: list[TextColumn]) -> list[pa.Arr
         texts = cells["text"].take(found)
         if column.declared and column.declared.kind == "decimal":
             marks = cells["is_number"].take(found).fill_null(False)
-            shown = [Number(text).as_shown() for text in texts.filter(marks).to_pylist()]
+            numbers = map(Number, texts.filter(marks).to_pylist())
+            shown = [number.without_noise(column.declared.scale) for number in numbers]
             texts = pc.replace_with_mask(texts, marks, pa.array(shown, pa.string()))
         arrays.append(texts)
     return arrays

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from datetime import datetime, timedelta
 from functools import partial
 
-from openpyxl.styles.numbers import is_date_format, is_timedelta_format
+from openpyxl.styles.numbers import BUILTIN_FORMATS, is_date_format, is_timedelta_format
 
 from elt.readers.values import describe
 
@@ -17,6 +17,14 @@ _CODE = re.compile(rf"({_LITERAL})*0(({_LITERAL})*[0#])+({_LITERAL})*")
 # A locale, a colour or a condition, and padding.
 _NOT_SHOWN = re.compile(r'("[^"]*"|\\.)|\[[^]]*\]|[_*].')
 DAY_MILLISECONDS = 86_400_000
+LONGEST_DURATION_DAYS = 1000  # a larger number under h:mm is a moment whose date is hidden
+# The East Asian and Thai ones differ by locale, and openpyxl lacks them. Only their kind matters here.
+FORMATS_BY_ID = {
+    **dict.fromkeys([*range(27, 37), *range(50, 59), *range(71, 82)], "yyyy-mm-dd"),
+    **dict.fromkeys([32, 33, 75, 76, 78, 80], "h:mm:ss"),
+    79: "[h]:mm:ss",
+    **BUILTIN_FORMATS,
+}
 
 
 class Number(str):
@@ -24,9 +32,12 @@ class Number(str):
 
     __slots__ = ()
 
-    def as_shown(self) -> str:
+    def without_noise(self, scale: int) -> str:
         """Excel works with 15 digits, so its 3.3000000000000003 means 3.3."""
-        text = f"{float(self.replace(',', '.')):.15g}"
+        value = float(self.replace(",", "."))
+        if abs(value) >= 10 ** (15 - scale):  # rounding would change a digit that the scale keeps
+            return str(self)
+        text = f"{value:.15g}"
         return text.replace(".", ",") if "," in self else text
 
 
@@ -78,7 +89,8 @@ def _moment(stored: str, shows: str, from_1904: bool) -> str:
     span = timedelta(days, 0, 0, round(part * DAY_MILLISECONDS))
     if 0 <= serial < 1 and not span.days:
         return (datetime.min + span).time().isoformat()
-    if serial < 2 and "d" not in shows and "y" not in shows and ("h" in shows or "s" in shows):
+    only_time = "d" not in shows and "y" not in shows and ("h" in shows or "s" in shows)
+    if only_time and serial < LONGEST_DURATION_DAYS:
         return _duration(stored)  # such as 24:00
     # Excel counts a 29 February 1900, which never was.
     epoch = datetime(1904, 1, 1) if from_1904 else datetime(1899, 12, 31 if 0 < serial < 60 else 30)

@@ -9,11 +9,11 @@ from zipfile import ZipFile
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from openpyxl.styles.numbers import BUILTIN_FORMATS
 from openpyxl.utils import get_column_letter
 
+from elt import notices
 from elt.errors import Refused
-from elt.readers.excel_cells import Number, number_reader, unescape
+from elt.readers.excel_cells import FORMATS_BY_ID, Number, number_reader, unescape
 from elt.readers.excel_xml import cells_in
 from elt.readers.inference.table import ahead
 from elt.readers.options import too_large_unpacked
@@ -52,14 +52,16 @@ class Workbook:
                 for f in styles.iterfind("{*}numFmts/*")
             }
             used = (int(style.get("numFmtId", 0)) for style in styles.iterfind("{*}cellXfs/*"))
-            codes = [(BUILTIN_FORMATS | own).get(number, "General") for number in used]
+            codes = [(FORMATS_BY_ID | own).get(number, "General") for number in used]
         from_1904 = any(each.get("date1904") in ("1", "true") for each in book)
+        self.is_uncalculated = any(each.get("fullCalcOnLoad") in ("1", "true") for each in book)
+        self._formulas_are_0: set[bool] = set()
         reader = cache(lambda code: number_reader(code, decimal, from_1904=from_1904))
         self.numbers = [reader(code) for code in codes or ["General"]]
 
     def cells(self, sheet: str) -> Iterator[pa.RecordBatch]:
         """Blocks of whole rows. A cell has a `line`, a `column`, a `text` and `is_number`."""
-        room = self.limit
+        room, self._formulas_are_0 = self.limit, set()
         for block in ahead(cells_in(self.archive.open(self.sheets[sheet]))):
             codes, texts = block["xml"].indices, self._texts(block)
             # One long text may stand in thousands of cells.
@@ -74,6 +76,12 @@ class Workbook:
                 block = _without_gaps(block, is_filled) if is_filled.false_count else block
                 names.check_width(pc.max(block["column"]).as_py() + 1)
                 yield block
+        # XlsxWriter, which pandas uses, saves 0 in place of each result.
+        if self.is_uncalculated and self._formulas_are_0 == {True}:
+            notices.warn(
+                "Every formula has the saved result 0, and the workbook asks to be calculated anew. "
+                "If the zeros are wrong, open it in Excel, save it, and load it again."
+            )
 
     def has_values(self, sheet: str) -> bool:
         try:
@@ -100,7 +108,9 @@ class Workbook:
             cell = fromstring(f'<c r="{rest}')
             style, kind, inline = cell.get("s"), cell.get("t"), cell.find("is")
             value = cell.findtext("v") or "" if inline is None else _text_of(inline)
-            if not value and cell.find("f") is not None and kind in (None, "n"):
+            if is_formula := cell.find("f") is not None:
+                self._formulas_are_0.add(value == "0")
+            if is_formula and not value and kind in (None, "n"):
                 raise Refused(
                     "has a formula with no saved result. "
                     "Open the workbook in a spreadsheet program and save it."

@@ -87,7 +87,8 @@ class _Scanner:
                         "Deliver an array of records, or one record a line."
                     ) from None
                 if not (cut_off and self._read_more()):
-                    cause = f"this is not JSON ({error.msg}). Mend it, or get the file again."
+                    fault = re.sub("( starting)? at$", "", error.msg)
+                    cause = f"this is not JSON ({fault}). Mend it, or get the file again."
                     raise self.refusal(cause, error.pos) from None
             else:
                 return value

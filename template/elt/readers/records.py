@@ -23,7 +23,7 @@ from elt.readers.inference.column import TextColumn, boolean_reading, date_readi
 from elt.readers.inference.readings import Hex, Number, Reading
 from elt.readers.inference.table import write_typed
 from elt.readers.options import Options
-from elt.readers.values import describe, is_null, scalar_to_json
+from elt.readers.values import JsonNumber, describe, is_null, scalar_to_json
 from elt.tables import names, schema
 
 BATCH_CELLS = 500_000
@@ -35,6 +35,7 @@ _NATIVE = {
     date: ("time", pa.date32()),
     datetime: ("time", pa.timestamp("us")),
     str: ("text", pa.string()),
+    JsonNumber: ("number", pa.string()),
 }
 
 
@@ -137,7 +138,11 @@ def _as_columns(keys: list[Any], dicts: Iterator[dict[Any, Any]]) -> tuple[int, 
     batch += map(dict.copy, chain([record], dicts))
     found = dict.fromkeys(chain.from_iterable(batch))
     names.check_width(len(found))
-    return len(batch), {key: [record.get(key) for record in batch] for key in found}
+    columns = {key: [None] * len(batch) for key in found}
+    for position, record in enumerate(batch):
+        for key, value in record.items():
+            columns[key][position] = value
+    return len(batch), columns
 
 
 def _dicts(records: Iterable[Any]) -> Iterator[dict[Any, Any]]:
@@ -160,9 +165,11 @@ def _chunk(values: Any, options: Options) -> Chunk | None:
     if found == {int, float} and all(value == value for value in values):  # as 10 beside 10.5
         texts = [None if value is None else repr(value) for value in values]
         return Chunk(pa.array(texts, pa.string()), {"number"})
-    if len(found) > 1 or not found <= _NATIVE.keys() or (str in found and options.null_words):
+    if len(found) > 1 or not found <= _NATIVE.keys():
         return None
     kind, arrow = _NATIVE[next(iter(found))]
+    if options.null_words and arrow == pa.string():
+        return None
     if datetime in found:
         zoned = {value.tzinfo is not None for value in values if value}
         if len(zoned) > 1:
