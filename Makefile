@@ -10,7 +10,7 @@ endif
 DEMO ?= build/demo
 PYTEST := $(UV) run --no-sync pytest
 
-.PHONY: demo install lint test test-docker test-all test-account benchmark
+.PHONY: demo install lint style types test quick-tests test-docker test-all test-account benchmark
 
 demo: $(TOOLS)
 	$(UV) tool run copier@9.19.1 copy --quiet --defaults --overwrite --vcs-ref HEAD "$(CURDIR)" "$(DEMO)"
@@ -24,15 +24,23 @@ install: $(TOOLS)
 	for script in tests/stand_ins/*_server.py tests/stand_ins/zetasql_check.py; do \
 		$(UV) sync --quiet --compile-bytecode --script $$script || exit; done
 
+lint: style types
+
 # A project's own linters leave `elt/` alone, so it is named here.
-lint: install
+style: install
 	$(UV) run --no-sync ruff check --no-force-exclude . template/elt
 	$(UV) run --no-sync ruff format --check --no-force-exclude . template/elt
 	$(UV) run --no-sync lint-imports --no-cache
+
+types: install
 	cd template && $(UV) run --no-sync --project .. mypy dags $$(find elt -name '*.py')
 	$(UV) run --no-sync mypy --config-file template/mypy.ini --cache-dir template/.mypy_cache scripts benchmarks
 
-test: lint
+# With no cache, mypy takes a minute on one core, so it runs beside the tests.
+test: style
+	@$(MAKE) --no-print-directory --jobs 2 --old-file install types quick-tests
+
+quick-tests: install
 	$(PYTEST) -n 2 --dist loadfile -m "not (docker or tools or slow)" $(ARGS)
 
 test-docker: install

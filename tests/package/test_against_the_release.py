@@ -172,7 +172,7 @@ def as_released(tmp_path_factory):
 @pytest.mark.parametrize(
     ("make", "count"), [(a_csv, 250), (a_json, 120), (records, 200), (a_workbook, 40)]
 )
-@pytest.mark.parametrize("share", quick_first(1, [0.4, 1]))
+@pytest.mark.parametrize("share", quick_first(1, [0.3, 1]))
 def test_the_same_table_or_the_same_kind_of_refusal(as_released, tmp_path, make, count, share):
     count = round(count * share)
     inputs = [make(random.Random(seed)) for seed in range(count)]

@@ -13,6 +13,7 @@ from airflow.sdk import DAG
 from airflow.sdk.exceptions import AirflowSkipException
 from airflow.sdk.execution_time.context import set_current_context
 from servers import http_server
+from tiers import quick_first
 
 from elt import Refused, daily, lake, load, warehouse
 from elt.errors import EltError
@@ -22,6 +23,11 @@ from elt.tables.coverage import Coverage
 from elt.tables.partitions import DAY
 
 COVERAGE = Coverage(DAY, look_back=2, patience=timedelta(days=3))
+
+
+@pytest.fixture(params=quick_first(1, ["duckdb", "postgres"]))
+def store(request, store_of):
+    return store_of(request.param)
 
 
 @pytest.fixture(autouse=True)

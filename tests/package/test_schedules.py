@@ -86,7 +86,7 @@ def any_schedule(chance, zone):
     )
 
 
-@pytest.mark.parametrize("seed", quick_first(15, range(40)))
+@pytest.mark.parametrize("seed", quick_first(12, range(40)))
 def test_after_any_scheduled_run_every_ended_period_has_been_read_whole(seed):
     chance = random.Random(seed)
     zone, period = chance.choice(ZONES), chance.choice([DAY, DAY, MONTH])
@@ -118,7 +118,7 @@ def test_after_any_scheduled_run_every_ended_period_has_been_read_whole(seed):
         assert len(settled) <= steps.coverage.look_back
 
 
-@pytest.mark.parametrize("zone", ZONES)
+@pytest.mark.parametrize("zone", quick_first(4, ZONES))
 @pytest.mark.parametrize("cron", ["0 0 * * *", "0 6 * * *", "30 1 * * *", "0 0 1 * *"])
 @pytest.mark.parametrize("with_interval", [False, True])
 def test_a_dag_that_takes_one_period_in_each_run_gets_the_one_just_ended(zone, cron, with_interval):

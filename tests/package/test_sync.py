@@ -203,6 +203,7 @@ def test_a_retry_repeats_no_chunk_and_a_new_warehouse_no_read(
     assert sync().changed == 0 and latest(store) == source("select id, v from s order by id")
 
 
+@pytest.mark.slow
 def test_many_runs_leave_few_partitions_and_rows(source_of, store_of, small):
     source, store = filled(source_of("sqlite"), 4), store_of("postgres")
     for hour in range(10, 26):

@@ -121,6 +121,7 @@ def test_the_project_is_found_from_a_folder_in_it_or_by_a_setting(project, tmp_p
     assert (outside.stdout, outside.stderr) == (inside.stdout, inside.stderr)
 
 
+@pytest.mark.slow
 def test_sigterm_stops_a_run(project):
     project.write("dags/slow.py", SLOW)
     with project.start("run", "slow") as process:

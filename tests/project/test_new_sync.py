@@ -24,9 +24,10 @@ SHOP = (
 )
 
 
-@pytest.mark.parametrize(
-    "kind", parameters("duckdb", "postgres", *CLOUDS, slow=["postgres", *CLOUDS])
-)
+KINDS = ["duckdb", "postgres", *CLOUDS]
+
+
+@pytest.mark.parametrize("kind", parameters(*KINDS, slow=KINDS))
 def test_a_whole_schema_stays_equal_to_its_source(project_on, source_of, kind):
     project, source = project_on(kind, example=False), source_of("postgres")
     project.env["AIRFLOW_CONN_OPS"] = source.variable
