@@ -24,7 +24,11 @@ class Option:
             values = self.value
         elif isinstance(self.value, dict):
             values = [f"{key}={value}" for key, value in self.value.items()]
-        return "`" + " ".join(f"{flag} {shlex.quote(str(value))}" for value in values) + "`"
+        return "`" + " ".join(f"{flag} {_for_shell(str(value))}" for value in values) + "`"
+
+
+def _for_shell(text: str) -> str:
+    return f"${text!r}" if len(text) == 1 and text < " " else shlex.quote(text)
 
 
 class EltError(Exception):

@@ -14,6 +14,7 @@ from test_csv import CLEAN, TABLE, column
 from test_excel import workbook
 
 from elt import Refused
+from elt.errors import Option
 
 
 @pytest.mark.parametrize(
@@ -426,3 +427,47 @@ def test_the_date_formats_of_east_asian_and_thai_excel(read, number):
 )
 def test_days_under_a_format_of_hours_are_no_date_in_1900(read, serial, expected):
     assert read(formatted(serial, "h:mm"), "f.xlsx")["v"] == [expected]
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("delimiter", ",;|")
+@pytest.mark.parametrize("position", range(3))
+def test_ditto_marks_that_would_merge_rows_are_warned_of(read, caplog, end, delimiter, position):
+    rows = [["a", "b", "c"], ["1", "2", "3"], ["4", "5", "6"], ["7", "8", "9"]]
+    rows[2][position] = rows[3][position] = '"'
+    text = end.join(map(delimiter.join, rows))
+    assert len(read(text, no_quotes=True)["a"]) == 3
+    assert caplog.messages == []
+    read(text)
+    assert "Line 3 opens a quote" in caplog.text
+
+
+@pytest.mark.parametrize("text", ["Ring 1, Ulm\nBavaria, DE", "\nHello, you\n", ", and so on,"])
+def test_text_of_several_lines_is_no_ditto_mark(read, caplog, text):
+    assert read(f'id,text,n\n1,"{text}",2\n3,"a\nb",4\n')["text"] == [text, "a\nb"]
+    assert caplog.messages == []
+
+
+@pytest.mark.parametrize("delimiter", "^~\x01\x1f")
+def test_a_rare_separator_does_not_give_one_column(read, delimiter):
+    text = "id town\n1 Ulm\n2 Hof\n".replace(" ", delimiter)
+    with pytest.raises(Refused, match=re.escape(f"`delimiter={delimiter!r}`")):
+        read(text)
+    with pytest.raises(Refused, match="separator seems"):
+        read(text + "Exported today\n")
+    assert read(text, delimiter=delimiter) == {"id": [1, 2], "town": ["Ulm", "Hof"]}
+    assert len(read(text, delimiter=",")) == 1
+
+
+def test_a_separator_outside_ascii_is_named(read):
+    with pytest.raises(Refused, match=r"'¦'.*Save it with"):
+        read("id¦town\n1¦Ulm\n2¦Hof\n")
+
+
+@pytest.mark.parametrize("lines", [["range", "^1.2", "^2.0"], ["m^2", "big", "small"]])
+def test_one_column_may_hold_a_rare_separator(read, lines):
+    assert read("\n".join(lines)) == {lines[0]: lines[1:]}
+
+
+def test_a_separator_that_cannot_be_seen_is_spelled_for_the_shell():
+    assert Option("delimiter", "\x01").as_flag() == r"`--delimiter $'\x01'`"

@@ -94,7 +94,7 @@ class CheckedText:
         self, pieces: Sequence[Piece], header: Row, width: int, spare: int
     ) -> Iterator[list[pa.Array]]:
         last = max(header.filled(), default=width)
-        may_warn = self.delimiter == "\t" and not self.no_quotes
+        may_warn = not self.no_quotes
         for start in range(0, len(pieces), PIECES_IN_BATCH):
             group = pieces[start : start + PIECES_IN_BATCH]
             whole = group[0]._replace(size=sum(piece.size for piece in group))
@@ -108,8 +108,12 @@ class CheckedText:
                 self._check_widths(whole, width, spare)
             if last < width and pc.equal(columns[last], header.cells[last]).true_count:
                 check_not_repeated(header, self.rows([whole]))
-            if may_warn and data.count(b"\t") > len(columns[0]) * (len(columns) - 1):
-                may_warn = not _warn_of_rows_in_quotes(self.rows([whole]))
+            if may_warn and (line := self._find_rows_in_quotes(whole, data, columns)):
+                may_warn = False
+                notices.warn(
+                    f"Line {line} opens a quote that encloses separators and line breaks, and all of "
+                    "that was loaded as one value. If those are rows, give the option `no_quotes`."
+                )
             yield _without_empty_rows(columns[:width])
 
     def _is_sound(self, text: str) -> bool:
@@ -150,6 +154,26 @@ class CheckedText:
         )
         return [each.chunk(0) if each.num_chunks == 1 else each.combine_chunks() for each in table]
 
+    def _find_rows_in_quotes(
+        self, piece: Piece, data: bytes, columns: list[pa.Array]
+    ) -> int | None:
+        """The line on which two stray quotes seem to hide the rows between them."""
+        rows, gaps = len(columns[0]), len(columns) - 1
+        if b'"' not in data or data.count(b"\n" if b"\n" in data else b"\r", 0, -1) < rows:
+            return None
+        if self.delimiter == "\t" and data.count(b"\t") > rows * gaps:  # much TSV has no quoting
+            for line, cells in self.rows([piece]):
+                if any(count_lines(cell) and cell.count("\t") >= gaps for cell in cells):
+                    return line
+        # What lies between two ditto marks begins and ends at the edge of a field.
+        gap = rf"\x{ord(self.delimiter):02x}"
+        between_dittos = rf"(?s)\A(?:{gap}.*[\r\n](?:.*{gap})?|[\r\n].*{gap})\z"
+        for values in columns:
+            if found := values.filter(pc.match_substring_regex(values, between_dittos)):
+                value = found[0].as_py()
+                return next((row.line for row in self.rows([piece]) if value in row.cells), None)
+        return None
+
     def _check_widths(self, piece: Piece, width: int, spare: int) -> None:
         for line, cells in self.rows([piece]):
             if len(cells) != width + spare or "".join(cells[width:]).strip():
@@ -159,18 +183,6 @@ class CheckedText:
                     "Mend that ragged row, or give the option ", Option("skip_footer"), ", ",
                     Option("header_line"), " or ", Option("delimiter"), ".",
                 )  # fmt: skip
-
-
-def _warn_of_rows_in_quotes(rows: Iterable[Row]) -> bool:
-    """Much TSV is written with no quoting, and two stray quotes would hide the rows between them."""
-    for line, cells in rows:
-        if any(count_lines(cell) and cell.count("\t") >= len(cells) - 1 for cell in cells):
-            notices.warn(
-                f"Line {line} opens a quote that encloses tabs and line breaks, and all of that was "
-                "loaded as one value. If those are rows, give the option `no_quotes`."
-            )
-            return True
-    return False
 
 
 def _through_a_quote(stream: TextIO) -> str:

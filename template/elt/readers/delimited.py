@@ -22,6 +22,8 @@ from elt.readers.options import MAX_LINE, Earlier, Options
 from elt.readers.text_file import check_text, open_text
 
 DELIMITERS = ",;\t|"
+RARE_DELIMITERS = "^~\x01\x1f¦§"
+_SAVE_AGAIN = "Save it with one of , ; | or tabs."
 _QUOTED = re.compile(
     rf'(?<![^{DELIMITERS}\r\n])"[^"]*+(?:""[^"]*+)*+(?:"(?![^{DELIMITERS}\r\n])|\Z)'
 )
@@ -35,7 +37,7 @@ def convert(file: Path, target: Path, options: Options, *, tabs: bool) -> dict[s
     check_text("".join(start), 1, options.encoding)
     stated = start and re.fullmatch(r'(?i)"?sep=([^\r\n])"?\s*', start[0])  # Excel's hint
     if stated and not (stated[1].isascii() and stated[1] != '"'):
-        raise Refused(f"Its separator is {stated[1]!r}. Save it with one of , ; | or tabs.")
+        raise Refused(f"Its separator is {stated[1]!r}. {_SAVE_AGAIN}")
     delimiter = options.delimiter or (
         stated[1] if stated else _find_delimiter(start, options, tabs)
     )
@@ -122,6 +124,8 @@ def _find_delimiter(lines: list[str], options: Options, tabs: bool) -> str:
             scores[delimiter] = count if width > 1 else 0
         elif width > 1 and not options.header_line:
             scores[delimiter] = count
+    if not scores:
+        _check_no_rare_delimiter(lines)
     best = [delimiter for delimiter, score in scores.items() if score == max(scores.values())]
     if tabs and ("\t" in scores or not any("," in line or ";" in line for line in lines[:1])):
         return "\t"
@@ -129,6 +133,18 @@ def _find_delimiter(lines: list[str], options: Options, tabs: bool) -> str:
         choices = " or ".join(map(repr, best))
         raise Refused(f"The separator may be {choices}. Give the option ", Option("delimiter"), ".")
     return best[0] if best else ","
+
+
+def _check_no_rare_delimiter(lines: list[str]) -> None:
+    """Such a file would load as one column. The sign may as well be text, so it is not taken."""
+    filled = [line for line in lines if line.strip()]
+    for sign in RARE_DELIMITERS:
+        if sum(sign in line for line in filled) > max(1, len(filled) / 2) and sign in filled[0]:
+            fix = ["Give ", Option("delimiter", sign), "."] if sign.isascii() else [_SAVE_AGAIN]
+            raise Refused(
+                f"Its separator seems to be {sign!r}. ", *fix,
+                " If the file has one column, give ", Option("delimiter", ","), ".",
+            )  # fmt: skip
 
 
 def _one_line_each(lines: list[str]) -> list[str]:
