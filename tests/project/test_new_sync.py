@@ -24,10 +24,8 @@ SHOP = (
 )
 
 
-KINDS = ["duckdb", "postgres", *CLOUDS]
-
-
-@pytest.mark.parametrize("kind", parameters(*KINDS, slow=KINDS))
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", parameters("duckdb", "postgres", *CLOUDS))
 def test_a_whole_schema_stays_equal_to_its_source(project_on, source_of, kind):
     project, source = project_on(kind, example=False), source_of("postgres")
     project.env["AIRFLOW_CONN_OPS"] = source.variable

@@ -47,14 +47,14 @@ class Workbook:
         codes = []
         for path in self._parts(main, "styles").values():
             styles = fromstring(archive.read(path))
-            own = {
+            formats = FORMATS_BY_ID | {
                 int(f.attrib["numFmtId"]): f.attrib["formatCode"]
                 for f in styles.iterfind("{*}numFmts/*")
             }
             used = (int(style.get("numFmtId", 0)) for style in styles.iterfind("{*}cellXfs/*"))
-            codes = [(FORMATS_BY_ID | own).get(number, "General") for number in used]
+            codes = [formats.get(number, "General") for number in used]
         from_1904 = any(each.get("date1904") in ("1", "true") for each in book)
-        self.is_uncalculated = any(each.get("fullCalcOnLoad") in ("1", "true") for each in book)
+        self._is_uncalculated = any(each.get("fullCalcOnLoad") in ("1", "true") for each in book)
         self._formulas_are_0: set[bool] = set()
         reader = cache(lambda code: number_reader(code, decimal, from_1904=from_1904))
         self.numbers = [reader(code) for code in codes or ["General"]]
@@ -77,7 +77,7 @@ class Workbook:
                 names.check_width(pc.max(block["column"]).as_py() + 1)
                 yield block
         # XlsxWriter, which pandas uses, saves 0 in place of each result.
-        if self.is_uncalculated and self._formulas_are_0 == {True}:
+        if self._is_uncalculated and self._formulas_are_0 == {True}:
             notices.warn(
                 "Every formula has the saved result 0, and the workbook asks to be calculated anew. "
                 "If the zeros are wrong, open it in Excel, save it, and load it again."
