@@ -7,6 +7,9 @@ else
 UV := uv
 endif
 
+# BigQuery's stand-in needs Python 3.13. uv downloads it, unless it finds one on the path.
+export PATH := $(PATH)$(shell command -v pyenv >/dev/null && printf ':%s' "$$(pyenv root)"/versions/3.13*/bin)
+
 DEMO ?= build/demo
 PYTEST := $(UV) run --no-sync pytest
 
@@ -20,6 +23,7 @@ demo: $(TOOLS)
 		"select service, pickup_date, trips, revenue from marts.daily_trips order by 2, 1 limit 14"
 
 install: $(TOOLS)
+	scripts/install-servers
 	$(UV) sync --quiet
 	for script in tests/stand_ins/*_server.py tests/stand_ins/zetasql_check.py; do \
 		$(UV) sync --quiet --compile-bytecode --script $$script || exit; done

@@ -27,7 +27,6 @@ jobs:
       - uses: astral-sh/setup-uv@v7
         with:
           python-version: ${{ matrix.python }}
-      - run: scripts/install-servers
       - run: make test
 
   docker:
@@ -50,7 +49,6 @@ jobs:
         run: |
           go install github.com/rhysd/actionlint/cmd/actionlint@v1.7.7
           echo "$HOME/go/bin" >> "$GITHUB_PATH"
-      - run: scripts/install-servers
       - if: github.event_name == 'push' || github.event_name == 'pull_request'
         run: make test-docker
       - if: github.event_name == 'schedule' || github.event_name == 'workflow_dispatch'
