@@ -17,6 +17,8 @@ class Option:
 
     def as_flag(self) -> str:
         flag = f"--{self.name.replace('_', '-')}"
+        if self.value is False:
+            return f"`{flag.replace('--no-', '--')}`"
         if self.value is None or self.value is True:
             return f"`{flag}`"
         values = [self.value]

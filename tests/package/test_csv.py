@@ -224,5 +224,5 @@ def test_any_text_survives_any_dialect(read, monkeypatch, seed):
     texts = ["x" + "".join(chance.choices(pieces, k=chance.randrange(8))) for _ in range(60)]
     writer = csv.writer(file, delimiter=chance.choice(",;|\t"))
     writer.writerows([("k", "v", "w"), *((k, text, text[::-1]) for k, text in enumerate(texts))])
-    found = read(file.getvalue())
+    found = read(file.getvalue(), no_quotes=False)  # some values look like whole rows
     assert (found["v"], found["w"]) == (texts, [text[::-1] for text in texts])

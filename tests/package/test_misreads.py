@@ -285,16 +285,12 @@ def test_an_address_is_no_total(read):
     ]
 
 
-def test_data_that_is_left_out_and_totals_that_are_not_are_warned_of(read, caplog):
-    read(f"{SALES}Total,,103.50\n", skip_footer=1)
-    read(f"{SALES},,103.50\n", skip_footer=1)
-    assert caplog.messages == []
-    read(SALES, skip_footer=1)
-    read(f"{SALES}Subtotal,,103.50\n2024-01-04,c,1\n")
-    assert caplog.messages == [
-        "`skip_footer` left out line 3, which looks like data.",
-        "Line 4 looks like a row of totals, and was loaded as data.",
-    ]
+def test_a_footer_that_looks_like_data_is_left_out_only_on_request(read):
+    assert len(read(f"{SALES}Total,,103.50\n", skip_footer=1)["sum"]) == 2
+    assert len(read(f"{SALES},,103.50\n", skip_footer=1)["sum"]) == 2
+    with pytest.raises(Refused, match=r"Line 3 looks like data.*totals='skip'"):
+        read(SALES, skip_footer=1)
+    assert read(SALES, skip_footer=1, totals="skip")["sum"] == [3.5]
 
 
 def test_a_title_of_several_full_lines_is_no_header(read):
@@ -377,16 +373,15 @@ def test_a_value_may_equal_its_columns_name(read):
     assert read("word\nan\nword\n")["word"] == ["an", "word"]
 
 
-def test_quotes_that_enclose_nothing(read, caplog):
+def test_quotes_that_enclose_nothing(read):
     titles = ['"Weird Al', "Up", 'A pipe of 5"', '"Heat" is a film']
     lines = ["id\ttitle\tn\n", *(f"{n}\t{title}\t1\n" for n, title in enumerate(titles))]
     with pytest.raises(Refused, match=r"Line 5 has a quote.*`no_quotes=True`"):
         read("".join(lines))
     assert read("".join(lines), no_quotes=True)["title"] == titles
     assert read('id\ttitle\tn\n1\t"a\tb\tc"\t1\n2\t"d\ne"\t1\n')["id"] == [1, 2]
-    assert caplog.messages == []
-    read("".join(lines[:-1]))
-    assert "Line 2 opens a quote" in caplog.text
+    with pytest.raises(Refused, match="Line 2 opens a quote"):
+        read("".join(lines[:-1]))
 
 
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
@@ -401,8 +396,8 @@ def test_a_declared_decimal_keeps_a_cells_sixteenth_digit(read, stored, scale):
     assert read(book, "f.xlsx", types={"v": f"decimal(24,{scale})"})["v"] == [Decimal(stored)]
 
 
-@pytest.mark.parametrize(("second", "is_warned_of"), [("0", True), ("6", False)])
-def test_zeros_that_stand_in_for_results_are_warned_of(read, caplog, second, is_warned_of):
+@pytest.mark.parametrize("second", ["0", "6"])
+def test_zeros_that_stand_in_for_results_are_refused(read, second):
     def with_results(xml):
         return re.sub(r"(A(\d)\*3</f>)<v ?(/>|></v>)", fill, xml)
 
@@ -410,8 +405,11 @@ def test_zeros_that_stand_in_for_results_are_warned_of(read, caplog, second, is_
         return f"{match[1]}<v>{'0' if match[2] == '2' else second}</v>"
 
     book = rewritten(workbook([["a", "b"], [0, "=A2*3"], [2, "=A3*3"]]), with_results)
-    assert read(book, "f.xlsx")["b"] == [0, int(second)]
-    assert ("Every formula has the saved result 0" in caplog.text) == is_warned_of
+    if second == "0":
+        with pytest.raises(Refused, match=r"never calculated.*save it"):
+            read(book, "f.xlsx")
+    else:
+        assert read(book, "f.xlsx")["b"] == [0, 6]
 
 
 @pytest.mark.parametrize("number", [27, 31, 36, 55, 58, 71, 81])
@@ -432,20 +430,19 @@ def test_days_under_a_format_of_hours_are_no_date_in_1900(read, serial, expected
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
 @pytest.mark.parametrize("delimiter", ",;|")
 @pytest.mark.parametrize("position", range(3))
-def test_ditto_marks_that_would_merge_rows_are_warned_of(read, caplog, end, delimiter, position):
+def test_ditto_marks_that_would_merge_rows_are_refused(read, end, delimiter, position):
     rows = [["a", "b", "c"], ["1", "2", "3"], ["4", "5", "6"], ["7", "8", "9"]]
     rows[2][position] = rows[3][position] = '"'
     text = end.join(map(delimiter.join, rows))
     assert len(read(text, no_quotes=True)["a"]) == 3
-    assert caplog.messages == []
-    read(text)
-    assert "Line 3 opens a quote" in caplog.text
+    assert len(read(text, no_quotes=False)["a"]) == 2
+    with pytest.raises(Refused, match=r"Line 3 opens a quote.*no_quotes=True"):
+        read(text)
 
 
 @pytest.mark.parametrize("text", ["Ring 1, Ulm\nBavaria, DE", "\nHello, you\n", ", and so on,"])
-def test_text_of_several_lines_is_no_ditto_mark(read, caplog, text):
+def test_text_of_several_lines_is_no_ditto_mark(read, text):
     assert read(f'id,text,n\n1,"{text}",2\n3,"a\nb",4\n')["text"] == [text, "a\nb"]
-    assert caplog.messages == []
 
 
 @pytest.mark.parametrize("delimiter", "^~\x01\x1f")

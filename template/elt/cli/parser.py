@@ -149,8 +149,17 @@ def _reader_flags(flag: Any) -> None:
     option("encoding", metavar="E", help="default: utf-8")
     option("delimiter", metavar="C", type=lambda text: text.replace(r"\t", "\t"), help="; or \\t")
     option("no_quotes", action="store_const", const=True, help='a " is text, and encloses nothing')
+    flag(
+        "--quotes",
+        dest="read_no_quotes",
+        action="store_const",
+        const=False,
+        help="quotes may enclose whole rows",
+    )
     option("header_line", metavar="N", type=int, help="the header's line; 0 for none")
+    option("skip_rows", metavar="N", type=int, help="rows to leave out below the header")
     option("skip_footer", metavar="N", type=int, help="rows to leave out at the end")
+    option("totals", metavar="HOW", help="skip or keep rows of totals")
     option("columns", metavar="A,B", type=lambda text: text.split(","), help="names to use")
     option("types", **_pairs("COLUMN=TYPE"), help="a column's type; may be repeated")
     option("decimal", metavar="C", help="the decimal mark: . or ,")
@@ -160,6 +169,7 @@ def _reader_flags(flag: Any) -> None:
         names: dict[str, Any] = {"action": "extend", "type": lambda text: text.split(",")}
         option(f"{name}_columns", metavar="A,B", **names, help=f"columns that are {does}")
     option("sheet", metavar="NAME", help="the sheet of a workbook")
+    option("merged_cells", metavar="HOW", help="fill each with the value, or only the first")
 
 
 def _pairs(shape: str) -> dict[str, Any]:

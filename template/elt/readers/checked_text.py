@@ -14,7 +14,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
-from elt import notices
 from elt.errors import Option, Refused
 from elt.readers.header import Row, check_not_repeated
 from elt.readers.options import MAX_LINE
@@ -33,8 +32,9 @@ class Piece(NamedTuple):
 class CheckedText:
     """`utf8` is the file itself, or an empty one that takes a copy in UTF-8."""
 
-    def __init__(self, utf8: IO[bytes], delimiter: str, *, no_quotes: bool) -> None:
-        self.utf8, self.delimiter, self.no_quotes, self.size = utf8, delimiter, no_quotes, 0
+    def __init__(self, utf8: IO[bytes], delimiter: str, *, no_quotes: bool | None) -> None:
+        self.utf8, self.delimiter, self.size = utf8, delimiter, 0
+        self.no_quotes, self.quotes_are_meant = bool(no_quotes), no_quotes is False
         edge = rf"{re.escape(delimiter)}\r\n"
         # Text in which each quote is inside a field that began without one, or encloses a field.
         self._sound = re.compile(
@@ -94,7 +94,7 @@ class CheckedText:
         self, pieces: Sequence[Piece], header: Row, width: int, spare: int
     ) -> Iterator[list[pa.Array]]:
         last = max(header.filled(), default=width)
-        may_warn = not self.no_quotes
+        may_hide_rows = not (self.no_quotes or self.quotes_are_meant)
         for start in range(0, len(pieces), PIECES_IN_BATCH):
             group = pieces[start : start + PIECES_IN_BATCH]
             whole = group[0]._replace(size=sum(piece.size for piece in group))
@@ -108,12 +108,12 @@ class CheckedText:
                 self._check_widths(whole, width, spare)
             if last < width and pc.equal(columns[last], header.cells[last]).true_count:
                 check_not_repeated(header, self.rows([whole]))
-            if may_warn and (line := self._find_rows_in_quotes(whole, data, columns)):
-                may_warn = False
-                notices.warn(
-                    f"Line {line} opens a quote that encloses separators and line breaks, and all of "
-                    "that was loaded as one value. If those are rows, give the option `no_quotes`."
-                )
+            if may_hide_rows and (line := self._find_rows_in_quotes(whole, data, columns)):
+                raise Refused(
+                    f"Line {line} opens a quote that encloses whole rows, as two ditto marks would. "
+                    "If those are rows, give the option ", Option("no_quotes", True),
+                    ". If they are one value, give ", Option("no_quotes", False), ".",
+                )  # fmt: skip
             yield _without_empty_rows(columns[:width])
 
     def _is_sound(self, text: str) -> bool:
@@ -169,9 +169,11 @@ class CheckedText:
         gap = rf"\x{ord(self.delimiter):02x}"
         between_dittos = rf"(?s)\A(?:{gap}.*[\r\n](?:.*{gap})?|[\r\n].*{gap})\z"
         for values in columns:
-            if found := values.filter(pc.match_substring_regex(values, between_dittos)):
-                value = found[0].as_py()
-                return next((row.line for row in self.rows([piece]) if value in row.cells), None)
+            for value in values.filter(
+                pc.match_substring_regex(values, between_dittos)
+            ).to_pylist():
+                if gaps and value.count(self.delimiter) % gaps == 0:
+                    return next((r.line for r in self.rows([piece]) if value in r.cells), None)
         return None
 
     def _check_widths(self, piece: Piece, width: int, spare: int) -> None:

@@ -10,15 +10,19 @@ from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import Any
+from typing import Any, TextIO
+
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from elt.errors import Option, Refused
 from elt.readers.checked_text import CheckedText, split_rows
 from elt.readers.footer import LAST_ROWS, find_footer
-from elt.readers.header import SAMPLE_ROWS, Row, find_header, usual_width
+from elt.readers.header import SAMPLE_ROWS, Row, find_header, first_line_of_data, usual_width
 from elt.readers.inference.column import TextColumn
 from elt.readers.inference.table import write_typed
 from elt.readers.options import MAX_LINE, Earlier, Options
+from elt.readers.subtotals import without_subtotals
 from elt.readers.text_file import check_text, open_text
 
 DELIMITERS = ",;\t|"
@@ -33,7 +37,7 @@ def convert(file: Path, target: Path, options: Options, *, tabs: bool) -> dict[s
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
     sample_size = SAMPLE_ROWS + (options.header_line or 0)
     with open_text(file, options.encoding) as stream:
-        start = list(islice(iter(lambda: stream.readline(MAX_LINE + 1), ""), sample_size))
+        start = _first_lines(stream, sample_size)
     check_text("".join(start), 1, options.encoding)
     stated = start and re.fullmatch(r'(?i)"?sep=([^\r\n])"?\s*', start[0])  # Excel's hint
     if stated and not (stated[1].isascii() and stated[1] != '"'):
@@ -69,14 +73,17 @@ def convert(file: Path, target: Path, options: Options, *, tabs: bool) -> dict[s
             last[:0] = [row for row in text.rows([piece]) if row.line > header_row.line]
             if len(last) > LAST_ROWS + (options.skip_footer or 0):
                 break
-        end, doubts = find_footer(last, options.skip_footer)
-        first = next((row.line for row in sample if row.line > header_row.line), None)
+        end, doubts = find_footer(last, options)
+        first = first_line_of_data(trimmed, header_row, options)
         body = text.between(pieces, first, end) if first else []
         options = replace(options, earlier=_of_like_files(options.earlier, delimiter))
         columns = [TextColumn(name, options) for name in header]
+        batches = text.batches(body, header_row, len(header), spare)
+        if delimiter != " " and _has_a_space_after_each_separator(trimmed, header_row):
+            batches = map(_without_those_spaces, batches)
         settled = write_typed(
             columns,
-            text.batches(body, header_row, len(header), spare),
+            without_subtotals(batches, options.totals, lambda: text.rows(body)),
             target,
             points_are_decimal=delimiter == ",",
             doubts=doubts,
@@ -85,6 +92,25 @@ def convert(file: Path, target: Path, options: Options, *, tabs: bool) -> dict[s
         if "decimal" in shown:
             shown["delimiter"] = delimiter
     return {"delimiter": delimiter, "header_line": header_row.line, **settled}
+
+
+def _first_lines(stream: TextIO, count: int) -> list[str]:
+    """Fewer if they are long, so that a line past the limit is refused at little cost."""
+    lines, room = [], 4 * MAX_LINE
+    while len(lines) < count and room > 0 and (line := stream.readline(MAX_LINE + 1)):
+        lines.append(line)
+        room -= len(line)
+    return lines
+
+
+def _has_a_space_after_each_separator(rows: Sequence[Row], header: Row) -> bool:
+    later = [cell for row in rows if row.line >= header.line for cell in row.cells[1:] if cell]
+    return bool(later) and all(cell.startswith(" ") for cell in later)
+
+
+def _without_those_spaces(columns: list[pa.Array]) -> list[pa.Array]:
+    trimmed = (pc.utf8_ltrim(values, " ") for values in columns[1:])
+    return [columns[0], *(pc.if_else(pc.equal(values, ""), None, values) for values in trimmed)]
 
 
 def _check_no_space_before_quotes(header: Row) -> None:
@@ -118,7 +144,7 @@ def _find_delimiter(lines: list[str], options: Options, tabs: bool) -> str:
     for delimiter in DELIMITERS:
         rows: list[Row] = []
         with suppress(Refused):  # the sample may end inside quotes
-            rows.extend(split_rows(lines, delimiter, no_quotes=options.no_quotes))
+            rows.extend(split_rows(lines, delimiter, no_quotes=bool(options.no_quotes)))
         width, count = usual_width(rows)
         if rows and len(rows[0].cells) > 1:
             scores[delimiter] = count if width > 1 else 0

@@ -14,12 +14,14 @@ import pyarrow.compute as pc
 
 from elt.errors import Option, Refused
 from elt.readers.excel_cells import Number
+from elt.readers.excel_merged import with_merged_cells
 from elt.readers.excel_sheet import Workbook
 from elt.readers.footer import LAST_ROWS, find_footer
-from elt.readers.header import SAMPLE_ROWS, Row, check_not_repeated, find_header
+from elt.readers.header import SAMPLE_ROWS, Row, check_not_repeated, find_header, first_line_of_data
 from elt.readers.inference.column import TextColumn
 from elt.readers.inference.table import write_typed
 from elt.readers.options import Options, too_large_unpacked, unpacked_limit
+from elt.readers.subtotals import without_subtotals
 
 
 def convert(file: Path, target: Path, options: Options) -> dict[str, Any]:
@@ -39,8 +41,10 @@ def convert(file: Path, target: Path, options: Options) -> dict[str, Any]:
     upwards = _rows(block[::-1] for block in reversed(blocks))
     last = islice(upwards, LAST_ROWS + (options.skip_footer or 0))
     below = [row for row in last if row.line > header_row.line][::-1]
-    end, doubts = find_footer(_padded(below, len(header)), options.skip_footer)
-    body = [block for each in blocks if len(block := _between(each, header_row.line, end))]
+    end, doubts = find_footer(_padded(below, len(header)), options)
+    first = first_line_of_data(sample, header_row, options)
+    body = [block for each in blocks if first and len(block := _between(each, first - 1, end))]
+    body = with_merged_cells(body, book.merged, header, options.merged_cells)
     if options.columns is None:  # a column with no name may have its first value far down
         last_used = max((pc.max(block["column"]).as_py() for block in body), default=-1)
         header += [""] * (last_used + 1 - len(header))
@@ -51,7 +55,9 @@ def convert(file: Path, target: Path, options: Options) -> dict[str, Any]:
             columns[position].only_numbers_with(options.decimal or ".")
     for column in columns:
         column.is_stated_text = True
-    settled = write_typed(columns, (_as_columns(b, columns) for b in body), target, doubts=doubts)
+    grids = (_as_columns(block, columns) for block in body)
+    batches = without_subtotals(grids, options.totals, lambda: _rows(body))
+    settled = write_typed(columns, batches, target, doubts=doubts)
     return {"header_line": header_row.line, **settled}
 
 

@@ -11,7 +11,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from openpyxl.utils import get_column_letter
 
-from elt import notices
 from elt.errors import Refused
 from elt.readers.excel_cells import FORMATS_BY_ID, Number, number_reader, unescape
 from elt.readers.excel_xml import cells_in
@@ -56,13 +55,14 @@ class Workbook:
         from_1904 = any(each.get("date1904") in ("1", "true") for each in book)
         self._is_uncalculated = any(each.get("fullCalcOnLoad") in ("1", "true") for each in book)
         self._formulas_are_0: set[bool] = set()
+        self.merged: list[str] = []  # the ranges of the sheet that was read last, such as A2:A3
         reader = cache(lambda code: number_reader(code, decimal, from_1904=from_1904))
         self.numbers = [reader(code) for code in codes or ["General"]]
 
     def cells(self, sheet: str) -> Iterator[pa.RecordBatch]:
         """Blocks of whole rows. A cell has a `line`, a `column`, a `text` and `is_number`."""
-        room, self._formulas_are_0 = self.limit, set()
-        for block in ahead(cells_in(self.archive.open(self.sheets[sheet]))):
+        room, self._formulas_are_0, self.merged = self.limit, set(), []
+        for block in ahead(cells_in(self.archive.open(self.sheets[sheet]), self.merged)):
             codes, texts = block["xml"].indices, self._texts(block)
             # One long text may stand in thousands of cells.
             room -= pc.sum(pa.array(map(len, texts), pa.int32()).take(codes)).as_py() or 0
@@ -78,9 +78,9 @@ class Workbook:
                 yield block
         # XlsxWriter, which pandas uses, saves 0 in place of each result.
         if self._is_uncalculated and self._formulas_are_0 == {True}:
-            notices.warn(
-                "Every formula has the saved result 0, and the workbook asks to be calculated anew. "
-                "If the zeros are wrong, open it in Excel, save it, and load it again."
+            raise Refused(
+                "Its formulas were never calculated: each has the saved result 0. "
+                "Open the workbook in Excel, save it, and load it again."
             )
 
     def has_values(self, sheet: str) -> bool:

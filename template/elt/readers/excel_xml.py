@@ -18,14 +18,18 @@ from openpyxl.utils import column_index_from_string, get_column_letter
 BLOCK_CHARACTERS = 2**22
 _PREFIX = re.compile(r"(</?)\w+:")
 _ROW = re.compile(r"""<row\b(?:[^>]*?\sr=["'](\d+))?[^>]*>""")
+_MERGED = re.compile(r"""mergeCell\s[^>]*?ref=["']([A-Z]+\d+:[A-Z]+\d+)""")
 _CELL = '<c r="'
 _USUAL_ROW = rf'^(?:[^<]|<[^c!]|{_CELL}[A-Z]{{1,3}}\d+")*$'
 
 
-def cells_in(sheet: IO[bytes]) -> Iterator[pa.RecordBatch]:
-    """Blocks of whole rows. A cell has its `line`, its `column` from 0, and its `xml` after the reference."""
+def cells_in(sheet: IO[bytes], merged: list[str]) -> Iterator[pa.RecordBatch]:
+    """Blocks of whole rows. A cell has its `line`, its `column` from 0, and its `xml` after the reference.
+
+    At the end, `merged` is given the ranges of merged cells.
+    """
     line = 0
-    for rows in _blocks(sheet):
+    for rows in _blocks(sheet, merged):
         is_odd = pc.invert(pc.match_substring_regex(rows.view(pa.binary()), _USUAL_ROW))
         if is_odd.true_count:
             usual = pa.array(map(_in_the_usual_form, rows.filter(is_odd).to_pylist()), pa.string())
@@ -49,7 +53,7 @@ def cells_in(sheet: IO[bytes]) -> Iterator[pa.RecordBatch]:
         )
 
 
-def _blocks(sheet: IO[bytes]) -> Iterator[pa.Array]:
+def _blocks(sheet: IO[bytes], merged: list[str]) -> Iterator[pa.Array]:
     rest = ""
     with io.TextIOWrapper(sheet, "utf-8", newline="") as stream:
         while block := stream.read(BLOCK_CHARACTERS):
@@ -59,6 +63,7 @@ def _blocks(sheet: IO[bytes]) -> Iterator[pa.Array]:
                 yield pa.array(rows, pa.string())
     if "sheetData" not in rest:
         raise ParseError("its sheet is cut off")
+    merged += _MERGED.findall(rest)
 
 
 def _in_the_usual_form(row: str) -> str:

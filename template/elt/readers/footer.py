@@ -3,39 +3,65 @@
 import re
 from collections.abc import Sequence
 
-from elt import notices
 from elt.errors import Option, Refused
 from elt.readers.header import VALUE, Row, usual_width
+from elt.readers.options import Options
 
 LAST_ROWS = 1000
-_TOTAL = (
-    r"(grand |sub-? ?)?(total[est]?|totaal|sum(m?[ae])?|gesamt(summe)?|razem|celkem|toplam|yhteensä"
+TOTAL = (
+    r"(grand |sub-? ?|zwischen)?(total[est]?|totaal|sum(m?[ae])?|gesamt(summe)?|razem|celkem|toplam|yhteensä"
     r"|(closing|ending) balance|итого|всего|合計|合计|总计|總計|小計|합계)"
 )
-_LABEL = re.compile(rf"{_TOTAL}([\s:(].*)?|.*\b{_TOTAL}:?", re.IGNORECASE)
+_LABEL = re.compile(rf"{TOTAL}([\s:(].*)?|.*\b{TOTAL}:?", re.IGNORECASE)
+_NUMBER = re.compile(r"[-+(]?[$€£]? ?\d[\d.,' ]*\)? ?[$€£%]?")
 
 
-def find_footer(rows: Sequence[Row], count: int | None) -> tuple[int | None, list[Refused]]:
-    """The first line to leave out. `rows` are the last ones. With no `count`, totals are a doubt."""
+def find_footer(rows: Sequence[Row], options: Options) -> tuple[int | None, list[Refused]]:
+    """The first line to leave out, and the doubts about it. `rows` are the last ones."""
+    count = options.skip_footer
     rows = rows[-LAST_ROWS - (count or 0) :]
+    if count is None and options.totals == "keep":
+        return None, []
     first = _start_of_totals(rows) if count is None else max(len(rows) - count, 0)
     kept, left_out = rows[:first], rows[first:]
-    if count is None and left_out:
+    if not left_out or options.totals == "skip":
+        return left_out[0].line if left_out else None, []
+    line = left_out[0].line
+    if count is None:
         doubt = Refused(
-            f"Line {left_out[0].line} looks like a row of totals. Leave it and any note below it out "
+            f"Line {line} looks like a row of totals. Leave it and any note below it out "
             "with the option ", Option("skip_footer", len(left_out)), ", or keep it with ",
-            Option("skip_footer", 0), ".",
+            Option("totals", "keep"), ".",
         )  # fmt: skip
-        return left_out[0].line, [doubt]
-    if left_out and not _is_total(left_out[0], kept) and _is_data(left_out[0], kept or rows):
-        notices.warn(f"`skip_footer` left out line {left_out[0].line}, which looks like data.")
-    inner = (row for index, row in enumerate(kept) if _is_total(row, kept[:index]))
-    if count != 0 and (total := next(inner, None)):
-        notices.warn(f"Line {total.line} looks like a row of totals, and was loaded as data.")
-    return left_out[0].line if left_out else None, []
+        return line, [doubt]
+    if not _is_total(left_out[0], kept) and _is_data(left_out[0], kept or rows):
+        doubt = Refused(
+            f"Line {line} looks like data, and ", Option("skip_footer"), " would leave it out. "
+            "Lower that option. If the line is a footer all the same, add ", Option("totals", "skip"), ".",
+        )  # fmt: skip
+        return line, [doubt]
+    return line, []
+
+
+def as_number(text: str) -> float | None:
+    """Good enough for a guess: a mark before three digits is taken to part thousands."""
+    plain = re.sub(r"[^\d.,(-]|[.,](?=\d{3}(\D|$))", "", text).replace(",", ".").replace("(", "-")
+    try:
+        return float(plain) if _NUMBER.fullmatch(text) else None
+    except ValueError:
+        return None
+
+
+def is_sum(total: float, parts: Sequence[float], *, is_whole: bool) -> bool:
+    """If the parts are only the last ones, a total is at least their sum."""
+    return total != 0 and (
+        abs(total - sum(parts)) < 0.015 or (not is_whole and total > sum(parts) > 0)
+    )
 
 
 def _start_of_totals(rows: Sequence[Row]) -> int:
+    if rows and _sums_every_column(rows[-1], rows[:-1]):
+        return len(rows) - 1
     first = len(rows)
     for index in reversed(range(len(rows))):
         if _is_total(rows[index], rows[:index]):
@@ -62,33 +88,45 @@ def _is_data(row: Row, rows: Sequence[Row]) -> bool:
 
 
 def _is_total(row: Row, above: Sequence[Row]) -> bool:
+    """ "Total" may be a shop, so a label needs more: a gap, or a sum of the rows above."""
     cells = [cell.strip() for cell in row.cells]
     label = next((i for i in row.filled() if not VALUE.fullmatch(cells[i])), None)
     if label is None or not _LABEL.fullmatch(cells[label]) or not re.search(r"\d", "".join(cells)):
         return False
-    if label == row.filled()[0] and re.fullmatch(f"{_TOTAL}:?", cells[label], re.IGNORECASE):
-        return True
-    # "Total Wine" may be a shop, so a longer label needs more: a gap, or a sum of the rows above.
-    body = [
-        [cell.strip() for cell in each.cells] for each in above if len(each.cells) == len(cells)
+    others = [
+        each for each in above if not any(map(_LABEL.fullmatch, each.cells[label : label + 1]))
     ]
-    for cell, column in zip(cells, zip(*body, strict=True), strict=False):
+    if not (parts := _columns(others, len(cells))) or "balance" in cells[label].lower():
+        return True
+    for cell, column in zip(cells, parts, strict=False):
         is_out_of_place = cell == cells[label] and all(map(VALUE.fullmatch, column))
         if is_out_of_place or (not cell and all(column)) or _may_be_sum(cell, column):
             return True
     return False
 
 
-def _may_be_sum(cell: str, column: Sequence[str]) -> bool:
-    """The rows at hand may be only the table's last, so a total is at least their sum."""
-    try:
-        total, *parts = (float(_plain(text)) for text in (cell, *filter(None, column)))
-    except ValueError:
+def _sums_every_column(row: Row, above: Sequence[Row]) -> bool:
+    """Whatever its label. Few small numbers may add up by chance."""
+    cells = [cell.strip() for cell in row.cells]
+    numbers = [i for i, cell in enumerate(cells) if as_number(cell) is not None]
+    if len(above) * len(numbers) < 6 or len(above) < 3 or len(above) >= LAST_ROWS // 2:
         return False
-    is_sum = abs(total - sum(parts)) < 0.015 or (len(parts) > 100 and total > sum(parts) > 0)
-    return len(parts) > 1 and total != 0 and is_sum
+    columns = _columns(above, len(cells))
+    is_labelled = len(row.filled()) > len(numbers)
+    return (
+        is_labelled
+        and bool(columns)
+        and all(_may_be_sum(cells[i], columns[i], least=3) for i in numbers)
+    )
 
 
-def _plain(number: str) -> str:
-    """Good enough for a guess: a mark before three digits is taken to part thousands."""
-    return re.sub(r"[^\d.,-]|[.,](?=\d{3}(\D|$))", "", number).replace(",", ".")
+def _columns(rows: Sequence[Row], width: int) -> list[tuple[str, ...]]:
+    body = [[cell.strip() for cell in row.cells] for row in rows if len(row.cells) == width]
+    return list(zip(*body, strict=True))
+
+
+def _may_be_sum(cell: str, column: Sequence[str], least: int = 1) -> bool:
+    total, parts = as_number(cell), [n for n in map(as_number, column) if n is not None]
+    is_whole = len(column) < LAST_ROWS // 2
+    has_enough = len(parts) - parts.count(0) >= least
+    return total is not None and has_enough and is_sum(total, parts, is_whole=is_whole)

@@ -21,6 +21,11 @@ _SHAPES = re.compile(
     r"|(?P<number>[-+(]?[$€£]?\d[\d.,]*\)?)|(?P<boolean>true|false)|(?P<email>\S+@\S+\.\w+)",
     re.IGNORECASE,
 )
+_UNIT = re.compile(
+    r"[(\[].*[)\]]|.*[%$€£¥°/].*|[kmcµ]?(g|m[23²³]?|l|s|wh?|v|a|j|b|hz|pa)|t|h|min|days?|years?|lbs?|oz"
+    r"|ft|pcs|units?|count|eur|usd|gbp|chf|jpy",
+    re.IGNORECASE,
+)
 _YEAR = re.compile(r"(19|20)\d\d")
 
 
@@ -71,6 +76,48 @@ def find_header(rows: Sequence[Row], options: Options) -> tuple[Row, list[str]]:
     except Refused as error:
         raise Refused(f"Line {header.line}: ", *error.args) from None
     return header, cells
+
+
+def first_line_of_data(rows: Sequence[Row], header: Row, options: Options) -> int | None:
+    """Below any rows of units or of more names. `rows` are the first ones."""
+    below = [row for row in rows if row.line > header.line]
+    count = options.skip_rows
+    if count is None and header.line and _holds_units(below, header, options):
+        raise Refused(
+            f"Line {below[0].line} has words where the rows below it have numbers or dates, as a row "
+            "of units or a second row of names does. Leave it out with the option ",
+            Option("skip_rows", 1), ", or keep it with ", Option("skip_rows", 0), ".",
+        )  # fmt: skip
+    if count and below[count - 1 :] and _has_a_value_above_values(below[count - 1 :]):
+        raise Refused(
+            f"Line {below[count - 1].line} looks like data, and ", Option("skip_rows"),
+            " would leave it out. Lower that option, or name a later line in ", Option("header_line"), ".",
+        )  # fmt: skip
+    return next((row.line for row in below[count or 0 :]), None)
+
+
+def _of_values(rows: Sequence[Row]) -> list[int]:
+    """The columns that hold nothing but numbers or dates below the first row."""
+    columns = enumerate(_columns_below(rows))
+    return [i for i, column in columns if column and all(map(VALUE.fullmatch, column))]
+
+
+def _has_a_value_above_values(rows: Sequence[Row]) -> bool:
+    return any(VALUE.fullmatch(rows[0].cells[i].strip()) for i in _of_values(rows))
+
+
+def _holds_units(rows: Sequence[Row], header: Row, options: Options) -> bool:
+    if len(rows) < 2 or rows[0].count_values():
+        return False
+    named = options.columns or header.cells
+    cells = [
+        rows[0].cells[i].strip()
+        for i in _of_values(rows)
+        if not any(map(options.declared, named[i : i + 1]))
+    ]
+    words = [c for c in cells if c.lower() not in _NO_VALUE and c not in options.null_words]
+    is_clear = len(rows) > 2 and len(cells) > 1 and not all(map(_SHAPES.fullmatch, words))
+    return is_clear or any(_UNIT.fullmatch(word) and not _SHAPES.fullmatch(word) for word in words)
 
 
 def check_not_repeated(header: Row, rows: Iterable[Row]) -> None:

@@ -74,7 +74,7 @@ class _Scanner:
             raise self.refusal('expected a JSON object. Each record must be one, like {"id": 1}.')
         while True:
             try:
-                value, self._position = DECODER.raw_decode(self._text, self._position)
+                value, end = DECODER.raw_decode(self._text, self._position)
             except RecursionError:
                 raise too_deep() from None
             except Refused as error:
@@ -82,16 +82,22 @@ class _Scanner:
             except json.JSONDecodeError as error:
                 cut_off = error.pos > len(self._text) - 16 or error.msg.startswith("Unterminated")
                 if cut_off and len(self._text) - self._position > MAX_RECORD:
-                    raise self.refusal(
-                        f"a record is over {MAX_RECORD:,} characters long, the limit. "
-                        "Deliver an array of records, or one record a line."
-                    ) from None
+                    raise self._too_long() from None
                 if not (cut_off and self._read_more()):
                     fault = re.sub("( starting)? at$", "", error.msg)
                     cause = f"this is not JSON ({fault}). Mend it, or get the file again."
                     raise self.refusal(cause, error.pos) from None
             else:
+                if end - self._position > MAX_RECORD:
+                    raise self._too_long()
+                self._position = end
                 return value
+
+    def _too_long(self) -> Refused:
+        return self.refusal(
+            f"a record is over {MAX_RECORD:,} characters long, the limit. "
+            "Deliver an array of records, or one record a line."
+        )
 
     def _read_more(self) -> bool:
         if not (more := self._stream.read(READ_CHARACTERS)):

@@ -19,6 +19,8 @@ CHOICES = {
     "format": ("csv", "tsv", "json", "jsonl", "xlsx", "parquet"),
     "decimal": (".", ","),
     "date_order": ("dmy", "mdy", "ymd"),
+    "totals": ("skip", "keep"),
+    "merged_cells": ("fill", "first"),
 }
 SUFFIXES = {name: name for name in CHOICES["format"]} | {"ndjson": "jsonl", "tab": "tsv"}
 
@@ -39,15 +41,18 @@ class Options:
     format: str | None = None
     encoding: str = "utf-8"
     delimiter: str | None = None
-    no_quotes: bool = False
+    no_quotes: bool | None = None  # False also takes quotes that seem to enclose whole rows
     header_line: int | None = None  # counted from 1; 0 for no header
+    skip_rows: int | None = None  # below the header
     skip_footer: int | None = None
+    totals: str | None = None
     columns: Sequence[str] | None = None
     types: Mapping[str, str] = field(default_factory=dict)
     decimal: str | None = None
     date_order: str | None = None
     null_words: Sequence[str] = ()
     sheet: str | None = None
+    merged_cells: str | None = None
     drop_columns: Sequence[str] = ()
     hash_columns: Sequence[str] = ()
     # No option: what the table's earlier files have shown of each column.
@@ -80,20 +85,15 @@ class Options:
             raise Refused(
                 "The option ", Option("delimiter"), " takes one ASCII character, such as ';'."
             )
-        if not isinstance(self.no_quotes, bool):
+        if not isinstance(self.no_quotes, bool | None):
             raise Refused("The option ", Option("no_quotes"), " takes True or False.")
         for option in ("null_words", "columns", "drop_columns", "hash_columns"):
             words = getattr(self, option) or ()
             if isinstance(words, str) or not all(isinstance(word, str) for word in words):
                 raise Refused(Option(option), " takes a list of text, such as ['a', 'b'].")
-        if min(self.header_line or 0, self.skip_footer or 0) < 0:
-            raise Refused(
-                "The options ",
-                Option("header_line"),
-                " and ",
-                Option("skip_footer"),
-                " cannot be negative.",
-            )
+        for option in ("header_line", "skip_rows", "skip_footer"):
+            if (getattr(self, option) or 0) < 0:
+                raise Refused("The option ", Option(option), " cannot be negative.")
         for column, kind in self.types.items():
             if not schema.parse_type(str(kind)):
                 simple = ", ".join(map(str, schema.SIMPLE_TYPES))
