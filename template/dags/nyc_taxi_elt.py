@@ -33,11 +33,14 @@ SERVICES = ["yellow", "green"]
     doc_md=__doc__,
 )
 def nyc_taxi_elt() -> None:
-    @task
+    @task(pool=pool("warehouse"))
     def files(**context: Any) -> list[dict[str, str]]:
-        # The TLC publishes about two months late, so a scheduled run looks four months back.
-        months = recent_partitions(4)
-        return [{"service": s, "month": m} for m in months for s in context["params"]["services"]]
+        # The TLC publishes about two months late, so a run looks four months back, and for any gap.
+        return [
+            {"service": service, "month": month}
+            for service in context["params"]["services"]
+            for month in recent_partitions(4, table=f"{service}_trips")
+        ]
 
     @task(pool=pool("extract", source="nyc_taxi"))
     def extract(service: str, month: str, **context: Any) -> Ref:

@@ -57,3 +57,7 @@ class Forbidden(Missing):
 
 class Ambiguous(Refused):
     """A file can be read in two ways. Another file of its table may settle which is meant."""
+
+
+class HeldBack(Refused):
+    """The file looks wrong, and may be right. `elt status TABLE --accept` loads it."""

@@ -9,10 +9,10 @@ log = logging.getLogger(__name__)
 
 XCOM_KEY = "elt_warnings"
 FAILURE_KEY = "elt_failure"  # the error of a task's last try
-SHRANK_KEY = "elt_shrank"
 MOST_IN_XCOM = 20
 # In the context of a task that will read an open period again, and needs no warning of it.
 READS_AGAIN = "elt_reads_again"
+FULL = "elt_full"  # in the conf of a run that reads everything again
 
 
 def warn(text: str) -> None:
@@ -25,11 +25,18 @@ def push(key: str, text: str) -> None:
     """In a task, add the text to a list in XCom."""
     if (context := task_context()) is None:
         return
-    texts = context.setdefault(key, [])
+    from airflow.sdk.log import redact
+
+    text, texts = str(redact(text)), context.setdefault(key, [])
     if text in texts or len(texts) > MOST_IN_XCOM:
         return
     texts.append(text if len(texts) < MOST_IN_XCOM else "The task's log has more warnings.")
     context["ti"].xcom_push(key, texts)
+
+
+def is_full_run() -> bool:
+    context = task_context()
+    return bool(context and (context["dag_run"].conf or {}).get(FULL))
 
 
 def task_context() -> Any:

@@ -29,7 +29,7 @@ def isolate() -> None:
     for name in ("AIRFLOW_CONN_LAKE", "AIRFLOW_CONN_WAREHOUSE"):
         os.environ.pop(name, None)
     embedded.activate()
-    os.environ.update(AIRFLOW__ELT__SCHEMA_PREFIX="", ELT_ALERT_URL="")
+    os.environ.update(AIRFLOW__ELT__SCHEMA_PREFIX="", ELT_SCHEMA_PREFIX="", ELT_ALERT_URL="")
 
 
 def dags() -> dict[str, Any]:

@@ -11,6 +11,7 @@ from elt.project import settings
 @pytest.fixture(autouse=True)
 def home(tmp_path, monkeypatch):
     monkeypatch.setenv("ELT_HOME", str(tmp_path / "home [1]"))
+    monkeypatch.setattr("elt.sources.downloads.QUIET_SECONDS", 0)  # the tests' files are new
     return tmp_path / "home [1]"
 
 

@@ -12,6 +12,7 @@ from stand_ins import vendor_rules
 from warehouse_under_test import CLOUDS, parameters
 
 from elt import Refused, lake, warehouse
+from elt.lake import identity
 from elt.project.connection_formats import Connection, as_json
 
 
@@ -69,14 +70,15 @@ def test_one_more_partition_reads_no_other(store_of, stand_in, kind):
         for part in vendor_rules.split(each["sql"])
     ]
     table, column = store.dialect.raw("t"), store.dialect.partition_column
-    assert [sql for sql in sent if f"from {table}" in sql] == [
-        f"delete from {table} where {column} = 'p2'"
-    ]
+    deletes = [] if kind == "bigquery" else [f"delete from {table} where {column} = 'p2'"]
+    assert [sql for sql in sent if f"from {table}" in sql] == deletes
 
 
 RIVAL = """
 import sys
 from elt import lake, warehouse
+from elt.lake import identity
+identity.names = lambda: [sys.argv[2]]  # as if they shared a lake
 ref = lake.write([{"a": int(sys.argv[1])}] * 3, table="t", partition="same")
 print(flush=True)
 input()
@@ -90,7 +92,7 @@ def test_rivals_on_other_machines_all_succeed_and_leave_one_file_loaded(store, t
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     rivals = [
         subprocess.Popen(
-            [sys.executable, "-c", RIVAL, n],
+            [sys.executable, "-c", RIVAL, n, *identity.names()],
             env=os.environ | {"ELT_HOME": str(tmp_path / n)},
             **pipes,
         )

@@ -88,7 +88,7 @@ def test_a_file_that_is_held_changes_nothing(store):
 def test_an_empty_file_empties_the_partition(store, empty):
     store.load({"a": [1]}, "p1")
     store.load({"a": [2]}, "p2")
-    store.load(empty, "p1")
+    store.load(empty, "p1", most_deleted=1)
     assert store.column("a") == [2]
 
 
@@ -114,7 +114,7 @@ def test_a_stale_ref_loads_what_the_lake_now_holds(store):
 
 def test_drift_goes_by_name_and_is_reported(store):
     store.load({"Id": [1], "fee": [None], "gone": ["x"], "n": [3]}, "p1")
-    loaded = store.load({"n": [2.7], "FRESH": [True], "FEE": [1.25], "id": [2]}, "p2")
+    loaded = store.load({"n": [2.7], "FRESH": [True], "FEE": [1.25], "id": [2]}, "p2", force=True)
     assert store.rows("select id, fee, gone, n, fresh from raw.t order by id") == [
         (1, None, "x", 3, None),
         (2, 1.25, None, 2.7, True),
@@ -409,11 +409,11 @@ def test_any_sequence_of_drifting_files_reads_back_exactly_or_is_refused(store, 
             fit_together(kind_of(held[name.lower()]), held[name.lower()], new.type, new.to_pylist())
             for name, new in columns.items()
         ):
-            store.load(columns, partition)
+            store.load(columns, partition, force=True)
             expected[partition] = pa.table(columns).to_pylist()
         else:
             with pytest.raises(Refused, match=r"Column '[abc]' is"):
-                store.load(columns, partition)
+                store.load(columns, partition, force=True)
         with store.query(f"select * from raw.t {store.in_order}") as found:
             stored = [dict(zip(found[0], row, strict=True)) for row in found[1]]
         wanted = [row for key in sorted(expected) for row in expected[key]]

@@ -21,15 +21,18 @@ def state():
 def test_gaps_and_drops_stand_out_until_they_are_mended(store_of, kind):
     store = store_of(kind)
     assert warehouse.ledger_rows() == []
-    for day, rows in ((1, 8), (2, 6), (4, 8), (4, 1)):
+    for day, rows in ((1, 8), (2, 6), (4, 1)):
         store.load({"a": range(rows)}, f"2024-03-0{day}")
     found = state()
     assert (found.rows, found.partitions, found.picture) == (15, 3, "█▆·!")
     assert datetime.now(UTC) - found.loaded_at < timedelta(minutes=5)
-    gap, drop = found.problems
-    assert "lacks 2024-03-03" in gap and "2024-03-04 shrank from 8 to 1 rows" in drop
+    (gap,) = found.problems
+    assert "lacks 2024-03-03" in gap
 
-    warehouse.accept_sizes("t")
+    with pytest.raises(Refused):
+        store.load({"a": [1]}, "2024-03-01")
+    assert "2024-03-01 is held back. It has 1 rows, and would replace 8" in state().problems[1]
+    store.load({"a": range(8)}, "2024-03-01")
     with pytest.raises(Refused):
         store.load({"a": ["x"]}, "2024-03-04")
     assert state().problems[0] == gap

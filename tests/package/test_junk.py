@@ -65,12 +65,6 @@ def test_a_refused_first_file_of_a_partition_is_not_kept_as_its_data(store, fetc
     assert [ref.partition for ref in lake.contents()] == ["p"]
 
 
-def test_a_partition_that_loses_most_rows_is_a_warning(store):
-    store.load({"a": range(10)})
-    assert store.load({"a": range(6)}).warnings == []
-    assert "warning: it had 6 rows before" in str(store.load({"a": range(2)}))
-
-
 @pytest.mark.parametrize("kept", [0, 5, 400, -4])
 def test_a_cut_gzip_body_is_a_failed_download(kept):
     body = gzip.compress(b"a\n" + b"".join(b"%d\n" % n for n in range(5000)))
@@ -98,6 +92,8 @@ from elt import lake, warehouse
 from elt.lake import storage
 put = storage.put
 def put_and_die(*given):
+    if not given[0].startswith("raw/"):
+        return put(*given)
     if sys.argv[2] == "after":
         put(*given)
     os.kill(os.getpid(), 9)
@@ -118,7 +114,7 @@ def test_the_warehouse_is_never_newer_than_the_lake(store, tmp_path, when, in_th
 
 def test_of_racing_loads_the_lakes_final_file_stays_loaded(pg):
     def race(n):
-        pg.load({"a": [n] * (1 + 50_000 * (n % 2))})
+        pg.load({"a": [n] * (1 + 50_000 * (n % 2))}, most_deleted=1)
 
     with ThreadPoolExecutor(4) as pool:
         for start in range(0, 16, 4):
@@ -160,12 +156,26 @@ def test_what_an_earlier_file_settled_reads_a_later_one(store, fetch):
     assert store.column("amount") == [2.5, 1500]
 
 
-def test_files_that_disagree_settle_nothing(fetch, caplog):
+def test_a_date_order_that_flips_is_refused_if_a_file_was_read_by_the_old_one(fetch):
+    fetch("day\n25/01/2024\n", "p1")
+    fetch("day\n04/05/2024\n", "p2")
+    with pytest.raises(Refused, match=r"so p2 of raw.t may have been misread.*date_order='mdy'"):
+        fetch("day\n01/30/2024\n", "p3")
+    assert [ref.partition for ref in lake.contents()] == ["p1", "p2"]
+    fetch("day\n01/30/2024\n", "p3", date_order="mdy")
+
+
+def test_files_that_disagree_settle_nothing(fetch):
     fetch("day\n31/01/2024\n", "p1")
     fetch("day\n01/31/2024\n", "p2")
-    assert "'mdy' in this file, but 'dmy' in earlier ones" in caplog.text
     with pytest.raises(Refused, match="day first or month first"):
         fetch("day\n01/02/2024\n", "p3")
+
+
+def test_a_decimal_mark_that_flips_is_refused(fetch):
+    fetch("k;n\na;2,5\n", "p1")
+    with pytest.raises(Refused, match=r"p1 of raw.t may have been misread.*decimal='.'"):
+        fetch("k;n\na;2.5\n", "p2")
 
 
 def test_none_is_no_partition():
@@ -177,10 +187,3 @@ def test_none_is_no_partition():
 def test_no_password_survives_in_a_message(password):
     url = f"http://user:{password}@127.0.0.1:1/f.csv"
     assert sources.without_secrets(url) == "http://127.0.0.1:1/f.csv"
-
-
-def test_find_warns_where_a_correction_comes_first_by_name(tmp_path, caplog):
-    for name in ("in_2024-01-01.csv", "in_2024-01-01-fixed.csv"):
-        (tmp_path / name).write_text("a\n1\n")
-    sources.find(f"{tmp_path}/in_{{date}}*.csv")
-    assert "in_2024-01-01-fixed.csv seems to be newer than in_2024-01-01.csv" in caplog.text

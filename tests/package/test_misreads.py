@@ -298,11 +298,10 @@ def test_a_title_of_several_full_lines_is_no_header(read):
         read("Report,Sales\nRun by,Ada\n\nshop,amount\na,1\nb,2\n")
 
 
-def test_a_decimal_mark_is_not_carried_over_to_a_file_with_another_separator(read, caplog):
+def test_a_decimal_mark_is_not_carried_over_to_a_file_with_another_separator(read):
     read("id;v\n1;2,5\n")
     assert read("id;v\n1;1.500\n")["v"] == [1500]
     assert read("id,v\n1,1.500\n")["v"] == [1.5]
-    assert "Check the files around the change" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -66,7 +66,10 @@ def test_every_source_gives_the_same_hashes_and_stores_no_value(kind, tmp_path, 
         "customer": [hashed("5")] * 2,
     }
     stored = [file for file in home.rglob("*") if file.is_file()]
-    assert not [file for file in stored if b"hush" in file.read_bytes() or file.suffix == ".source"]
+    assert not [file for file in stored if b"hush" in file.read_bytes()]
+    assert not [
+        f for f in stored if f.suffix == ".source" and "hush" in str(pq.read_table(f).to_pydict())
+    ]
 
 
 def test_a_misspelt_or_renamed_column_is_refused_and_an_absent_one_is_not(home):

@@ -1,5 +1,6 @@
 """What only a real scheduler shows, under `elt dev`."""
 
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 
 import psutil
@@ -107,6 +108,17 @@ def test_elt_run_uses_the_scheduler_and_leaves_a_paused_dag_paused(project):
     ]
     released = "select is_paused from dag where dag_id = 'once' and coalesce(allowed_run_types, 'null') = 'null'"
     assert wait_for(lambda: project.metadata(released), "the hold to end", 60) == [(1,)]
+
+
+def test_requests_that_write_at_once_do_not_lock_each_other_out(project):
+    """In a deadlock, SQLite gives up on one of them, and the server answers that with a 500."""
+    project.write("burst.csv", "id\n1\n")
+    project.elt("new", "burst", "--from", "burst.csv")  # it is paused, so no run starts
+    parsed = "select 1 from serialized_dag where dag_id = 'burst'"
+    wait_for(lambda: project.metadata(parsed), "the DAG")
+    with ThreadPoolExecutor(5) as threads:
+        list(threads.map(lambda _: trigger(project, "burst"), range(40)))
+    assert project.metadata("select count(*) from dag_run where dag_id = 'burst'") == [(40,)]
 
 
 def test_doctor_sees_a_full_pool(project):

@@ -51,6 +51,15 @@ def execute(cursor, sql, *given, **options):
         wait_for_rivals(cursor._conn)
     elif re.match(r"\s*begin\b", sql, re.IGNORECASE):  # dbt's: it cannot merge in a transaction
         sql = "select 1"
+    # It has no policies and no GET_DDL. A column named `masked` stands for one that has a policy.
+    if named := re.match(
+        r"""select get_ddl\('table', '"?([^."]+)"?\."?([^"]+)"?'\)""", sql, re.IGNORECASE
+    ):
+        sql = (
+            "select case when count(*) > 0 then 'create table T (MASKED TEXT WITH MASKING POLICY #unknown_policy)' "
+            "else 'create table T (A TEXT)' end from information_schema.columns where column_name = 'MASKED' "
+            f"and table_schema = upper('{named[1]}') and table_name = upper('{named[2]}')"
+        )
     # Its temporary tables and views cannot be found again.
     sql = re.sub(r"(?i)\btemporary\s+(?=table|view)", "", sql)
     if (

@@ -36,6 +36,7 @@ REWRITES = {
     r"\bformat_type\(": "redshift_type(",
     r"varbyte\(\d+\)": "varbyte",
     r"varchar\(max\)": "varchar",
+    r"\bpg_attribute_info\b": "pg_attribute",
     r"\b(compound )?sortkey ?\([^)]*\)": "",
     r"with no schema binding": "",
     r'^(alter table "\w+"\.".+" drop column ".+")$': r"\1 cascade",  # as if views were unbound

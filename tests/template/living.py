@@ -11,7 +11,7 @@ def live_in(project):
     project.elt("new", "orders", "--from", "data/orders.csv")
     project.elt("load", "data/orders.csv", "--table", "orders")
     project.write(".env", project.read(".env") + "AIRFLOW_CONN_CRM='sqlite:///hush'\n")
-    project.edit("dags/nyc_taxi_elt.py", "recent_partitions(4)", "recent_partitions(3)")
+    project.edit("dags/nyc_taxi_elt.py", "timedelta(days=125)", "timedelta(days=150)")
     (project.path / "dbt/tests/nyc_taxi_each_day_appears_once.sql").unlink()
     project.run("uv", "add", "--frozen", "humanize")
     project.edit("config/airflow.cfg", "parallelism = 16", "parallelism = 24")

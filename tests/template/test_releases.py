@@ -67,7 +67,7 @@ def test_the_files_update_with_no_conflict(source, tmp_path):
     assert files_of(untouched.path) == files_of(Project(source, tmp_path / "new").path)
     update_and_check(without, [])
     assert not (without.path / "dags/nyc_taxi_elt.py").exists()
-    update_and_check(used, [*edits, ("dags/nyc_taxi_elt.py", "recent_partitions(3)")])
+    update_and_check(used, [*edits, ("dags/nyc_taxi_elt.py", "timedelta(days=150)")])
     assert files_of(used.path / "elt") == files_of(untouched.path / "elt")
     for name, content in release_tests.items():  # a user's own tests import what these did
         (without.path / "tests" / name).write_bytes(content)

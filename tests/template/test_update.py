@@ -44,7 +44,7 @@ def test_an_untouched_project_becomes_a_fresh_render(source, fresh, tmp_path, na
     ("name", "value"), [change for change in CHANGES if change[0] != "example"]
 )
 def test_a_lived_in_project_keeps_every_edit(lived_in, name, value):
-    edits = [*lived_in.edits, ("dags/nyc_taxi_elt.py", "recent_partitions(3)")]
+    edits = [*lived_in.edits, ("dags/nyc_taxi_elt.py", "timedelta(days=150)")]
     for answer in (value, FIRST[name]):
         update_and_check(lived_in, edits, **{name: answer})
     assert not (lived_in.path / "dbt/tests/nyc_taxi_each_day_appears_once.sql").exists()

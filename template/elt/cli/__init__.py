@@ -11,6 +11,7 @@ from importlib import import_module
 from elt.cli.parser import parse
 from elt.errors import EltError
 from elt.project import connections, paths, setup
+from elt.project.masking import masked
 
 
 def main() -> None:
@@ -21,7 +22,7 @@ def main() -> None:
         status = _dispatch(args)
         sys.stdout.flush()
     except EltError as error:
-        print(f"error: {error.with_flags()}", file=sys.stderr)
+        print(f"error: {masked(error.with_flags())}", file=sys.stderr)
         status = 1
     except KeyboardInterrupt:
         status = 130
@@ -56,7 +57,9 @@ def _dispatch(args: Namespace) -> int:
         connections.allow_database_lookup()
     elif hasattr(args, "stack"):
         print(f"Using the embedded set-up in {paths.home()}", file=sys.stderr)
-    if args.command in ("load", "reload", "sql", "new", "retype", "drop"):
+    if args.command in ("load", "reload", "sql", "new", "retype", "drop") or getattr(
+        args, "accept", False
+    ):
         # Airflow, where one of these needs it, must keep quiet on standard output.
         os.environ["AIRFLOW__LOGGING__LOGGING_LEVEL"] = "ERROR"
         log = logging.getLogger("elt")
@@ -67,5 +70,9 @@ def _dispatch(args: Namespace) -> int:
             from elt.deploy import embedded
 
             embedded.activate()
+    if args.command in ("load", "reload", "retype", "drop"):
+        from elt.cli.target import announce_warehouse
+
+        announce_warehouse()
     status: int | None = import_module(f"elt.cli.{args.command}").main(args)
     return status or 0

@@ -17,14 +17,15 @@ from packaging.utils import canonicalize_name
 from elt.deploy import programs, shipping
 from elt.errors import Refused
 from elt.orchestration import pools
-from elt.orchestration.dbt import environment
+from elt.orchestration.dbt import environment, packages
 from elt.project import env_file, paths, settings
 
 # That Airflow has its own version and executor, and dbt has an environment of its own.
 NOT_NEEDED = re.compile(r"dbt-|celery|kubernetes|apache-airflow-providers-(celery|cncf)")
 # The oldest that were tested. Its constraints choose the version of every other package.
 OLDEST = {"apache-airflow": "3.3.1", "pyarrow": "25.0.0", "psycopg[binary]": "3.3.4"}
-PINNED = ("duckdb", "pgpq")  # their results must be the same as with the project's own
+# Their results must be the same as with the project's own, and we use private parts of PyMySQL.
+PINNED = ("adbc-driver-postgresql", "duckdb", "pgpq", "pymysql")
 
 CONTENTS = "contents.txt"  # so that the next bundle replaces these files and no others
 
@@ -51,6 +52,7 @@ def main(args: Namespace) -> None:
             "This project's warehouse is DuckDB, which is one file that workers cannot share. "
             "Choose another first, such as: uvx copier update --defaults -d warehouse=postgres"
         )
+    packages.install()
     with paths.scratch() as bundle:
         _gather(bundle)
         shipping.refuse_secrets(bundle, env_file.read())

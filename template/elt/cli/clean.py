@@ -108,6 +108,7 @@ def _remove(files: list[Any]) -> None:
 
 def _remove_leftovers() -> None:
     """Scratch folders of killed tasks, and this command's and its siblings' old logs."""
+    paths.remove_abandoned_values()
     day = timedelta(days=1).total_seconds()
     for folder in paths.home().glob("tmp/*"):
         if time.time() - folder.stat().st_mtime > 2 * day:

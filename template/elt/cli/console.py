@@ -11,6 +11,7 @@ from typing import TextIO
 
 from elt.deploy import embedded
 from elt.project import paths, setup
+from elt.project.masking import masked, masked_file
 
 
 @dataclass(frozen=True)
@@ -19,9 +20,14 @@ class Console:
 
     log: Path
     terminal: TextIO
+    errors: TextIO
 
     def say(self, text: str) -> None:
-        print(text, file=self.terminal, flush=True)
+        print(masked(text), file=self.terminal, flush=True)
+
+    def tell(self, text: str) -> None:
+        """On standard error."""
+        print(masked(text), file=self.errors, flush=True)
 
 
 def log_file(name: str) -> Path:
@@ -38,10 +44,10 @@ def loaded_airflow(name: str) -> Iterator[Console]:
     with (
         os.fdopen(os.dup(1), "w", encoding="utf-8") as out,
         os.fdopen(os.dup(2), "w") as err,
-        log.open("a") as file,
+        masked_file(log) as file,
     ):
-        os.dup2(file.fileno(), 1)
-        os.dup2(file.fileno(), 2)
+        os.dup2(file, 1)
+        os.dup2(file, 2)
         try:
             if setup.is_embedded():
                 embedded.activate()
@@ -51,7 +57,7 @@ def loaded_airflow(name: str) -> Iterator[Console]:
                     from elt.orchestration import pools
 
                     pools.apply()
-            yield Console(log, out)
+            yield Console(log, out, err)
         finally:
             sys.stdout.flush()
             sys.stderr.flush()

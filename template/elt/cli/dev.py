@@ -5,16 +5,18 @@ import signal
 import subprocess
 import time
 from argparse import Namespace
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import psutil
 
+from elt.cli import target
 from elt.cli.console import loaded_airflow, log_file
 from elt.deploy import api_server, embedded, ports
 from elt.deploy.stale_watcher import StaleWatcher
 from elt.errors import EltError, Refused
 from elt.orchestration import pools
+from elt.project.masking import masked_file
 
 COMPONENTS = {
     "api-server": ["--host", "127.0.0.1"],
@@ -32,7 +34,8 @@ def main(args: Namespace) -> None:
     if not ports.is_free(port):
         raise Refused(f"Port {port} is taken. Choose another with --port.")
     print("Starting Airflow. Stop it with Ctrl+C.", flush=True)
-    with loaded_airflow("dev"):
+    with loaded_airflow("dev") as console:
+        console.tell(target.description())
         pools.apply()
     api_server.write_login()
     os.environ["AIRFLOW__API__PORT"] = str(port)
@@ -41,10 +44,11 @@ def main(args: Namespace) -> None:
     for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(stop, signal.default_int_handler)
     running: dict[Path, subprocess.Popen[bytes]] = {}
+    logs = ExitStack()
     try:
         for name, flags in COMPONENTS.items():
-            with (log := log_file(name)).open("a") as file:
-                running[log] = subprocess.Popen(["airflow", name, *flags], stdout=file, stderr=file)
+            file = logs.enter_context(masked_file(log := log_file(name)))
+            running[log] = subprocess.Popen(["airflow", name, *flags], stdout=file, stderr=file)
             # A task that starts before the API server answers fails.
             while "metadatabase" in api_server.unhealthy(f"127.0.0.1:{port}"):
                 _watch(running)
@@ -60,6 +64,7 @@ def main(args: Namespace) -> None:
         print("Stopping Airflow.", flush=True)
     finally:
         _stop(list(running.values()))
+        logs.close()
         claim.close()
 
 

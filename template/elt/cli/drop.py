@@ -13,6 +13,7 @@ def main(args: Namespace) -> None:
     removal = drop.plan(args.table, args.partition)
     print(f"This removes {removal}.")
     print("Its models keep those rows." if args.no_dbt else "Its models lose those rows too.")
+    print("To read a source again instead, run its DAG with --full.")
     if removal.partitions is None:
         print("On Postgres and Redshift, the views over it are dropped.")
     if not args.yes:
@@ -24,7 +25,7 @@ def main(args: Namespace) -> None:
         # A failed test would keep the marts after it from following.
         os.environ["DBT_EXCLUDE_RESOURCE_TYPES"] = "test"
         try:
-            rebuild(removal.table)  # while the table is still there
+            rebuild(removal.table, with_snapshots=False)  # while the table is still there
         except EltError as error:
             retry = "elt reload" if removal.partitions else f"elt drop {removal.table}"
             raise EltError(

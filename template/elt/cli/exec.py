@@ -6,10 +6,24 @@ from pathlib import Path
 
 from elt import warehouse
 from elt.cli.console import loaded_airflow
+from elt.cli.target import announce_warehouse
 from elt.deploy import embedded
 from elt.errors import Refused
 from elt.orchestration.dbt import packages
 from elt.project import paths, setup
+
+DBT_THAT_ONLY_READS = {
+    "clean",
+    "compile",
+    "debug",
+    "deps",
+    "docs",
+    "list",
+    "ls",
+    "parse",
+    "show",
+    "source",
+}
 
 
 def main(args: Namespace) -> None:
@@ -23,6 +37,10 @@ def main(args: Namespace) -> None:
             embedded.activate()
         os.environ["AIRFLOW__LOGGING__LOGGING_LEVEL"] = "ERROR"
         os.environ.update(warehouse.dbt_environment(warehouse.connect()))
+        command = next((word for word in args.arguments if not word.startswith("-")), None)
+        if command and command not in DBT_THAT_ONLY_READS:
+            announce_warehouse()
+            warehouse.check_lake()
     os.environ.update(
         DBT_PROJECT_DIR=str(paths.DBT_PROJECT), DBT_PROFILES_DIR=str(paths.DBT_PROJECT)
     )

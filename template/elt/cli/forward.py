@@ -29,7 +29,9 @@ def forward(args: Namespace, arguments: list[str]) -> int:
 
     if args.command == "doctor":  # from inside, it cannot see the other services
         shell += ["env", f"ELT_STACK_FAULTS={json.dumps(stack.faults())}"]
-    if args.command in ("run", "reload", "exec", "retype", "drop", "docs"):
+    if args.command in ("run", "reload", "exec", "retype", "drop", "docs") or getattr(
+        args, "accept", False
+    ):
         packages.install()  # the stack cannot write to the project's folder
     if args.command == "docs":  # made there, and served here
         from elt.cli import docs

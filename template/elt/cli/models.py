@@ -9,13 +9,15 @@ from elt.orchestration.dbt import sources
 from elt.tables import names
 
 
-def rebuild(table: str) -> None:
+def rebuild(table: str, *, with_snapshots: bool = True) -> None:
     table = names.table_name(table)
     selectors = [source.selector for source in sources.raw_tables() if source.table == table]
     if not (selectors and warehouse.exists(table)):
         return
     logging.getLogger(dbt.__name__).setLevel(logging.WARNING)
     try:
-        print(dbt.build(" ".join(selectors), may_match_nothing=True)[0])
+        print(
+            dbt.build(" ".join(selectors), may_match_nothing=True, with_snapshots=with_snapshots)[0]
+        )
     except EltError as error:
         raise EltError(f"raw.{table} was changed, but its models need a look. {error}") from None

@@ -23,21 +23,23 @@ def build() -> ArgumentParser:
     flag("--from", dest="first", metavar="P", help="first partition: 2024-03 or 2024-03-01")
     flag("--to", dest="last", metavar="P", help="last partition, included (default: the first)")
     flag("--param", **_pairs("KEY=VALUE"), help="a DAG param; the value is JSON, or else text")
+    flag("--full", action="store_true", help="read everything again, and swap it in")
 
     flag = command("load", "Load a file or URL into a raw table.", stack=True)
     flag("file", metavar="FILE")
     flag("--table", required=True, metavar="T")
     flag("--partition", default="all", metavar="P", help="the partition to replace (default: all)")
-    flag("--force", action="store_true", help="load it even if it has none of the table's columns")
+    flag("--force", action="store_true", help="skip the guards against a wrong file")
     _reader_flags(flag)
 
     flag = command("reload", "Load every file of the lake that the warehouse lacks.", stack=True)
     flag("--no-dbt", action="store_true", help="do not run dbt build afterwards")
+    flag("--take-over", action="store_true", help="the lake that filled the warehouse is gone")
 
     flag = command("status", "Show what is loaded, and what needs a person.", stack=True)
     flag("table", nargs="?", metavar="TABLE", help="only this raw table, with its partitions")
     flag("--json", action="store_true", help="print JSON")
-    flag("--accept", action="store_true", help="take the present sizes of TABLE as right")
+    flag("--accept", action="store_true", help="load the files of TABLE that are held back")
     flag("--alert", action="store_true", help="also send an alert for sources that have gone stale")
 
     flag = command("retype", "Change a column's type in the lake and the warehouse.", stack=True)
@@ -138,7 +140,7 @@ def reader_options(args: Namespace) -> dict[str, Any]:
         for name, value in vars(args).items()
         if name.startswith("read_") and value not in (None, [])
     }
-    return {**given, "types": dict(given["types"])} if "types" in given else given
+    return given | {name: dict(given[name]) for name in ("types", "renamed") if name in given}
 
 
 def _reader_flags(flag: Any) -> None:
@@ -165,9 +167,23 @@ def _reader_flags(flag: Any) -> None:
     option("decimal", metavar="C", help="the decimal mark: . or ,")
     option("date_order", metavar="O", help="dmy, mdy or ymd")
     option("null_words", metavar="WORD", action="append", help="means null; may be repeated")
-    for name, does in (("drop", "never stored"), ("hash", "stored only as a keyed hash")):
+    for name, does in (
+        ("drop", "never stored"),
+        ("hash", "stored only as a keyed hash"),
+        ("keep", "stored, though they seem private"),
+    ):
         names: dict[str, Any] = {"action": "extend", "type": lambda text: text.split(",")}
         option(f"{name}_columns", metavar="A,B", **names, help=f"columns that are {does}")
+    option(
+        "renamed", **_pairs("NEW=OLD"), help="a column's new name, and the table's; may be repeated"
+    )
+    option(
+        "row_security", action="store_const", const=True, help="the database is meant to hide rows"
+    )
+    option(
+        "most_deleted", metavar="SHARE", type=float, help="of its rows that a partition may lose"
+    )
+    option("revisions", choices=["replace", "add"], help="what a_v2.csv does to a.csv")
     option("sheet", metavar="NAME", help="the sheet of a workbook")
     option("merged_cells", metavar="HOW", help="fill each with the value, or only the first")
 

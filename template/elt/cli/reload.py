@@ -8,12 +8,16 @@ from elt import lake, warehouse
 from elt.errors import EltError, Refused
 from elt.lake import candidate
 from elt.orchestration import dbt
+from elt.warehouse import history, ownership
 
 
 def main(args: Namespace) -> None:
     refs, refused = lake.contents(), set()
-    if not refs:
+    if not (refs or args.take_over):
         raise Refused(f"The lake at {lake.location()} has no raw files. Run a DAG first.")
+    if args.take_over:
+        ownership.take_over(warehouse.connect())
+    warehouse.check_lake()
     # Files that no warehouse has seen come last, so that they are held against the good ones.
     steps = [(warehouse.restore, ref) for ref in refs]
     steps += [(warehouse.load, ref) for ref in refs if candidate.is_pending(ref)]
@@ -26,11 +30,13 @@ def main(args: Namespace) -> None:
                 raise
             refused.add(ref.path)
             print(error if ref.path in str(error) else f"{ref.path}: {error}", file=sys.stderr)
+    for table in dict.fromkeys(ref.table for ref in refs):
+        history.put_in_order(table)
     failures = []
     if not args.no_dbt:
         logging.getLogger(dbt.__name__).setLevel(logging.WARNING)
         try:
-            print(dbt.build()[0])
+            print(dbt.build(with_snapshots=not refused)[0])
         except EltError as error:
             failures.append(str(error))
     if refused:

@@ -1,31 +1,51 @@
 """`elt status`"""
 
 import json
+import sys
 from argparse import Namespace
+from contextlib import redirect_stdout
 from textwrap import indent
 from typing import Any
 
 from elt import warehouse
 from elt.cli.console import loaded_airflow
 from elt.cli.output import table
+from elt.cli.target import announce_warehouse
 from elt.errors import Refused
+from elt.lake import candidate
+from elt.tables import names
 
 LOADS_SHOWN = 40
 
 
 def main(args: Namespace) -> int:
+    if args.accept:
+        _accept(args.table)
     with loaded_airflow("status"):
         from elt.health import freshness, report
 
-        if args.accept:
-            if not args.table:
-                raise Refused("--accept needs a table. Name the one that has shrunk.")
-            warehouse.accept_sizes(report.gather(args.table)["tables"][0]["table"])
         found = report.gather(args.table)
         if args.alert:
             freshness.announce(found["stale"])
     print(json.dumps(found, indent=2) if args.json else _text(found))
     return 1 if found["problems"] else 0
+
+
+def _accept(given: str | None) -> None:
+    from elt.cli.models import rebuild
+
+    if not given:
+        raise Refused("--accept needs a table. Name the one whose file is held back.")
+    name = names.table_name(given.removeprefix("raw."))
+    announce_warehouse()
+    held = [ref for ref, note in candidate.refused_files(name) if note.held_back]
+    with redirect_stdout(sys.stderr):  # standard output may be JSON
+        for ref in held:
+            print(warehouse.load(ref, accept=True), flush=True)
+        if held:
+            rebuild(name)
+        else:
+            print(f"No file of raw.{name} is held back.")
 
 
 def _text(found: dict[str, Any]) -> str:
@@ -62,6 +82,7 @@ def _text(found: dict[str, Any]) -> str:
         loads and table(("partition", "rows", "loaded, UTC", "from"), loads[-LOADS_SHOWN:]),
         dags and table(("DAG", "last run", "ended, UTC", "schedule"), dags),
         *warned,
+        *(f"note: {note}" for each in found["tables"] for note in each["notes"]),
         *(f"PROBLEM: {indent(problem, '  ').strip()}" for problem in found["problems"]),
         not found["problems"] and "Nothing needs a person.",
     ]

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO
 
 from elt import _proxies
-from elt.project import connections, env_file, paths
+from elt.project import connections, env_file, paths, settings
 from elt.project.connection_formats import as_json
 
 # In `.env` these name the stack's lake and warehouse, which a local run must not touch.
@@ -24,8 +24,12 @@ def airflow_home() -> Path:
 def activate() -> None:
     """Point this process, and those it starts, at the embedded set-up. Call before Airflow loads."""
     airflow_home().mkdir(parents=True, exist_ok=True)
+    # The shell's prefix outranks that of `.env`, under either of its names.
+    has_prefix = any(name in os.environ for name in settings.PREFIX_VARIABLES)
+    left_out = (*_FOR_THE_STACK, *(settings.PREFIX_VARIABLES if has_prefix else ()))
+    paths.remove_abandoned_values()
     for name, value in env_file.ensure(env_file.SECRETS).items():
-        if name not in _FOR_THE_STACK:
+        if name not in left_out:
             os.environ.setdefault(name, value)
     for name, connection in connections.embedded().items():
         os.environ.setdefault(f"AIRFLOW_CONN_{name.upper()}", as_json(connection))

@@ -1,4 +1,5 @@
-"""Airflow's plugin, registered in `pyproject.toml`: the status page, and the listeners for alerts.
+"""Airflow's plugin, registered in `pyproject.toml`: the status page, the listeners for alerts, and
+the API server's queue for SQLite.
 
 Every Airflow process imports this, so all else is imported when it is needed.
 """
@@ -13,6 +14,7 @@ from airflow.listeners import hookimpl
 from airflow.plugins_manager import AirflowPlugin
 
 from elt import notices
+from elt.orchestration.one_writer import OneWriter
 from elt.orchestration.policies import is_ours
 
 REPORTS_ITSELF = (
@@ -35,10 +37,6 @@ class Listener:
 
     @hookimpl
     def on_dag_run_failed(self, dag_run: Any) -> None:
-        _report(dag_run)
-
-    @hookimpl
-    def on_dag_run_success(self, dag_run: Any) -> None:
         _report(dag_run)
 
 
@@ -66,3 +64,5 @@ class Plugin(AirflowPlugin):
             self.fastapi_apps = [{"app": Page(), "url_prefix": "/elt", "name": "Data status"}]
             view = {"href": "elt/status", "destination": "nav", "url_route": "elt-status"}
             self.external_views = [{"name": "Data status", **view}]
+        if os.environ.get("ELT_SETUP") == "embedded":
+            self.fastapi_root_middlewares = [{"middleware": OneWriter, "name": "One writer"}]

@@ -62,29 +62,16 @@ def announce(dag_id: str, run_ids: Sequence[str]) -> bool | None:
     """One message for all of these runs. Returns whether it was sent, or None if all is well."""
     runs = [run for run_id in run_ids if (run := internals.run(dag_id, run_id))]
     failed = [run for run in runs if run.state == "failed"]
-    shrunk = [
-        text
-        for run in runs
-        for texts in _pushed(dag_id, run.run_id, notices.SHRANK_KEY).values()
-        for text in texts
-    ]
-    if not (failed or shrunk):
+    if not failed:
         return None
-    parts = [f"Pipeline: {dag_id}"]
-    if failed:
-        parts += [
-            f"Partition: {', '.join(map(partition_of, failed)):.300}",
-            *causes(dag_id, failed[0].run_id),
-        ]
-        parts.append(f"Once the cause is mended, clear the run, or: elt run {dag_id}")
-    parts += [
-        *shrunk[:MOST_CAUSES],
-        *([f"{len(shrunk) - MOST_CAUSES} more shrank."] if shrunk[MOST_CAUSES:] else []),
+    parts = [
+        f"Pipeline: {dag_id}",
+        f"Partition: {', '.join(map(partition_of, failed)):.300}",
+        *causes(dag_id, failed[0].run_id),
+        f"Once the cause is mended, clear the run, or: elt run {dag_id}",
+        alerts.link(path_of(failed[0])),
     ]
-    parts.append(alerts.link(path_of((failed or runs)[0])))
-    return alerts.send(
-        f"{dag_id} failed" if failed else f"{dag_id}: a table shrank", "\n\n".join(parts)
-    )
+    return alerts.send(f"{dag_id} failed", "\n\n".join(parts))
 
 
 def _pushed(dag_id: str, run_id: str, key: str) -> dict[tuple[str, int], Any]:
@@ -101,9 +88,8 @@ def _main(dag_id: str, run_id: str) -> None:
         if run is None or run.state not in internals.ACTIVE:
             break
         time.sleep(1)
-    # On an Airflow that others share, only our tasks leave these.
-    keys = (notices.FAILURE_KEY, notices.SHRANK_KEY)
-    if not setup.in_other_airflow() or any(_pushed(dag_id, run_id, key) for key in keys):
+    # On an Airflow that others share, only our tasks leave this.
+    if not setup.in_other_airflow() or _pushed(dag_id, run_id, notices.FAILURE_KEY):
         announce(dag_id, [run_id])
 
 

@@ -2,17 +2,16 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from statistics import median
 from typing import Any
 
 from elt import warehouse
-from elt.lake import layout, settled, storage
+from elt.lake import candidate, guards, layout, settled
 from elt.tables.coverage import Coverage
 from elt.tables.partitions import Period, period_in
 
 PERIODS_SHOWN = 30
-SHRINK_SHOWN_FOR = timedelta(days=7)
 BARS = "▁▂▃▄▅▆▇█"
 GAP, DROP, SKIPPED = "·", "!", "_"
 
@@ -27,6 +26,7 @@ class TableState:
     missing: list[str] = field(default_factory=list)
     periods: list[dict[str, Any]] = field(default_factory=list)  # the latest, for the picture
     problems: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
     @property
     def picture(self) -> str:
@@ -43,14 +43,33 @@ def states(ledger: list[warehouse.LedgerRow]) -> list[TableState]:
     for row in ledger:
         by_table.setdefault(row.table, []).append(row)
     found = [_state(table, rows) for table, rows in sorted(by_table.items())]
-    refused = [path for path in storage.files_under(layout.PENDING) if path.endswith(".refused")]
+    refused, incomplete = candidate.refused_files(), settled.incomplete_tables()
     for state in found:
-        folder = layout.pending_folder(state.table)
-        if own := [path for path in refused if path.startswith(f"{folder}/")]:
+        own = [(ref, note) for ref, note in refused if ref.table == state.table]
+        state.problems += [
+            f"{ref.partition} is held back. {note.held_back}. Mend the source and load it again, or if "
+            f"that is right, run: elt status {ref.table} --accept"
+            for ref, note in own
+            if note.held_back
+        ]
+        if files := [
+            layout.pending_path(ref, "refused") for ref, note in own if not note.held_back
+        ]:
             state.problems.append(
-                f"A load refused {own[0]}{f' and {len(own) - 1} more' if own[1:] else ''}. Run its "
+                f"A load refused {files[0]}{f' and {len(files) - 1} more' if files[1:] else ''}. Run its "
                 "DAG to load it or to see why. If it is not wanted, delete it from the lake."
             )
+        if incomplete.get(state.table) == settled.INCOMPLETE["filling"]:
+            state.notes.append(
+                f"raw.{state.table} has not been read to its end, so its models wait."
+            )
+        stored, left_out = guards.credentials(state.table)
+        if stored:
+            state.notes.append(
+                f"raw.{state.table} holds what is named like a credential: {', '.join(stored)}."
+            )
+        if left_out:
+            state.notes.append(guards.left_out(state.table, left_out))
     return found
 
 
@@ -62,13 +81,6 @@ def _state(table: str, loads: list[warehouse.LedgerRow]) -> TableState:
     kinds = Counter(filter(None, (period_in(load.partition) for load in loads)))
     if kinds:
         _add_periods(state, loads, kinds.most_common(1)[0][0])
-    for load in loads:
-        is_recent = datetime.now(UTC) - load.loaded_at < SHRINK_SHOWN_FOR
-        if load.rows * 2 < (load.rows_before or 0) and (is_recent or not state.rows):
-            state.problems.append(
-                f"{load.partition} shrank from {load.rows_before:,} to {load.rows:,} rows. "
-                f"Mend the source and load it again, or if that is right, run: elt status {table} --accept"
-            )
     if kinds and "all" in (load.partition for load in loads):
         state.problems.append(
             f"It has `all` beside dated partitions, so rows may count twice. Run: elt drop {table} --partition all"

@@ -4,55 +4,43 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from datetime import UTC, datetime
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from elt import sources
-from elt.errors import Refused
-from elt.lake import candidate, guards, layout, settled, storage
+from elt import notices, sources
+from elt.errors import Option, Refused
+from elt.lake import candidate, flips, guards, layout, storage
 from elt.lake.candidate import Candidate, Note
 from elt.lake.storage import files_under, location, root
 from elt.project import paths
 from elt.ref import Ref
 from elt.sources.database import Rows
+from elt.tables import file_names, losses
 from elt.tables.partitions import WHOLE_TABLE
+
+if TYPE_CHECKING:
+    from elt.readers import Converted, Options
 
 __all__ = ["contents", "fetch", "files_under", "location", "prepare", "read", "root", "write"]
 
+# The options that are for the load, and not for a reader.
+LOAD_OPTIONS = ("force", "most_deleted", "revisions")
+
 
 def fetch(
-    source: str | os.PathLike[str],
-    *,
-    table: str,
-    partition: str = WHOLE_TABLE,
-    force: bool = False,
-    **options: Any,
+    source: str | os.PathLike[str], *, table: str, partition: str = WHOLE_TABLE, **options: Any
 ) -> Ref:
-    """Copy a file from HTTP(S), a path or an object store. `options` say how to read it.
-
-    With `force`, the load takes the file even if it has none of the table's columns.
-    """
-    with prepare(source, table=table, partition=partition, force=force, **options) as prepared:
+    """Copy a file from HTTP(S), a path or an object store. `options` say how to read and load it."""
+    with prepare(source, table=table, partition=partition, **options) as prepared:
         return prepared.offer()
 
 
-def write(
-    data: Any, *, table: str, partition: str = WHOLE_TABLE, force: bool = False, **options: Any
-) -> Ref:
+def write(data: Any, *, table: str, partition: str = WHOLE_TABLE, **options: Any) -> Ref:
     """Store an Arrow table, a pandas or Polars DataFrame, or an iterable of dicts."""
-    from elt import readers
-
-    place, read_at = layout.place(table, partition), datetime.now(UTC).isoformat()
-    options = settled.with_types(place.table, options)
-    with paths.scratch() as folder:
-        parsed = readers.Options.of(options)
-        converted = readers.data_to_parquet(data, folder, parsed)
-        guards.check_private(place.table, converted.source_columns, parsed)
-        ref = layout.describe(place, converted.path)
-        inferred = candidate.inferred_columns(converted.path, options) if converted.inferred else []
-        origin = str(data) if isinstance(data, Rows) else "Python"
-        note = Note(ref.checksum, read_at, force, inferred=inferred, origin=origin)
-        return Candidate(ref, converted.path, note).offer()
+    with prepare_rows(data, table=table, partition=partition, **options) as prepared:
+        return prepared.offer()
 
 
 def read(ref: Ref) -> Any:
@@ -69,35 +57,66 @@ def contents(table: str | None = None) -> list[Ref]:
     Rows and checksums are unknown until a file is read.
     """
     times = storage.times_under(layout.table_folder(table) if table else layout.RAW)
-    files = sorted(times, key=lambda path: (times[path], sources.name_order(path)))
+    files = sorted(times, key=lambda path: (times[path], file_names.name_order(path)))
     return [ref for ref in map(layout.place_at, files) if ref]
 
 
 @contextmanager
 def prepare(
-    source: str | os.PathLike[str], *, table: str, partition: str, force: bool, **options: Any
+    source: str | os.PathLike[str], *, table: str, partition: str, **given: Any
 ) -> Iterator[Candidate]:
     """Download and convert a file, without putting it in the lake yet."""
     from elt import readers
 
-    place, read_at = layout.place(table, partition), datetime.now(UTC).isoformat()
-    options = settled.with_types(place.table, options)
-    parsed = readers.Options.of(options, settled.read(place.table))
-    with paths.scratch() as folder:
-        download = sources.download(str(source), folder)
-        try:
-            converted = readers.file_to_parquet(download, parsed)
-        except Refused as error:
-            raise type(error)(f"{sources.without_secrets(str(source))}: ", *error.args) from None
-        guards.check_private(place.table, converted.source_columns, parsed)
-        ref = layout.describe(place, converted.path)
-        inferred = candidate.inferred_columns(converted.path, options) if converted.inferred else []
-        plain_options = json.loads(json.dumps(options, default=list))
-        note = Note(
-            ref.checksum, read_at, force, plain_options, inferred, origin=_origin(str(source))
+    place = layout.place(table, partition)
+    note, options = _settings(place.table, given)
+    with paths.private_scratch() as folder:
+        download, converted, modified = sources.read_whole(
+            str(source), folder, lambda file: readers.file_to_parquet(file, options)
         )
-        yield Candidate(ref, converted.path, note, download, converted.readings)
+        flips.check(place, converted.readings, options)
+        origin = sources.without_secrets(str(source)).removeprefix(f"{paths.ROOT}/")
+        note = replace(note, origin=origin, modified=modified.isoformat() if modified else "")
+        yield _candidate(place, converted, options, note, download)
 
 
-def _origin(source: str) -> str:
-    return sources.without_secrets(source).removeprefix(f"{paths.ROOT}/")
+@contextmanager
+def prepare_rows(data: Any, *, table: str, partition: str, **given: Any) -> Iterator[Candidate]:
+    """The same for what `write` takes."""
+    from elt import readers
+
+    place = layout.place(table, partition)
+    note, options = _settings(place.table, given)
+    if isinstance(data, Rows):
+        options = guards.for_source(place.table, data, options)
+        note = replace(note, origin=str(data), from_database=True)
+    with paths.private_scratch() as folder:
+        yield _candidate(place, readers.data_to_parquet(data, folder, options), options, note)
+
+
+def _settings(table: str, given: dict[str, Any]) -> tuple[Note, "Options"]:
+    for_load = {name: given.pop(name) for name in LOAD_OPTIONS if name in given}
+    note = Note("", datetime.now(UTC).isoformat(), origin="Python", **for_load)
+    losses.check_share(note.most_deleted)
+    if note.revisions not in (None, "replace", "add"):
+        raise Refused("The option ", Option("revisions"), " takes 'replace' or 'add'.")
+    options = guards.options_for(table, given)
+    plain = json.loads(json.dumps(given, default=list))
+    return replace(note, options=plain, is_full=notices.is_full_run()), options
+
+
+def _candidate(
+    place: Ref, converted: "Converted", options: "Options", note: Note, source: Path | None = None
+) -> Candidate:
+    guards.check_private(place.table, converted, options)
+    ref = layout.describe(place, converted.path)
+    note = replace(
+        note,
+        checksum=ref.checksum,
+        inferred=candidate.inferred_columns(converted.path, options) if converted.inferred else [],
+        is_sparse=converted.is_sparse,
+        hashed=sorted(options.hashed),
+    )
+    return Candidate(
+        ref, converted.path, note, source, converted.readings, has_private=bool(converted.plain)
+    )

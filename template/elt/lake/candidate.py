@@ -8,6 +8,7 @@ stand in `pending/<table>/`:
     <partition>.good     the file that it replaced
 
 If the load refuses it, the good copy goes back, and the new file becomes `<partition>.refused`.
+No lock on the warehouse is held while any of this is done.
 """
 
 from collections.abc import Iterator, Sequence
@@ -15,13 +16,22 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from tempfile import mkdtemp
+from typing import TYPE_CHECKING, Any
 
-from elt.errors import Missing, Refused
-from elt.lake import layout, settled, storage
+from elt.errors import HeldBack, Missing, Refused
+from elt.lake import guards, layout, settled, storage
 from elt.project import paths
 from elt.ref import Ref
-from elt.tables import names
+from elt.tables.losses import MOST_DELETED
+
+if TYPE_CHECKING:
+    from elt.readers import Options
+
+THE_LAKE = "the lake"  # the origin of a file whose source is not known any more
+AS_TEXT = (
+    "as-text"  # the `source_name` of a copy with no private values, whose columns are all text
+)
 
 
 @dataclass(frozen=True)
@@ -35,7 +45,19 @@ class Note:
     source_checksum: str = ""
     refused: bool = False
     origin: str = ""  # where it came from, with no secret
-    is_repair: bool = False  # it has the partition's own data, so fewer rows are no warning
+    is_repair: bool = (
+        False  # it has the partition's own data, and is loaded even if it is held already
+    )
+    most_deleted: float = MOST_DELETED
+    revisions: str | None = None  # whether a file's revision is to "replace" it, or to "add" to it
+    modified: str = ""  # when its source was, if that is a file on a disk or in a bucket
+    from_database: bool = False
+    is_sparse: bool = False  # of records, which may leave a key out
+    hashed: list[str] | None = None  # None if that is not known
+    is_full: bool = False  # of a run that reads everything again
+    replaces_table: bool = False  # and not only its partition
+    first_checksum: str = ""  # before a column was read again as text
+    held_back: str = ""  # why, if a person may accept it
 
 
 @dataclass
@@ -45,46 +67,65 @@ class Candidate:
     note: Note
     source: Path | None = None
     readings: dict[str, dict[str, str]] = field(default_factory=dict)
-    in_lake: bool = False  # whether `file` came from the lake, and need not be written to it
+    in_lake: bool = False  # whether `file` need not be written to the lake
+    has_private: bool = False  # whether `source` has values that must not reach the lake
 
     @property
     def read_at(self) -> datetime:
         return datetime.fromisoformat(self.note.read_at)
 
-    def offer(self) -> Ref:
+    def offer(self, *, with_source: bool = True) -> Ref:
         """Write the file to the lake, for a later load."""
-        earlier = _read_note(self.ref)
+        earlier = read_note(self.ref)
         if earlier is None or earlier.refused:
             storage.copy(self.ref.path, self._path("good"))
-        note = self.note
-        has_private = note.options.get("drop_columns") or note.options.get("hash_columns")
-        if self.source and note.inferred and not has_private:
-            storage.put(self._path("source"), self.source)
-            checksum = layout.checksum(self.source)
-            note = replace(note, source_name=self.source.name, source_checksum=checksum)
-        storage.write_json(self._path("note"), asdict(note))
+        if with_source and self.source and self.note.inferred:
+            source, name = self.source, self.source.name
+            if self.has_private:
+                source, name = self._converted(self.source, self.note.inferred), AS_TEXT
+            storage.put(self._path("source"), source)
+            self.note = replace(
+                self.note, source_name=name, source_checksum=layout.checksum(source)
+            )
+        self.note = replace(self.note, checksum=self.ref.checksum, refused=False, held_back="")
+        storage.write_json(self._path("note"), asdict(self.note))
         storage.put(self.ref.path, self.file)
         settled.remember_readings(self.ref.table, self.readings)
+        self.in_lake = True
         return self.ref
 
     def read_as_text(self, columns: Sequence[str]) -> None:
         """Convert the source again, so that `12.50` and `31.01.2024` keep their spelling."""
+        from elt.readers import arrow
+
+        self.note = replace(self.note, inferred=[c for c in self.note.inferred if c not in columns])
+        folder = Path(mkdtemp(dir=self.file.parent))
+        if self.source:
+            self.file = self._converted(self.source, columns)
+        elif not self.note.source_name:  # records, which have no spelling to keep
+            self.file = arrow.with_text(self.file, columns)
+        elif not self._get_source(source := folder / self.note.source_name):
+            return
+        elif self.note.source_name == AS_TEXT:
+            self.file = arrow.with_columns_of(self.file, source, columns)
+        else:
+            self.file = self._converted(source, columns)
+        types = {**self.note.options.get("types", {}), **dict.fromkeys(columns, "text")}
+        first, options = (
+            self.note.first_checksum or self.ref.checksum,
+            self.note.options | {"types": types},
+        )
+        self.note = replace(self.note, first_checksum=first, options=options)
+        self.ref, self.in_lake = layout.describe(self.ref, self.file), False
+
+    def _converted(self, source: Path, as_text: Sequence[str]) -> Path:
         from elt import readers
 
-        folder = self.file.parent / "as-text"
-        folder.mkdir()
-        source = folder / (self.source.name if self.source else self.note.source_name or "file")
-        if self.source:
-            source.hardlink_to(self.source)
-        elif not self.note.source_name:  # records, which have no spelling to keep
-            source.hardlink_to(self.file)
-        elif not self._get_source(source):
-            return
-        given = self.note.options if self.source or self.note.source_name else {}
-        types = {**given.get("types", {}), **dict.fromkeys(columns, "text")}
-        options = readers.Options.of({**given, "types": types}, settled.read(self.ref.table))
-        self.file = readers.file_to_parquet(source, options).path
-        self.ref, self.in_lake = layout.describe(self.ref, self.file), False
+        own = Path(mkdtemp(dir=self.file.parent)) / source.name
+        own.hardlink_to(source)
+        options = guards.options_for(self.ref.table, self.note.options)
+        types = {**options.types, **dict.fromkeys(as_text, "text")}
+        return readers.file_to_parquet(own, replace(options, types=types)).path
 
     def has_the_rows_of(self, checksum: str) -> bool:
         """Whether the lake still has the file with that checksum, and its rows are this one's."""
@@ -97,16 +138,9 @@ class Candidate:
                     return FileColumns(self.file).has_the_rows_of(FileColumns(file))
         return False
 
-    def publish(self) -> None:
-        """Called just before the warehouse commits, so that the lake is never the older one."""
-        if not self.in_lake:
-            storage.put(self.ref.path, self.file)
-            self._clear()
-            settled.remember_readings(self.ref.table, self.readings)
-
     def accept(self) -> None:
         """The warehouse holds this file."""
-        note = _read_note(self.ref)
+        note = read_note(self.ref)
         if note is None or note.refused:
             return
         if note.checksum == self.ref.checksum:
@@ -114,18 +148,34 @@ class Candidate:
         else:  # a newer file has come meanwhile, and falls back on this one
             storage.put(self._path("good"), self.file)
 
-    def reject(self) -> str | None:
-        """The warehouse has refused this file. Returns where it went, if the lake had held it."""
-        note = _read_note(self.ref)
-        if note is None or note.refused or not self._is_the_lakes_file():
+    def reject(self, error: Refused, *, keep: bool) -> str | None:
+        """The warehouse has refused this file. Returns where it is kept, if it is."""
+        if keep and not self.in_lake and not is_pending(self.ref):
+            self.offer()
+        note = read_note(self.ref)
+        is_ours = (
+            note and not note.refused and note.checksum in (self.note.checksum, self.ref.checksum)
+        )
+        if not (note and is_ours and (self.is_the_lakes_file() or not self.in_lake)):
             return None
-        storage.copy(self.ref.path, self._path("refused"))
+        if keep:
+            storage.copy(self.ref.path, self._path("refused"))
         if not storage.copy(self._path("good"), self.ref.path):
             storage.remove(self.ref.path)
-        note = replace(self.note, refused=True)
-        storage.write_json(self._path("note"), asdict(note))
+        if not keep:
+            self._clear()
+            return None
+        why = str(error).partition(". ")[0] if isinstance(error, HeldBack) else ""
+        storage.write_json(self._path("note"), asdict(replace(note, refused=True, held_back=why)))
         storage.remove(self._path("good"))
         return self._path("refused")
+
+    def is_the_lakes_file(self) -> bool:
+        with paths.scratch() as scratch:
+            file = scratch / "now.parquet"
+            if not storage.get(self.ref.path, file):
+                return False
+            return file.samefile(self.file) or layout.checksum(file) == self.ref.checksum
 
     def _path(self, ending: str) -> str:
         return layout.pending_path(self.ref, ending)
@@ -137,23 +187,16 @@ class Candidate:
         found = storage.get(self._path("source"), file)
         return bool(found) and layout.checksum(file) == self.note.source_checksum
 
-    def _is_the_lakes_file(self) -> bool:
-        with paths.scratch() as scratch:
-            file = scratch / "now.parquet"
-            found = storage.get(self.ref.path, file)
-            return bool(found) and layout.checksum(file) == self.note.checksum
 
-
-def inferred_columns(file: Path, options: dict[str, Any]) -> list[str]:
+def inferred_columns(file: Path, options: "Options") -> list[str]:
     """The columns of a converted file that a reader, and not the user, made other than text."""
     from elt.readers.columns import FileColumns
     from elt.tables import schema
 
-    declared = {names.column_name(column) for column in options.get("types", {})}
     return [
         column
         for column, kind in FileColumns(file).types.items()
-        if kind not in (schema.TEXT, schema.NULL) and column not in declared
+        if kind not in (schema.TEXT, schema.NULL) and not options.declared(column)
     ]
 
 
@@ -163,8 +206,9 @@ def current(ref: Ref) -> Iterator[Candidate]:
 
     If that very file was refused, it is tried again, since the table may have been mended.
     """
-    note = _read_note(ref)
-    retry = note is not None and note.refused and note.checksum == ref.checksum
+    note = read_note(ref)
+    is_that_file = note and ref.checksum and ref.checksum in (note.checksum, note.first_checksum)
+    retry = bool(note and note.refused and is_that_file)
     with paths.scratch() as scratch:
         path = layout.pending_path(ref, "refused") if retry else ref.path
         if (found := _download(ref, path, scratch)) is None:
@@ -175,7 +219,7 @@ def current(ref: Ref) -> Iterator[Candidate]:
         if note and note.checksum == found.ref.checksum:
             found.note = note
         elif note and not note.refused:  # two tasks wrote at once, so the note is the other's
-            found.note = replace(found.note, force=False)
+            found.note = replace(found.note, force=False, most_deleted=MOST_DELETED)
         found.in_lake = not retry
         yield found
 
@@ -189,11 +233,39 @@ def last_accepted(ref: Ref) -> Iterator[Candidate | None]:
 
 
 def is_pending(ref: Ref) -> bool:
-    note = _read_note(ref)
+    note = read_note(ref)
     return note is not None and not note.refused
 
 
-def _read_note(ref: Ref) -> Note | None:
+def refused_files(table: str | None = None) -> list[tuple[Ref, Note]]:
+    """The files that loads have refused, for good or until a person accepts them."""
+    found = []
+    for path in storage.files_under(layout.pending_folder(table) if table else layout.PENDING):
+        stem, _, ending = path.rpartition(".")
+        ref = layout.place_at(f"{stem}.parquet") if ending == "refused" else None
+        if ref and (note := read_note(ref)) and note.refused:
+            found.append((replace(ref, checksum=note.checksum), note))
+    return found
+
+
+@contextmanager
+def set_aside(refs: Sequence[Ref]) -> Iterator[None]:
+    """For partitions that a load removes. They leave the lake first, and return if it is refused."""
+    for ref in refs:
+        if not is_pending(ref):
+            storage.copy(ref.path, layout.pending_path(ref, "good"))
+        storage.remove(ref.path)
+    try:
+        yield
+    except Exception:
+        for ref in refs:
+            storage.copy(layout.pending_path(ref, "good"), ref.path)
+        raise
+    for ref in refs:
+        storage.remove(*layout.pending_paths(ref))
+
+
+def read_note(ref: Ref) -> Note | None:
     stored = storage.read_json(layout.pending_path(ref, "note"))
     return Note(**stored) if stored else None
 
@@ -207,5 +279,7 @@ def _download(ref: Ref, path: str, folder: Path) -> Candidate | None:
     except Refused as error:
         raise Refused(f"{path} in the lake at {storage.location()}: ", *error.args) from None
     # With no note, a load has accepted it before, if need be by force.
-    note = Note(ref.checksum, written_at.isoformat(), force=ref.rows > 0, origin="the lake")
+    note = Note(
+        ref.checksum, written_at.isoformat(), force=ref.rows > 0, origin=THE_LAKE, most_deleted=1
+    )
     return Candidate(ref, file, note, in_lake=True)

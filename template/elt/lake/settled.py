@@ -1,17 +1,24 @@
 """What a table's earlier files have shown about each column, to read an ambiguous one by.
 
 It is stored as `{column: {"date_order": ["dmy"], "decimal": [","], "delimiter": [";"], "type": ["text"]}}`.
+A column may also have `"hashed": ["yes"]`, and `"credential": ["stored"]` or `["left out"]`.
 """
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from datetime import datetime
+from typing import Any, Literal
+from urllib.parse import unquote
 
-from elt import notices
 from elt.errors import EltError
 from elt.lake import layout, storage
 from elt.tables import names, schema
 
 Settled = dict[str, dict[str, list[str]]]
+INCOMPLETE = {
+    "dropping": "is being dropped",
+    "filling": "has not been read to its end",
+    "retyping": "is having a type changed",
+}
 
 
 def read(table: str) -> Settled:
@@ -28,11 +35,6 @@ def remember_readings(table: str, readings: Mapping[str, Mapping[str, str]]) -> 
             values = known.setdefault(column, {}).setdefault(option, [])
             if value in values:
                 continue
-            if values:
-                notices.warn(
-                    f"Column {column!r} of raw.{table} has the {option} {value!r} in this file, "
-                    f"but {values[0]!r} in earlier ones. Check the files around the change."
-                )
             values.append(value)
             changed = True
     if changed:
@@ -52,6 +54,46 @@ def remember_text(table: str, types: Mapping[str, schema.Type]) -> None:
             changed = True
     if changed:
         storage.write_json(layout.settled_path(table), known)
+
+
+def columns_with(table: str, fact: str, value: str) -> set[str]:
+    return {column for column, facts in read(table).items() if value in facts.get(fact, ())}
+
+
+def remember_facts(table: str, fact: str, values: Mapping[str, str]) -> None:
+    """`values` are by column."""
+    known = read(table) if values else {}
+    if any(known.get(column, {}).get(fact) != [value] for column, value in values.items()):
+        for column, value in values.items():
+            known.setdefault(column, {})[fact] = [value]
+        storage.write_json(layout.settled_path(table), known)
+
+
+def modified_times(table: str) -> dict[str, datetime]:
+    """When the file of each partition was modified. Only for a table whose newest file wins."""
+    stored = storage.read_json(layout.settled_path(table, "modified")) or {}
+    return {partition: datetime.fromisoformat(text) for partition, text in stored.items()}
+
+
+def remember_modified_times(table: str, times: Mapping[str, datetime]) -> None:
+    stored = {partition: moment.isoformat() for partition, moment in times.items()}
+    storage.write_json(layout.settled_path(table, "modified"), stored)
+
+
+def mark_incomplete(
+    table: str, cause: Literal["dropping", "filling"], *, is_so: bool = True
+) -> None:
+    path = layout.settled_path(table, cause)
+    storage.write_json(path, cause) if is_so else storage.remove(path)
+
+
+def incomplete_tables() -> dict[str, str]:
+    """The tables that lack rows or values for now, each with why."""
+    found = (
+        unquote(path.partition("/")[2]).rpartition(".")
+        for path in storage.files_under(layout.SETTLED)
+    )
+    return {table: INCOMPLETE[ending] for table, _, ending in found if ending in INCOMPLETE}
 
 
 def failed_start(table: str) -> list[str]:

@@ -3,7 +3,7 @@
 import json
 import os
 import shutil
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -118,7 +118,8 @@ def copy(path: str, target: str) -> bool:
 def remove(*paths: str) -> None:
     top = _folder() or root()
     for path in paths:
-        (top / path).unlink(missing_ok=True)
+        with nullcontext() if isinstance(top, Path) else _explained():
+            (top / path).unlink(missing_ok=True)
 
 
 def read_json(path: str) -> Any:

@@ -59,7 +59,10 @@ class Steps:
                 newest = max(self.period.containing(now, zone) for zone in (timetable.zone, UTC))
             elif run.run_type == "scheduled":
                 newest = timetable.newest(self.period, now)
-            periods = self._due(self._ledger(), newest, now, run.run_type == "scheduled")
+            ledger = self._ledger()
+            if notices.is_full_run():  # as if each had been read too long ago
+                ledger = dict.fromkeys(ledger, datetime.min.replace(tzinfo=UTC))
+            periods = self._due(ledger, newest, now, run.run_type == "scheduled")
             periods = self._within_dates_of(dag, periods)
         if len(periods) > MOST_PERIODS:
             notices.warn(

@@ -71,18 +71,27 @@ def current_partition(default: str | None = None) -> str:
     return partition
 
 
-def recent_partitions(count: int) -> list[str]:
+def recent_partitions(count: int, *, table: str | None = None) -> list[str]:
     """For a source that publishes late: the last `count` partitions, oldest first.
 
-    A backfill, or a run for a chosen partition, gets that one alone.
+    With `table`, also every earlier one that it lacks since its first. A backfill, or a run for a
+    chosen partition, gets that one alone.
     """
     context, chosen = get_current_context(), chosen_partition()
     if chosen and context["dag_run"].run_type != "scheduled":
         return [chosen]
-    recent = period_of_dag(context["dag"]).up_to(chosen or _last_complete(), count)
-    if not chosen:
+    period = period_of_dag(context["dag"])
+    recent, held = period.up_to(chosen or _last_complete(), count), set()
+    if table:
+        from elt import warehouse
+
+        held = set(filter(None, map(period.of, warehouse.entries(table))))
+    if not (chosen or held):
         _say_left_out(recent)
-    return recent
+    since_first = period.between(min([*held, recent[0]]), recent[-1])
+    return [
+        name for name in since_first if name in recent or name not in held or notices.is_full_run()
+    ]
 
 
 def _last_complete() -> str:

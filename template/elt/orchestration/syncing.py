@@ -16,6 +16,7 @@ from elt.orchestration import pools, tasks
 from elt.sources import database
 from elt.sync import ALLOW_MASS_DELETE, OVERLAP
 from elt.tables import names
+from elt.tables.losses import MOST_DELETED
 
 _LOADING: dict[str, Any] = {"outlets": [tasks.RAW_TABLES], "pool": pools.pool("warehouse")}
 
@@ -29,7 +30,7 @@ def sync_tables(
     cursor: str | None = None,
     overlap: timedelta = OVERLAP,
     deletes: bool = False,
-    most_deleted: float = 0.5,
+    most_deleted: float = MOST_DELETED,
     **options: Any,
 ) -> Any:
     """Keep raw tables equal to a database's, with a mapped task for each.
@@ -70,7 +71,7 @@ def sync_tables(
             raise
 
     loads = load.expand(name=list(tables))
-    _add_param(loads, deletes=deletes)
+    _add_param(loads)
     # A run's state is that of its last tasks, so this one fails it while dbt goes on.
     loads >> EmptyOperator(task_id="check")
     return loads >> EmptyOperator(task_id="loaded", trigger_rule=TriggerRule.ALL_DONE)
@@ -85,7 +86,7 @@ def sync_query(
     cursor: str,
     overlap: timedelta = OVERLAP,
     deletes: bool = False,
-    most_deleted: float = 0.5,
+    most_deleted: float = MOST_DELETED,
     **options: Any,
 ) -> Any:
     """As `sync_tables`, for the result of one query."""
@@ -104,7 +105,7 @@ def sync_query(
         return _sync(database.Rows(conn_id, query), table, key, **how, **options)
 
     loaded = load()
-    _add_param(loaded, deletes=deletes)
+    _add_param(loaded)
     return loaded
 
 
@@ -123,33 +124,43 @@ def sync_records(
     def load() -> Any:
         from elt.sync.records import follow
 
+        how = _as_allowed(options)
         synced = follow(
-            records, table=table, key=_listed(key), cursor=cursor, overlap=overlap, **options
+            records, table=table, key=_listed(key), cursor=cursor, overlap=overlap, **how
         )
         tasks.publish(tasks.RAW_TABLES, {f"raw.{synced.table}"})
         return synced
 
-    return load()
+    loaded = load()
+    _add_param(loaded)
+    return loaded
+
+
+def _as_allowed(how: dict[str, Any]) -> dict[str, Any]:
+    return (
+        how | {"most_deleted": 1} if get_current_context()["params"].get(ALLOW_MASS_DELETE) else how
+    )
 
 
 def _sync(source: database.Rows, table: str, key: Sequence[str] | None, **how: Any) -> Any:
     from elt.sync.database import copy_whole, follow
 
-    if get_current_context()["params"].get(ALLOW_MASS_DELETE):
-        how["most_deleted"] = 1
+    how = _as_allowed(how)
     result: Any
     if key:
         result = follow(source, table=table, key=_listed(key), **how)
     else:
-        del how["cursor"], how["overlap"]
+        del how["cursor"], how["overlap"], how["deletes"]
         result = copy_whole(source, table=table, **how)
     tasks.publish(tasks.RAW_TABLES, {f"raw.{result.table}"})
     return result
 
 
 def _for_table(part: Any, table: str) -> Any:
-    if isinstance(part, Option) and part.name == "types" and part.value:
-        return Option("types", {f"{table}.{column}": kind for column, kind in part.value.items()})
+    if isinstance(part, Option) and part.name in ("types", "renamed") and part.value:
+        return Option(part.name, {f"{table}.{column}": each for column, each in part.value.items()})
+    if part == Option("row_security", True):
+        return Option("row_security", [table])
     return part
 
 
@@ -157,9 +168,6 @@ def _listed(key: Sequence[str]) -> list[str]:
     return [key] if isinstance(key, str) else list(key)
 
 
-def _add_param(loads: Any, *, deletes: bool) -> None:
-    if deletes:
-        about = "Go on even if most of a table's rows have vanished from the source"
-        loads.operator.dag.params[ALLOW_MASS_DELETE] = Param(
-            False, type="boolean", description=about
-        )
+def _add_param(loads: Any) -> None:
+    about = "Go on even if most of a table's rows have vanished from the source"
+    loads.operator.dag.params[ALLOW_MASS_DELETE] = Param(False, type="boolean", description=about)

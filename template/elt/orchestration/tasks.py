@@ -48,7 +48,7 @@ MOST_RESULTS = 200  # that a load puts in XCom
 
 
 @task(outlets=[RAW_TABLES], **_IN_WAREHOUSE)
-def load(ref: Ref | Sequence[Ref | None] | None) -> list[Loaded]:
+def load(ref: Ref | Sequence[Ref | None] | None) -> list[Any]:
     """Replace a partition in schema `raw` with its lake file, and publish `Asset("raw.<table>")`."""
     if not (refs := refs_in(ref)):
         raise AirflowSkipException("There is nothing to load.")
@@ -57,7 +57,7 @@ def load(ref: Ref | Sequence[Ref | None] | None) -> list[Loaded]:
         raise Refused("\n".join(refusals))
     if get_current_context()["dag_run"].run_type == "scheduled":
         _warn_of_gaps(refs)
-    return results
+    return results if len(results) <= MOST_RESULTS else shortened(results)
 
 
 @task(outlets=[_DBT_MODELS], **_IN_WAREHOUSE)
@@ -86,13 +86,12 @@ def load_each(refs: list[Ref]) -> tuple[list[Loaded], list[str]]:
     from elt import warehouse
 
     results, refusals = [], []
-    for ref in refs:
-        try:
-            results.append(warehouse.load(ref))
-        except Refused as error:
-            refusals.append(f"raw.{ref.table} {ref.partition}: {error}")
+    for ref, outcome in warehouse.load_all(refs):
+        if isinstance(outcome, Refused):
+            refusals.append(f"raw.{ref.table} {ref.partition}: {outcome}")
         else:
-            log.log(logging.WARNING if results[-1].warnings else logging.INFO, "%s", results[-1])
+            results.append(outcome)
+            log.info("%s", outcome)
     # Also after a skip: an earlier try may have died between its commit and its event.
     publish(RAW_TABLES, {f"raw.{result.table}" for result in results})
     return results, refusals
@@ -100,7 +99,7 @@ def load_each(refs: list[Ref]) -> tuple[list[Loaded], list[str]]:
 
 def shortened(results: list[Loaded]) -> list[Loaded | str]:
     """For XCom: the results that say most, and a line that sums up the rest."""
-    ranked = sorted(results, key=lambda each: (not each.warnings, not each.changes, each.skipped))
+    ranked = sorted(results, key=lambda each: (not each.changes, each.skipped))
     kept, rest = ranked[:MOST_RESULTS], ranked[MOST_RESULTS:]
     summary = f"and {len(rest):,} more partitions, with {sum(each.rows for each in rest):,} rows"
     return [*sorted(kept, key=lambda each: each.partition), *([summary] if rest else [])]

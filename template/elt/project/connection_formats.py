@@ -1,12 +1,17 @@
 """A connection's fields, and the forms in which Airflow takes them."""
 
 import json
-from collections.abc import Sequence
+import re
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from typing import Any
 
 from elt.errors import Refused
+
+_SECURITY = re.compile(
+    r"(?i)ssl|tls|crypt|cert|verify|secur|trust|auth(?!or)|kerberos|krb|gss|ssh|binding|^iam$|^ca(_|$)"
+)
 
 
 @dataclass(frozen=True)
@@ -83,3 +88,18 @@ def check_extra(conn_id: str, connection: Connection, known: Sequence[str]) -> N
             meant = get_close_matches(name.lower(), known, n=1, cutoff=0.75)
             advice = f"Did you mean {meant[0]}?" if meant else f"It takes {', '.join(known)}."
             raise Refused(f"The connection `{conn_id}` has {name!r}, which is not read. {advice}")
+
+
+def check_security(conn_id: str, connection: Connection, known: Collection[str]) -> None:
+    """Any other field may be some other program's, but one that asks for security must not be ignored."""
+    for name, value in connection.extra.items():
+        if name not in known and value not in (None, "") and _SECURITY.search(name):
+            meant = get_close_matches(name.lower(), known, n=1, cutoff=0.8)
+            advice = (
+                f"Did you mean {meant[0]}?"
+                if meant
+                else "Remove it, or use one that the manual lists."
+            )
+            raise Refused(
+                f"The connection `{conn_id}` has {name!r}, which cannot be honoured. {advice}"
+            )

@@ -1,13 +1,18 @@
 """Where the project is, and where its runs write."""
 
+import fcntl
 import json
 import os
+import shutil
+import subprocess
 import sys
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory, gettempdir
+from typing import Any
 
 from elt.errors import Refused
 
@@ -60,13 +65,57 @@ def is_dag_file(path: str) -> bool:
 def home() -> Path:
     """The folder for everything that a run writes."""
     default = Path(gettempdir(), f"elt-{os.getuid()}") if is_bundle() else ROOT / ".elt"
-    return Path(os.environ.get("ELT_HOME") or default).absolute()
+    return _made_private(Path(os.environ.get("ELT_HOME") or default).absolute())
+
+
+@cache
+def _made_private(folder: Path) -> Path:
+    """It holds data and logs. A stack's is a volume, which its services share."""
+    if os.environ.get("ELT_SETUP") != "stack":
+        with suppress(OSError):  # whoever writes there says why it cannot
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if folder.stat().st_mode & 0o1077 in range(1, 0o100):  # and no shared one, like /tmp
+                folder.chmod(0o700)
+    return folder
 
 
 @contextmanager
 def scratch() -> Iterator[Path]:
     """A folder for work in progress. `elt clean` removes any that a killed task left."""
-    parent = home() / "tmp"
-    parent.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(dir=parent) as folder:
+    with TemporaryDirectory(dir=_made(home() / "tmp")) as folder:
         yield Path(folder)
+
+
+@contextmanager
+def private_scratch() -> Iterator[Path]:
+    """The same for a source's plain values, which must go when this process does, however it ends.
+
+    A shell waits for that, and removes them. If it is killed too, as with a whole container, the next
+    call finds the folder unlocked and removes it.
+    """
+    parent = _made(home() / "plain")
+    remove_abandoned_values()
+    with TemporaryDirectory(dir=parent) as folder, ExitStack() as held:
+        lock, (ended, alive) = os.open(folder, os.O_RDONLY), os.pipe()
+        for descriptor in (lock, ended, alive):
+            held.callback(os.close, descriptor)
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        watch = ["/bin/sh", "-c", 'exec 3<&0; (read done <&3 || /bin/rm -rf "$0") &', folder]
+        quiet: Any = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        subprocess.run(watch, stdin=ended, start_new_session=True, check=True, **quiet)
+        held.callback(os.write, alive, b"\n")
+        yield Path(folder)
+
+
+def remove_abandoned_values() -> None:
+    for folder in home().glob("plain/*"):
+        with suppress(OSError), ExitStack() as held:  # it is in use, or gone
+            if any(folder.iterdir()):  # an empty one may be about to be locked
+                held.callback(os.close, lock := os.open(folder, os.O_RDONLY))
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                shutil.rmtree(folder)
+
+
+def _made(folder: Path) -> Path:
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder

@@ -6,9 +6,11 @@ import tomllib
 from configparser import ConfigParser
 
 from elt.errors import Refused
+from elt.project import setup
 from elt.project.paths import CONFIG_FILE
 from elt.project.paths import ROOT as ROOT  # users' tests know it by this module
 
+PREFIX_VARIABLES = ("ELT_SCHEMA_PREFIX", "AIRFLOW__ELT__SCHEMA_PREFIX")
 DEFAULTS = {
     "pool_layout": "workload",
     "warehouse": "duckdb",
@@ -39,9 +41,22 @@ def config() -> ConfigParser:
 
 def setting(name: str, section: str = "elt") -> str:
     """Read as Airflow would, the environment first, but without the seconds that it takes."""
-    from_environment = os.environ.get(f"AIRFLOW__{section}__{name}".upper())
-    from_file = config().get(section, name, fallback=DEFAULTS.get(name, ""))
-    return from_environment or os.path.expandvars(from_file)
+    return os.environ.get(f"AIRFLOW__{section}__{name}".upper()) or _from_files(name, section)
+
+
+def _from_files(name: str, section: str) -> str:
+    if (given := _of_other_airflow(name, section)) is not None:
+        return given
+    return os.path.expandvars(config().get(section, name, fallback=DEFAULTS.get(name, "")))
+
+
+def _of_other_airflow(name: str, section: str) -> str | None:
+    """Its own airflow.cfg outranks the project's."""
+    if not setup.in_other_airflow():
+        return None
+    from airflow.sdk import conf
+
+    return conf.get(section, name) if conf.has_option(section, name) else None
 
 
 def number(name: str) -> int:
@@ -52,12 +67,16 @@ def number(name: str) -> int:
 
 
 def is_set(name: str) -> bool:
-    return f"AIRFLOW__ELT__{name.upper()}" in os.environ or config().has_option("elt", name)
+    is_in_a_file = config().has_option("elt", name) or _of_other_airflow(name, "elt") is not None
+    return is_in_a_file or f"AIRFLOW__ELT__{name.upper()}" in os.environ
 
 
 def schema_prefix() -> str:
     # An empty variable counts, so that one run can do without the file's prefix.
-    prefix = os.environ.get("AIRFLOW__ELT__SCHEMA_PREFIX", setting("schema_prefix"))
+    given = {os.environ[name] for name in PREFIX_VARIABLES if name in os.environ}
+    if len(given - {""}) > 1:
+        raise Refused(f"{' and '.join(PREFIX_VARIABLES)} name two prefixes. Remove one of them.")
+    prefix = max(given) if given else _from_files("schema_prefix", "elt")
     if not re.fullmatch(r"([a-z][a-z0-9_]{0,39})?", prefix):
         raise Refused(
             f"[elt] schema_prefix is {prefix!r}. Use up to 40 lower-case letters, digits and "

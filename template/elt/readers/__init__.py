@@ -1,7 +1,7 @@
 """Turns files and in-memory data into Parquet that the loader takes, changing no value."""
 
 import logging
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,6 @@ from elt.readers import arrow
 from elt.readers.archives import unpacked
 from elt.readers.columns import FileColumns
 from elt.readers.options import SUFFIXES, Options
-from elt.tables import names
 
 __all__ = ["Converted", "Options", "data_to_parquet", "file_to_parquet"]
 
@@ -23,7 +22,13 @@ class Converted:
     path: Path
     settled: dict[str, Any]  # options that make another file read the same way
     inferred: bool  # False where the input has types of its own
-    source_columns: Sequence[str] = ()  # the dropped ones too; only where any column is private
+    is_sparse: bool = False  # of records, which may leave a key out
+    plain: Path | None = None  # where any column is private: the same rows, with all their values
+
+    @property
+    def source_columns(self) -> list[str]:
+        """The dropped ones too."""
+        return list(FileColumns(self.plain or self.path).types)
 
     @property
     def readings(self) -> dict[str, dict[str, str]]:
@@ -52,7 +57,10 @@ def file_to_parquet(file: Path, options: Options) -> Converted:
 
             settled = delimited.convert(file, target, options, tabs=kind == "tsv")
     _warn_of_unused_types(target, options)
-    return _finished(target, options, settled, inferred=file_format != "parquet")
+    is_sparse = file_format in ("json", "jsonl")
+    return _without_private(
+        Converted(target, settled, file_format != "parquet", is_sparse), options
+    )
 
 
 def data_to_parquet(data: Any, folder: Path, options: Options) -> Converted:
@@ -60,8 +68,8 @@ def data_to_parquet(data: Any, folder: Path, options: Options) -> Converted:
 
     target = folder / "converted.parquet"
     if is_database := hasattr(type(data), "declared_types"):  # rows of a database
-        given = {names.column_name(column): kind for column, kind in options.types.items()}
-        declared = {names.column_name(c): kind for c, kind in data.declared_types().items()}
+        given = {options.stored_name(column): kind for column, kind in options.types.items()}
+        declared = {options.stored_name(c): kind for c, kind in data.declared_types().items()}
         data, options = data.read(options), replace(options, types=declared | given)
     if stream := is_database and hasattr(data, "batches") and data:
         arrow.write(stream.schema, stream.batches, target, options)
@@ -75,18 +83,18 @@ def data_to_parquet(data: Any, folder: Path, options: Options) -> Converted:
             "Give an Arrow table, a DataFrame, or an iterable of dicts."
         )
     _warn_of_unused_types(target, options)
-    return _finished(target, options, {}, inferred=stream is None)
+    is_sparse = stream is None and not is_database
+    return _without_private(Converted(target, {}, stream is None, is_sparse), options)
 
 
-def _finished(
-    file: Path, options: Options, settled: dict[str, Any], *, inferred: bool
-) -> Converted:
-    if not options.private:
-        return Converted(file, settled, inferred)
+def _without_private(converted: Converted, options: Options) -> Converted:
+    if not (options.private or any(map(options.is_withheld, converted.source_columns))):
+        return converted
     from elt.readers.private import without_private_values
 
-    columns = list(FileColumns(file).types)
-    return Converted(without_private_values(file, options), settled, inferred, columns)
+    return replace(
+        converted, path=without_private_values(converted.path, options), plain=converted.path
+    )
 
 
 def _start_of(file: Path) -> bytes:
@@ -110,5 +118,5 @@ def _format_of(file: Path) -> str:
 def _warn_of_unused_types(file: Path, options: Options) -> None:
     # No error, because a column may be missing from one month's file.
     for column in options.types:
-        if names.column_name(column) not in FileColumns(file).types:
+        if options.stored_name(column) not in FileColumns(file).types:
             log.warning("The option `types` names %r, which is not in this file.", column)

@@ -1,6 +1,6 @@
 """Parquet files, Arrow tables and DataFrames: brings each column to a type that the loader takes."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date, datetime
 from pathlib import Path
@@ -10,7 +10,15 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from elt.errors import Option, Refused
-from elt.readers.columns import BATCH_ROWS, arrow_type, open_parquet, type_of
+from elt.readers.columns import (
+    BATCH_BYTES,
+    BATCH_ROWS,
+    FileColumns,
+    arrow_type,
+    batch_rows,
+    open_parquet,
+    type_of,
+)
 from elt.readers.options import Options
 from elt.tables import schema
 
@@ -32,7 +40,7 @@ def stream_of(data: Any) -> pa.RecordBatchReader | None:
             # Arrow's first argument quotes a value, which may be private. The last names the column.
             raise Refused(f"{error.args[-1]}. Give each column one name and one type.") from None
     if isinstance(data, pa.Table):
-        return data.to_reader(BATCH_ROWS)
+        return data.to_reader(max(min(BATCH_ROWS, BATCH_BYTES * len(data) // (data.nbytes + 1)), 1))
     return pa.RecordBatchReader.from_stream(data) if hasattr(data, "__arrow_c_stream__") else None
 
 
@@ -50,14 +58,14 @@ def convert_file(file: Path, target: Path, options: Options) -> Path:
     try:
         parquet = open_parquet(file)
         fields = parquet.schema_arrow
-        options.rename(fields.names)
+        has_its_names = options.rename(fields.names) == fields.names
         int96 = [column.path for column in parquet.schema if column.physical_type == "INT96"]
-        as_it_is = options.columns is None and not (int96 or options.null_words)
+        as_it_is = has_its_names and not (int96 or options.null_words)
         if as_it_is and all(_is_ready(field, options) for field in fields):
             return file
         if _need_nanoseconds(file, [name for name in int96 if name in fields.names]):
             parquet = open_parquet(file, int96_unit="ns")
-        write(parquet.schema_arrow, parquet.iter_batches(BATCH_ROWS), target, options)
+        write(parquet.schema_arrow, parquet.iter_batches(batch_rows(parquet)), target, options)
     except (pa.ArrowException, OSError) as error:
         if isinstance(error, OSError) and error.errno:
             raise  # the disk, not the file
@@ -95,6 +103,27 @@ def write(
             written.result()
             written = thread.submit(writer.write_batch, pa.record_batch(arrays, schema=stored))
         written.result()
+
+
+def with_text(file: Path, columns: Iterable[str]) -> Path:
+    """A new file beside this one, in which those columns are text."""
+    target = file.with_name(f"text-{file.name}")
+    return convert_file(file, target, Options(types=dict.fromkeys(columns, "text")))
+
+
+def with_columns_of(file: Path, other: Path, columns: Collection[str]) -> Path:
+    """A new file, which takes those columns from another with the same rows."""
+    own, target = FileColumns(file), file.with_name(f"joined-{file.name}")
+    both, rows = (
+        (open_parquet(file), open_parquet(other)),
+        batch_rows(open_parquet(other)),
+    )
+    picks = [(name, int(column in columns)) for column, name in own.given_names.items()]
+    fields = pa.schema(both[side].schema_arrow.field(name) for name, side in picks)
+    with pq.ParquetWriter(target, fields) as writer:
+        for pair in zip(*(each.iter_batches(rows) for each in both), strict=True):
+            writer.write_batch(pa.record_batch([pair[side][name] for name, side in picks], fields))
+    return target
 
 
 def _is_ready(field: pa.Field, options: Options) -> bool:
@@ -150,7 +179,7 @@ def _storable(name: str, arrow: pa.DataType) -> schema.Type:
 
 def _convert(values: pa.Array, kind: schema.Type, column: "TextColumn") -> pa.Array:
     name = column.name
-    if column.options.is_dropped(name):
+    if column.options.is_dropped(name) and not _has_plain_text(values.type):
         return pa.nulls(len(values), pa.string())
     if pa.types.is_dictionary(values.type):
         values = values.cast(values.type.value_type)
@@ -170,6 +199,11 @@ def _convert(values: pa.Array, kind: schema.Type, column: "TextColumn") -> pa.Ar
             Option("types", {name: "text"}),
             ".",
         ) from None
+
+
+def _has_plain_text(arrow: pa.DataType) -> bool:
+    """Such values of a dropped column are kept for now, to see whether another column repeats them."""
+    return type_of(arrow) in (schema.TEXT, schema.INTEGER, schema.DATE)
 
 
 def _as_text(values: pa.Array) -> pa.Array:

@@ -7,7 +7,7 @@ import csv
 import io
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import groupby, islice
 from typing import IO, Any, NamedTuple, TextIO
 
 import pyarrow as pa
@@ -20,7 +20,7 @@ from elt.readers.options import MAX_LINE
 from elt.readers.text_file import check_text, count_lines
 
 PIECE_CHARACTERS = 2**16  # less than MAX_LINE
-PIECES_IN_BATCH = 128
+PIECES_IN_BATCH = 128  # of that size
 
 
 class Piece(NamedTuple):
@@ -95,8 +95,9 @@ class CheckedText:
     ) -> Iterator[list[pa.Array]]:
         last = max(header.filled(), default=width)
         may_hide_rows = not (self.no_quotes or self.quotes_are_meant)
-        for start in range(0, len(pieces), PIECES_IN_BATCH):
-            group = pieces[start : start + PIECES_IN_BATCH]
+        batch_bytes = PIECES_IN_BATCH * PIECE_CHARACTERS
+        for _, alike in groupby(pieces, lambda piece: piece.offset // batch_bytes):
+            group = list(alike)
             whole = group[0]._replace(size=sum(piece.size for piece in group))
             data = self._read(whole)
             try:

@@ -15,6 +15,7 @@ from elt.tables.schema import Type
 BATCH_ROWS = 65_536
 BATCH_VALUES = 2_000_000
 BATCH_BYTES = 2**25
+FEW_ROWS = 32
 
 _ARROW_TYPES = {
     schema.NULL: pa.null(),
@@ -67,6 +68,24 @@ def open_parquet(path: Path, int96_unit: str = "us") -> pq.ParquetFile:
     )
 
 
+def batch_rows(file: pq.ParquetFile, columns: int | None = None) -> int:
+    """How many rows to read at once, of so many of its columns."""
+    width = file.metadata.num_columns if columns is None else columns
+    return max(
+        min(BATCH_ROWS, BATCH_VALUES // max(width, 1), BATCH_BYTES // max(_row_bytes(file), 1)), 1
+    )
+
+
+def _row_bytes(file: pq.ParquetFile) -> int:
+    """The mean size of a row, in the row group where that is greatest."""
+    groups = list(map(file.metadata.row_group, range(file.num_row_groups)))
+    # A last group of a few rows is mostly its own overhead.
+    sizes = (
+        g.total_byte_size // g.num_rows for g in groups if g.num_rows and g.total_byte_size > 2**20
+    )
+    return max(sizes, default=0)
+
+
 @contextmanager
 def _reporting_damage() -> Iterator[None]:
     try:
@@ -106,16 +125,20 @@ class FileColumns:
                 )
             self.types[column] = kind
 
+    @property
+    def row_bytes(self) -> int:
+        return _row_bytes(self._file)
+
     def batches(self, columns: Sequence[str]) -> Iterator[list[pa.Array]]:
         given = [self.given_names[column] for column in columns]
-        groups = map(self._file.metadata.row_group, range(self._file.num_row_groups))
-        size = sum(group.total_byte_size for group in groups)
-        rows = min(
-            BATCH_ROWS, BATCH_VALUES // max(len(given), 1), BATCH_BYTES * self.rows // max(size, 1)
-        )
         with _reporting_damage():
-            for batch in self._file.iter_batches(max(rows, 1), columns=given):
+            for batch in self._file.iter_batches(batch_rows(self._file, len(given)), columns=given):
                 yield [batch.column(name) for name in given]
+
+    def few_rows_at_a_time(self) -> pa.RecordBatchReader:
+        """For rows of any length."""
+        batches = self._file.iter_batches(min(batch_rows(self._file), FEW_ROWS))
+        return pa.RecordBatchReader.from_batches(self._file.schema_arrow, batches)
 
     def check_whole(self) -> None:
         """Read every value, to tell a damaged file from a fault of the warehouse."""
@@ -126,7 +149,8 @@ class FileColumns:
         """Whether the two differ only in their bytes, as when another version wrote one."""
         if (self.rows, self._file.schema_arrow) != (other.rows, other._file.schema_arrow):
             return False
-        both = (file._file.iter_batches(BATCH_ROWS // 8) for file in (self, other))
+        rows = batch_rows(self._file) // 8 + 1
+        both = (file._file.iter_batches(rows) for file in (self, other))
         return all(map(_are_equal, *both))
 
     def has_values(self, column: str) -> bool:

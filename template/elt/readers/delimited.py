@@ -27,6 +27,7 @@ from elt.readers.text_file import check_text, open_text
 
 DELIMITERS = ",;\t|"
 RARE_DELIMITERS = "^~\x01\x1f¦§"
+SAMPLE_BYTES = 4 * MAX_LINE  # fewer rows are looked at if they are long
 _SAVE_AGAIN = "Save it with one of , ; | or tabs."
 _QUOTED = re.compile(
     rf'(?<![^{DELIMITERS}\r\n])"[^"]*+(?:""[^"]*+)*+(?:"(?![^{DELIMITERS}\r\n])|\Z)'
@@ -55,7 +56,7 @@ def convert(file: Path, target: Path, options: Options, *, tabs: bool) -> dict[s
             stream.readline()
         text = CheckedText(utf8, delimiter, no_quotes=options.no_quotes)
         pieces = list(text.fill(stream, 2 if stated else 1, options.encoding))
-        sample = list(islice(text.rows(pieces), sample_size))
+        sample = list(islice(text.rows(p for p in pieces if p.offset < SAMPLE_BYTES), sample_size))
         width, _ = usual_width(sample)
         spare = _spare_fields(sample, options)
         trimmed = [
@@ -71,7 +72,10 @@ def convert(file: Path, target: Path, options: Options, *, tabs: bool) -> dict[s
         last: list[Row] = []
         for piece in reversed(pieces):
             last[:0] = [row for row in text.rows([piece]) if row.line > header_row.line]
-            if len(last) > LAST_ROWS + (options.skip_footer or 0):
+            spare_rows = len(last) - (options.skip_footer or 0)
+            if spare_rows > LAST_ROWS or (
+                spare_rows > 2 and text.size - piece.offset > SAMPLE_BYTES
+            ):
                 break
         end, doubts = find_footer(last, options)
         first = first_line_of_data(trimmed, header_row, options)
@@ -96,7 +100,8 @@ def convert(file: Path, target: Path, options: Options, *, tabs: bool) -> dict[s
 
 def _first_lines(stream: TextIO, count: int) -> list[str]:
     """Fewer if they are long, so that a line past the limit is refused at little cost."""
-    lines, room = [], 4 * MAX_LINE
+    lines: list[str] = []
+    room = SAMPLE_BYTES
     while len(lines) < count and room > 0 and (line := stream.readline(MAX_LINE + 1)):
         lines.append(line)
         room -= len(line)

@@ -75,7 +75,7 @@ def find_header(rows: Sequence[Row], options: Options) -> tuple[Row, list[str]]:
         options.rename([name for name in cells if name])
     except Refused as error:
         raise Refused(f"Line {header.line}: ", *error.args) from None
-    return header, cells
+    return header, options.with_old_names(cells)
 
 
 def first_line_of_data(rows: Sequence[Row], header: Row, options: Options) -> int | None:

@@ -1,7 +1,7 @@
 """What a file cannot say about itself, and the limits that every reader keeps."""
 
 import codecs
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
@@ -14,6 +14,8 @@ MAX_RECORD = 16 * 2**20  # characters in one JSON record
 MAX_NESTING = 64
 
 Earlier = Mapping[str, Mapping[str, Sequence[str]]]
+
+_NO_OPTIONS = ("earlier", "retyped", "stored_credentials")
 
 CHOICES = {
     "format": ("csv", "tsv", "json", "jsonl", "xlsx", "parquet"),
@@ -55,6 +57,13 @@ class Options:
     merged_cells: str | None = None
     drop_columns: Sequence[str] = ()
     hash_columns: Sequence[str] = ()
+    keep_columns: Sequence[str] = ()  # though they are named like credentials
+    renamed: Mapping[str, str] = field(default_factory=dict)  # each new name, with the old one
+    row_security: bool | Sequence[str] = (
+        False  # whether a database is meant to hide rows, or in which tables
+    )
+    # No option: the credentials that the table holds already. With None, no column is withheld.
+    stored_credentials: Callable[[], Collection[str]] | None = None
     # No option: what the table's earlier files have shown of each column.
     earlier: Earlier = field(default_factory=dict)
     # No option: the `decimal` or `date_order` that `elt retype` has given a column.
@@ -62,7 +71,7 @@ class Options:
 
     @classmethod
     def names(cls) -> list[str]:
-        return [option.name for option in fields(cls) if option.name not in ("earlier", "retyped")]
+        return [option.name for option in fields(cls) if option.name not in _NO_OPTIONS]
 
     @classmethod
     def of(cls, given: Mapping[str, Any], earlier: Earlier | None = None) -> "Options":
@@ -87,7 +96,7 @@ class Options:
             )
         if not isinstance(self.no_quotes, bool | None):
             raise Refused("The option ", Option("no_quotes"), " takes True or False.")
-        for option in ("null_words", "columns", "drop_columns", "hash_columns"):
+        for option in ("null_words", "columns", "drop_columns", "hash_columns", "keep_columns"):
             words = getattr(self, option) or ()
             if isinstance(words, str) or not all(isinstance(word, str) for word in words):
                 raise Refused(Option(option), " takes a list of text, such as ['a', 'b'].")
@@ -98,27 +107,75 @@ class Options:
             if not schema.parse_type(str(kind)):
                 simple = ", ".join(map(str, schema.SIMPLE_TYPES))
                 raise Refused(f"{kind!r}, for {column!r}, is no type. Use {simple}, decimal(p,s).")
+        self._check_renamed()
+
+    def _check_renamed(self) -> None:
+        pairs = self.renamed.items() if isinstance(self.renamed, Mapping) else [(None, None)]
+        if not all(isinstance(name, str) and name.strip() for pair in pairs for name in pair):
+            raise Refused(
+                "Write the option like ", Option("renamed", {"new name": "old name"}), "."
+            )
+        if both := self.old_names.keys() & self.old_names.values():
+            raise Refused(
+                f"{min(both)!r} is both a new and an old name in ", Option("renamed"),
+                ". Give each new name the one that the table has.",
+            )  # fmt: skip
+
+    @cached_property
+    def old_names(self) -> dict[str, str]:
+        return {names.column_name(new): names.column_name(old) for new, old in self.renamed.items()}
+
+    def stored_name(self, column: str) -> str:
+        """An option may name a column that was renamed by either of its names."""
+        name = names.column_name(column)
+        return self.old_names.get(name, name)
 
     @cached_property
     def private(self) -> set[str]:
-        """The columns that are dropped or hashed."""
-        return set(map(names.column_name, [*self.drop_columns, *self.hash_columns]))
+        """The columns that an option drops or hashes."""
+        return set(map(self.stored_name, [*self.drop_columns, *self.hash_columns]))
+
+    @cached_property
+    def hashed(self) -> set[str]:
+        return {column for column in self.private if not self.is_dropped(column)}
 
     def for_column(self, column: str) -> "Options":
         own = self.retyped.get(names.column_name(column)) if self.retyped else None
         return replace(self, **own) if own else self
 
     def is_dropped(self, column: str) -> bool:
-        return names.column_name(column) in map(names.column_name, self.drop_columns)
+        is_named = self.stored_name(column) in map(self.stored_name, self.drop_columns)
+        return is_named or self.is_withheld(column)
+
+    def is_withheld(self, column: str) -> bool:
+        """It is named like a credential, and nothing says that it may be stored."""
+        name = self.stored_name(column)
+        return (
+            self.stored_credentials is not None
+            and names.is_credential(name)
+            and name not in {*self.private, *map(self.stored_name, self.keep_columns)}
+            and name not in self.stored_credentials()
+        )
 
     def declared(self, column: str) -> schema.Type | None:
         # Any value fits text, so no message has to quote one. And 5 hashes as "5" does.
-        if names.column_name(column) in self.private:
+        name = self.stored_name(column)
+        if name in self.private or self.is_withheld(column):
             return schema.TEXT
-        for name, kind in self.types.items():
-            if names.column_name(name) == names.column_name(column):
+        for given, kind in self.types.items():
+            if self.stored_name(given) == name:
                 return schema.parse_type(kind)
         return None
+
+    def with_old_names(self, found: Sequence[str]) -> list[str]:
+        has = set(map(names.column_name, found)) if self.old_names else set()
+        for new, old in self.old_names.items():
+            if {new, old} <= has:
+                raise Refused(
+                    f"It has both {new!r} and {old!r}, which ", Option("renamed"),
+                    " says are one column. Leave one of them out at the source.",
+                )  # fmt: skip
+        return [self.old_names.get(names.column_name(name), name) for name in found]
 
     def rename(self, found: Sequence[str]) -> list[str]:
         if self.columns is not None and len(self.columns) != len(found):
@@ -128,7 +185,7 @@ class Options:
                 f" has {len(self.columns)} names, but there are {len(found)} "
                 "columns. Give one name for each.",
             )
-        chosen = list(found if self.columns is None else self.columns)
+        chosen = self.with_old_names(found if self.columns is None else self.columns)
         try:
             names.column_names(chosen)
         except Refused:

@@ -3,17 +3,21 @@
 import hashlib
 import hmac
 import os
+from collections.abc import Collection
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from elt.errors import Refused
 from elt.project import env_file, setup
 from elt.readers.columns import FileColumns, open_parquet
 from elt.readers.options import Options
+from elt.tables import schema
 
 KEY = "ELT_HASH_KEY"
+SHORTEST_COPY = 4  # characters. Shorter values are often equal by chance.
 
 
 def key() -> bytes:
@@ -26,8 +30,6 @@ def key() -> bytes:
 
 
 def without_private_values(path: Path, options: Options) -> Path:
-    if not options.private:
-        return path
     file, target = FileColumns(path), path.with_name("without-private-values.parquet")
     kept = [column for column in file.types if not options.is_dropped(column)]
     if file.types and not kept:
@@ -47,6 +49,30 @@ def without_private_values(path: Path, options: Options) -> Path:
             ]
             writer.write_batch(pa.record_batch(safe, schema=stored))
     return target
+
+
+def find_copy(
+    path: Path, columns: Collection[str], private: Collection[str]
+) -> tuple[str, str] | None:
+    """One of the columns, and the private one whose value it has in half of its filled rows."""
+    file = FileColumns(path)
+    comparable = [
+        c for c, kind in file.types.items() if kind in (schema.TEXT, schema.INTEGER, schema.DATE)
+    ]
+    hidden = [column for column in comparable if column in private]
+    for column in (column for column in comparable if hidden and column in columns):
+        for arrays in file.batches([column, *hidden]):
+            values, *others = (
+                pc.utf8_lower(pc.utf8_trim_whitespace(a.cast(pa.string()))) for a in arrays
+            )
+            if not (filled := len(values) - values.null_count):
+                continue
+            is_long = pc.greater_equal(pc.utf8_length(values), SHORTEST_COPY)
+            for name, other in zip(hidden, others, strict=True):
+                if pc.and_(is_long, pc.equal(values, other)).true_count * 2 >= filled:
+                    return column, name
+            break  # the first batch with values decides
+    return None
 
 
 def hashed(values: pa.Array, secret: bytes) -> pa.Array:

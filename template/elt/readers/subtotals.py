@@ -91,7 +91,8 @@ class _Batch:
 
     def totals(self, *, every: bool) -> tuple[list[int], list[int]]:
         """The rows of totals, and those that have such a label and nothing else to show it."""
-        totals, doubtful = set(), set()
+        totals: set[int] = set()
+        doubtful: set[int] = set()
         labelled = {index for indices in self.labelled.values() for index in indices}
         for (form, position), indices in (self.labelled | self.unlabelled).items():
             own = [index for index in indices if index >= self.start]

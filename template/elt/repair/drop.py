@@ -4,8 +4,7 @@ from dataclasses import dataclass
 
 from elt import lake, warehouse
 from elt.errors import Refused
-from elt.lake import layout, storage
-from elt.ref import Ref
+from elt.lake import layout, settled, storage
 from elt.sync import state
 from elt.tables import names
 
@@ -30,18 +29,21 @@ class Removal:
         for partition in self.partitions or ():
             warehouse.remove(layout.place(self.table, partition))
         if self.partitions is None:
+            settled.mark_incomplete(self.table, "dropping")
             warehouse.empty(self.table)
 
     def remove_table(self) -> None:
         if self.partitions is None:
-            with warehouse.connect().session(Ref("", self.table, "", 0, "")) as session:
+            with warehouse.connect().session_on(self.table) as session:
                 if session.describe(self.table):
                     session.drop(self.table)
+            settled.mark_incomplete(self.table, "dropping", is_so=False)
 
 
 def plan(table: str, partition: str | None) -> Removal:
     """A day or a month also means all of its files, such as `2024-03-01/a.csv`."""
     table = names.table_name(table.removeprefix("raw."))
+    warehouse.check_lake()
     entries, stored = warehouse.entries(table), lake.contents(table)
     if partition is None:
         files = [ref.path for ref in stored] + layout.own_files(table, storage.files_under)

@@ -19,10 +19,11 @@ from elt.errors import Option, Refused
 from elt.lake import candidate, layout, settled
 from elt.lake.candidate import Candidate, Note
 from elt.readers import arrow
-from elt.readers.columns import BATCH_ROWS, FileColumns, open_parquet
+from elt.readers.columns import FileColumns, batch_rows, open_parquet
 from elt.ref import Loaded, Ref
 from elt.sync import state
 from elt.tables import names, schema
+from elt.warehouse import history
 from elt.warehouse.ledger import Ledger
 from elt.warehouse.raw_table import RawTable
 
@@ -38,6 +39,7 @@ def retype(table: str, given: Mapping[str, str], say: Callable[[Loaded], None], 
         raise Refused(
             f"Another change of type was cut short. Finish it first: elt retype {table} {unfinished}"
         )
+    warehouse.check_lake()
     refs, entries = lake.contents(table), warehouse.entries(table)
     _check(table, refs, entries.keys(), types, how)
 
@@ -67,6 +69,7 @@ def retype(table: str, given: Mapping[str, str], say: Callable[[Loaded], None], 
                 is_repair=True,
             )
             say(warehouse.load_prepared(Candidate(new, file, note)))
+    history.put_in_order(table)
     settled.remember_retype(table, "")
 
 
@@ -110,7 +113,9 @@ def _converted(
         own = {column: kind for column, kind in types.items() if column in before.types}
         parquet = open_parquet(old.file)
         options = readers.Options.of({**how, "types": own})
-        arrow.write(parquet.schema_arrow, parquet.iter_batches(BATCH_ROWS), target, options)
+        arrow.write(
+            parquet.schema_arrow, parquet.iter_batches(batch_rows(parquet)), target, options
+        )
         for column, kind in own.items():
             if before.types[column] == schema.TEXT and schema.parse_type(kind) != schema.TEXT:
                 _check_text_is_kept(column, kind, before, FileColumns(target))
@@ -136,7 +141,7 @@ def _has_types(file: Path, types: dict[str, str]) -> bool:
 
 
 def _empty_columns(table: str, types: dict[str, str]) -> None:
-    with warehouse.connect().session(Ref("", table, "", 0, "")) as session:
+    with warehouse.connect().session_on(table) as session:
         if not (held := RawTable.find(session, table)):
             return
         wanted = {

@@ -1,8 +1,8 @@
 """Where data comes from: files on a disk, a web server or an object store, and databases."""
 
 from elt.sources.addresses import has_password, is_http, is_local, local_path, without_secrets
-from elt.sources.downloads import download
-from elt.sources.files import find, listing, modified_at, name_order, no_match
+from elt.sources.downloads import download, read_whole
+from elt.sources.files import find, listing, modified_at, no_match, version_of
 from elt.sources.patterns import fill, period_of_pattern
 
 __all__ = [
@@ -15,8 +15,9 @@ __all__ = [
     "listing",
     "local_path",
     "modified_at",
-    "name_order",
     "no_match",
     "period_of_pattern",
+    "read_whole",
+    "version_of",
     "without_secrets",
 ]

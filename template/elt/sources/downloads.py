@@ -2,18 +2,58 @@
 
 import gzip
 import shutil
+import time
 import zlib
+from collections.abc import Callable
+from datetime import datetime
 from pathlib import Path
-from typing import Any, BinaryIO
+from tempfile import mkdtemp
+from typing import Any, BinaryIO, TypeVar
 from urllib.parse import urlsplit
 
 from elt.errors import EltError, Forbidden, Missing, Refused
-from elt.project import setup
+from elt.project import settings, setup
 from elt.sources import stores
 from elt.sources.addresses import has_password, is_http, is_local, local_path, without_secrets
+from elt.sources.files import version_of
 
 HTTP_TIMEOUT_SECONDS = 60
 HEADERS = {"Accept-Encoding": "gzip"}  # the one encoding whose end is checked
+QUIET_SECONDS = 2  # a file on disk that has not changed for so long is taken to be whole
+
+T = TypeVar("T")
+
+
+def read_whole(
+    source: str, folder: Path, read: Callable[[Path], T]
+) -> tuple[Path, T, datetime | None]:
+    """Download and read a file, and again if it changed meanwhile, as one that is being uploaded does.
+
+    Returns the copy, what `read` gave, and when the file was modified.
+    """
+    deadline = time.monotonic() + settings.number("lock_wait_seconds")
+    while True:
+        before, own = version_of(source), Path(mkdtemp(dir=folder))
+        file = download(source, own)
+        try:
+            result = read(file)
+        except Refused as error:  # it may have ended in the middle of a row
+            if _has_stayed(source, before):
+                raise type(error)(f"{without_secrets(source)}: ", *error.args) from None
+        else:
+            if _has_stayed(source, before):
+                return file, result, before[0] if before else None
+        shutil.rmtree(own)
+        if time.monotonic() > deadline:
+            raise EltError(
+                f"{without_secrets(source)} is still being written. Load it once it is whole."
+            )
+
+
+def _has_stayed(source: str, version: tuple[datetime, int] | None) -> bool:
+    if version and is_local(source):
+        time.sleep(max(min(version[0].timestamp() - time.time(), 0) + QUIET_SECONDS, 0))
+    return version_of(source) in (version, None)  # it may be moved away once it is read
 
 
 def download(source: str, folder: Path) -> Path:
@@ -28,7 +68,8 @@ def download(source: str, folder: Path) -> Path:
                 shutil.copyfileobj(original, copy, 2**20)
         else:
             remote = stores.path_of(source)
-            remote.fs.get_file(remote.path, str(file))
+            with stores.explained(source):
+                remote.fs.get_file(remote.path, str(file))
     except (FileNotFoundError, NotADirectoryError):
         sees = (
             " Tasks see only the project's folder. An image or a bundle has of it only the code,"

@@ -3,20 +3,19 @@
 import glob
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from itertools import groupby, pairwise
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from elt import notices
 from elt.errors import Missing, Refused
 from elt.sources import stores
 from elt.sources.addresses import is_http, is_local, local_path, without_secrets
 from elt.sources.patterns import PLACEHOLDER, as_glob, date_in, fill, period_of_pattern
+from elt.tables import file_names
 
-# Files that were written this close together were probably copied, in any order.
-COPIED_TOGETHER = timedelta(seconds=2)
 CLOCK_SKEW = timedelta(minutes=1)  # between an object store and this machine
 
 
@@ -42,7 +41,6 @@ def find(pattern: str, partition: str | None = None) -> list[list[str]]:
     """
     if not (files := listing(pattern, partition)):
         raise no_match(pattern, partition)
-    warn_of_name_order(files)
     return [[file.partition, file.path] for file in sorted(files, key=lambda file: file.path)]
 
 
@@ -60,34 +58,38 @@ def listing(pattern: str, partition: str | None = None) -> list[File]:
         pattern, wanted = (str(local_path(text)) for text in (pattern, wanted))
     fixed_part = re.split(rf"\*|{PLACEHOLDER.pattern}", pattern)[0]
     name_starts = fixed_part.rfind("/") + 1
-    found = []
-    for path, modified in _glob(wanted):
-        date = date_in(path, pattern) if PLACEHOLDER.search(pattern) else ""
-        if date is not None:
-            name = path[name_starts:] if "*" in pattern else ""
-            found.append(File(path, "/".join(filter(None, (date, name))), date, modified))
-    found.sort(key=lambda file: (file.date, name_order(file.path)))
+    found, has_star = [], "*" in pattern
+    # A revision such as `2024-01_v2.csv` must not be overlooked.
+    for path, modified in _glob(wanted if has_star else "*".join(file_names.split(wanted))):
+        for spelled in [path] if has_star else file_names.originals(path):
+            if PLACEHOLDER.search(pattern):
+                date = date_in(spelled, pattern)
+            else:
+                date = "" if has_star or path == pattern else None
+            if date is not None:
+                revision = "" if spelled == path else Path(path).name
+                name = path[name_starts:] if has_star else revision
+                found.append(File(path, "/".join(filter(None, (date, name))), date, modified))
+                break
+    found.sort(key=lambda file: (file.date, file_names.name_order(file.path)))
     if not period_of_pattern(pattern):
         return found
     return [file for _, files in groupby(found, lambda f: f.date) for file in _by_age(list(files))]
 
 
-def name_order(path: str) -> tuple[str, ...]:
-    """A sort key by which `a.csv` comes before `a-corrected.csv`."""
-    folder, _, name = path.rpartition("/")
-    return folder, *name.partition(".")
-
-
-def warn_of_name_order(files: list[File]) -> None:
-    """For a model that takes a key's row from the last file by name. `files` is a `listing`."""
-    for earlier, later in pairwise(files):
-        rivals = earlier.date == later.date and (earlier.date or _extends(later, earlier))
-        if rivals and earlier.partition > later.partition:
-            notices.warn(
-                f"{Path(later.path).name} seems to be newer than {Path(earlier.path).name}, but "
-                "comes before it by name. If they disagree on a key, a model that orders by "
-                "`_partition` keeps the older row. Rename the newer file so that it comes last."
-            )
+def version_of(source: str) -> tuple[datetime, int] | None:
+    """When a file was modified, and its size. None if it is not there, or is on a web server."""
+    with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+        if is_local(source):
+            found = local_path(source).stat()
+            return datetime.fromtimestamp(found.st_mtime, UTC), found.st_size
+        if not is_http(source):
+            remote = stores.path_of(source)
+            remote.fs.invalidate_cache()
+            with stores.explained(source):
+                details = remote.fs.info(remote.path)
+            return modified_at(details), details["size"]
+    return None
 
 
 def modified_at(details: dict[str, Any]) -> datetime:
@@ -96,21 +98,9 @@ def modified_at(details: dict[str, Any]) -> datetime:
     return value if isinstance(value, datetime) else datetime.fromtimestamp(value or 0, UTC)
 
 
-def _extends(file: File, other: File) -> bool:
-    """As `a-corrected.csv` and `a (1).csv` extend `a.csv`, and `a10.csv` does not `a1.csv`."""
-    stem, other_stem = (name_order(each.path)[1] for each in (file, other))
-    return stem.startswith(other_stem) and stem[len(other_stem) :][:1] not in "0123456789"
-
-
 def _by_age(files: list[File]) -> list[File]:
-    """`files` are in name order, so those that extend a file's name follow it."""
-    ages, original = {}, files[0]
-    for file in files:
-        if not _extends(file, original):
-            original = file
-        together = abs(file.modified - original.modified) < COPIED_TOGETHER
-        ages[file] = max(file.modified, original.modified) if together else file.modified
-    return sorted(files, key=ages.__getitem__)
+    by_path = {file.path: file for file in files}
+    return [by_path[path] for path in file_names.by_age({f.path: f.modified for f in files})]
 
 
 def _glob(pattern: str) -> Iterator[tuple[str, datetime]]:

@@ -62,8 +62,14 @@ def path_of(url: str, conn_id: str | None = None) -> "ObjectStoragePath":
         path = ObjectStoragePath(
             f"{scheme}://{rest}", conn_id=conn_id and connections.id_for_airflow(conn_id)
         )
-        if scheme == "s3" and connection.extra.get("verify") is not None:  # Airflow's leaves it out
-            path.fs.client_kwargs["verify"] = connection.extra["verify"]
+        if scheme == "s3":
+            # Two layers of five tries would wait seven minutes for a store that has stopped answering.
+            path.fs.retries = 2
+            path.fs.config_kwargs.setdefault(
+                "retries", {"total_max_attempts": 2, "mode": "standard"}
+            )
+            if connection.extra.get("verify") is not None:  # Airflow's leaves it out
+                path.fs.client_kwargs["verify"] = connection.extra["verify"]
         return path
     # Airflow keeps a file system for each id, so the id changes with the connection.
     key = f"elt_{names.digest(as_json(connection), 16)}"

@@ -16,38 +16,49 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
-from elt import lake, readers, warehouse
+from elt import lake, notices, readers, warehouse
 from elt.errors import EltError, Option, Refused
-from elt.lake import guards, layout, storage
+from elt.lake import candidate, guards, layout, settled, storage
 from elt.lake.candidate import Candidate, Note
 from elt.project import paths, settings
+from elt.readers import arrow
 from elt.readers.columns import FileColumns
 from elt.ref import Loaded, Ref, Synced
-from elt.sync import row_sets, state
+from elt.sync import ALLOW_MASS_DELETE, row_sets, state
 from elt.sync.row_sets import RowSets
 from elt.sync.state import State
-from elt.tables import names
+from elt.tables import losses, names
+from elt.warehouse import history
 
 SMALL_ROWS = 50_000  # up to here, the last partition takes more rows
+SMALL_BYTES = 2**26
 DIGITS = 8
+READ_AGAIN = "read it all again: run its DAG with --full"
 
 
 class Changelog:
-    def __init__(self, table: str, cursor: str, sets: RowSets, options: readers.Options) -> None:
+    def __init__(
+        self, table: str, cursor: str, sets: RowSets, options: readers.Options, most_deleted: float
+    ) -> None:
         self.table, self.cursor, self.sets, self.options = table, cursor, sets, options
+        self.most_deleted, self.is_full = most_deleted, notices.is_full_run()
+        warehouse.check_lake()
         self.ledger = self._read_ledger()
         self.origin = "Python"
         self.changes: list[str] = []
         self.changed = self.deleted = 0
+        self._hashed: dict[str, str] = {}
         self._catch_up()
         found = state.read(table).get(self._last_id, State())
-        if found.key not in ([], list(sets.key)):
+        self._has_same_key = found.key == list(sets.key)
+        if found.key and not (self._has_same_key or self.is_full):
             raise Refused(
                 f"raw.{table} has the key {', '.join(found.key)}, and the DAG now names another. "
-                f"Change it back, or start the table again: elt drop {table}"
+                f"Change it back, or {READ_AGAIN}."
             )
         # Another cursor says nothing of what has been read.
-        self.state = found if found.cursor == cursor else State(list(sets.key), cursor)
+        goes_on = found.cursor == cursor and not self.is_full
+        self.state = found if goes_on else State(list(sets.key), cursor)
         self._seen, self._seen_before = layout.settled_path(table, "seen"), sets.new_file()
         is_there = self.state.seen and storage.get(self._seen, self._seen_before)
         self._has_seen = bool(is_there) and layout.checksum(self._seen_before) == self.state.seen
@@ -56,18 +67,29 @@ class Changelog:
     @classmethod
     @contextmanager
     def open(
-        cls, table: str, key: Sequence[str], cursor: str, options: readers.Options
+        cls,
+        table: str,
+        key: Sequence[str],
+        cursor: str,
+        options: readers.Options,
+        most_deleted: float,
     ) -> Iterator["Changelog"]:
-        table, key = names.table_name(table), list(map(names.column_name, key))
+        table, key = names.table_name(table), list(map(options.stored_name, key))
+        cursor = options.stored_name(cursor)
+        losses.check_share(most_deleted)
+        if withheld := list(filter(options.is_withheld, key)):
+            raise Refused(f"A sync needs its key, but {guards.left_out(table, withheld)}")
         if not key or any(map(options.is_dropped, key)):
             raise Refused("A cursor needs a key, and no column of the key can be dropped.")
-        if names.column_name(cursor) in options.private:
+        if cursor in options.private:
             raise Refused(f"The cursor {cursor} is stored, so it cannot be dropped or hashed.")
-        with paths.scratch() as folder, RowSets.open(folder, key) as sets:
+        with paths.private_scratch() as folder, RowSets.open(folder, key) as sets:
             name = f"{settings.raw_schema()}-{names.digest(table)}.sync.lock"
             with (paths.home() / name).open("a") as lock:
                 fcntl.flock(lock, fcntl.LOCK_EX)
-                yield cls(table, names.column_name(cursor), sets, options)
+                yield (log := cls(table, cursor, sets, options, most_deleted))
+                settled.remember_facts(table, "hashed", log._hashed)
+                settled.mark_incomplete(table, "filling", is_so=False)
 
     def result(self) -> Synced:
         greatest = self.state.greatest[1] if self.state.greatest else ""
@@ -79,9 +101,17 @@ class Changelog:
         folder = self.sets.new_file().with_suffix("")
         folder.mkdir()
         converted = readers.data_to_parquet(data, folder, options or self.options)
+        path = converted.path
         if options is None:
-            guards.check_private(self.table, converted.source_columns, self.options)
-        file = FileColumns(converted.path)
+            guards.check_private(self.table, converted, self.options)
+            replaced = self.ledger if self.is_full else ()
+            columns = FileColumns(path).types
+            self._hashed = history.check_hashes(self.table, self.options.hashed, columns, replaced)
+        if converted.inferred and (inferred := candidate.inferred_columns(path, self.options)):
+            with warehouse.opened(self.table) as held:
+                texts = held.text_among(inferred) if held else []
+            path = arrow.with_text(path, texts) if texts else path
+        file = FileColumns(path)
         for column in self.sets.key if file.rows else ():
             if column not in file.types or any(
                 each.null_count for (each,) in file.batches([column])
@@ -92,7 +122,25 @@ class Changelog:
                     Option("key"),
                     " that every row has, or leave such rows out at the source.",
                 )
-        return converted.path
+        return path
+
+    def check_loss(self, gone: int, held: int) -> None:
+        if losses.is_too_many(held, held - gone, self.most_deleted, from_database=True):
+            raise Refused(
+                f"{gone:,} of the {held:,} rows of raw.{self.table} have vanished from the source. None was "
+                f"removed here. Check the source. If that is right, run the DAG once with --param {ALLOW_MASS_DELETE}=true. "
+                "For a table that is often emptied, set `most_deleted=1` in the DAG."
+            )
+
+    def check_no_rename(self, lost: Sequence[str], gained: Sequence[str]) -> None:
+        """`lost` are filled columns that the source no longer has."""
+        if lost and gained and not self.is_full:
+            raise Refused(
+                f"The source of raw.{self.table} has lost {', '.join(lost):.200}, and has gained "
+                f"{', '.join(gained):.200}. Nothing was loaded. If a column was renamed, give the option ",
+                Option("renamed", dict(zip(gained, lost, strict=False))),
+                f". If these are other columns, {READ_AGAIN}, or give ", Option("force", True), ".",
+            )  # fmt: skip
 
     def news_in(self, file: Path, since: Any) -> Path:
         """The rows that the last read did not have just so. It notes those from `since` on."""
@@ -117,11 +165,11 @@ class Changelog:
             file, f"select position from {rows} anti join {before} using (fingerprint)"
         )
 
-    def finish(self, file: Path, new: State) -> None:
+    def finish(self, file: Path, new: State, *, is_whole: bool = False) -> None:
         """Append the last rows of a read. With no change in the whole read, nothing is written."""
         has_rows = FileColumns(file).rows
         shape = attrgetter("columns", "types", "primary_key", "unfinished")
-        is_as_it_was = shape(new) == shape(self.state)
+        is_as_it_was = shape(new) == shape(self.state) and not (is_whole or self.is_full)
         if self.ledger and is_as_it_was and not has_rows:
             return
         seen = self.sets.new_file()
@@ -129,8 +177,9 @@ class Changelog:
         self.sets.db.execute("delete from seen")
         storage.put(self._seen, seen)
         if not new.rows_when_compact:  # the first read has each key once
-            new = replace(new, rows_when_compact=self._rows + has_rows)
-        self.append(file, replace(new, seen=layout.checksum(seen)))
+            new = replace(new, rows_when_compact=has_rows + (0 if self.is_full else self._rows))
+        new = replace(new, seen=layout.checksum(seen))
+        self._replace_all(file, new) if self.is_full else self.append(file, new)
         self._seen_before, self._has_seen = seen, True
 
     def append(self, file: Path, new: State | None = None, *, are_deleted: bool = False) -> None:
@@ -140,10 +189,14 @@ class Changelog:
             state.write(self.table, {self._last_id: new})
             self.state = new
             return
-        partition = f"{int(last or 0) + 1:0{DIGITS}}"
-        is_small = last and max(self.ledger[last][1], rows) < SMALL_ROWS
-        if is_small and (both := self.sets.joined(self._download(last), file)):
-            partition, file = last, self.sets.last_of_each_key(both)
+        if new.unfinished and not last:
+            settled.mark_incomplete(self.table, "filling")
+        partition = self._next_partition
+        if last and max(self.ledger[last][1], rows) < SMALL_ROWS:
+            files = self._download(last), file
+            is_small = sum(f.rows * f.row_bytes for f in map(FileColumns, files)) < SMALL_BYTES
+            if is_small and (both := self.sets.joined(*files)):
+                partition, file = last, self.sets.last_of_each_key(both)
         self.changes += self._load(partition, file, new).changes
         self.changed += 0 if are_deleted else rows
         self.deleted += rows if are_deleted else 0
@@ -187,6 +240,24 @@ class Changelog:
         self.state = replace(self.state, rows_when_compact=self._rows)
         state.write(self.table, {self._last_id: self.state})
 
+    def _replace_all(self, file: Path, new: State) -> None:
+        """In one load, so that no reader sees the table empty."""
+        held, rows = self._rows, FileColumns(file).rows
+        if self._has_same_key and rows < held and self._in_lake() >= self.ledger.keys():
+            self.latest()
+            held = self.sets.count("from latest where not is_deleted")
+        self.check_loss(held - rows, held)
+        self.changes += self._load(self._next_partition, file, new).changes
+        self.changed = rows
+
+    def _in_lake(self) -> set[str]:
+        return {ref.partition for ref in lake.contents(self.table)}
+
+    @property
+    def _next_partition(self) -> str:
+        numbers = (int(name) for name in self.ledger if _is_numbered(name))
+        return f"{max(numbers, default=0) + 1:0{DIGITS}}"
+
     @property
     def _rows(self) -> int:
         return sum(rows for _, rows in self.ledger.values())
@@ -202,19 +273,28 @@ class Changelog:
 
     def _catch_up(self) -> None:
         """Load what the lake has and the warehouse lacks, as after a kill or in a new warehouse."""
-        in_lake = sorted(ref.partition for ref in lake.contents(self.table))
-        again = f"Start it again with `elt drop {self.table}`"
-        if other := [
-            n for n in (*in_lake, *self.ledger) if not re.fullmatch(rf"\d{{{DIGITS}}}", n)
-        ]:
+        newest = layout.place(self.table, self._next_partition)
+        if (
+            (note := candidate.read_note(newest))
+            and note.replaces_table
+            and newest.partition in self._in_lake()
+        ):
+            self.changes += warehouse.load(newest).changes
+            self.ledger = self._read_ledger()
+        in_lake = sorted(self._in_lake())
+        other = [name for name in (*in_lake, *self.ledger) if not _is_numbered(name)]
+        lost = sorted(self.ledger.keys() - set(in_lake))
+        if (other or lost) and self.is_full:
+            return
+        if other:
             raise Refused(
-                f"raw.{self.table} has the partition {other[0]}, which no cursor wrote. {again}, "
-                "or sync into another table."
+                f"raw.{self.table} has the partition {other[0]}, which no cursor wrote. Sync into "
+                f"another table, or {READ_AGAIN}."
             )
-        if lost := sorted(self.ledger.keys() - set(in_lake)):
+        if lost:
             raise Refused(
-                f"The lake at {lake.location()} lacks {lost[0]} of raw.{self.table}. {again}, "
-                "or restore the file."
+                f"The lake at {lake.location()} lacks {lost[0]} of raw.{self.table}. Restore the file, "
+                f"or {READ_AGAIN}."
             )
         is_ahead = state.read(self.table).keys() != {self._last_id}
         due = [
@@ -240,7 +320,7 @@ class Changelog:
             raise EltError(f"Another run has changed raw.{self.table} meanwhile. Run this again.")
         ref: Ref = layout.describe(layout.place(self.table, partition), file)
         committed = {self._last_id: self.state} if self.ledger else {}
-        if is_last := partition >= max(self.ledger, default=""):
+        if is_last := self.is_full or partition >= max(self.ledger, default=""):
             state.write(self.table, committed | {state.file_id(partition, ref.checksum): new})
         note = Note(
             ref.checksum,
@@ -248,13 +328,19 @@ class Changelog:
             force=True,
             origin=self.origin,
             is_repair=is_compaction,
+            replaces_table=self.is_full,
         )
         try:
             loaded = warehouse.load_prepared(Candidate(ref, file, note))
         except Refused as error:
-            again = f" Or read the source whole, with its present types: elt drop {self.table}"
-            raise Refused(f"raw.{self.table}: ", *error.args, again) from None
+            raise Refused(f"raw.{self.table}: ", *error.args, f" Or {READ_AGAIN}.") from None
+        if self.is_full:
+            self.ledger.clear()
         self.ledger[partition], self.state = (ref.checksum, ref.rows), new
         if is_last:
             state.write(self.table, {self._last_id: new})
         return loaded
+
+
+def _is_numbered(partition: str) -> bool:
+    return bool(re.fullmatch(rf"\d{{{DIGITS}}}", partition))

@@ -3,25 +3,25 @@
 import time
 from collections.abc import Sequence
 from dataclasses import replace
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 from typing import Any
+from uuid import UUID
 
 import sqlalchemy as sa
 
-from elt import lake, readers, warehouse
+from elt import lake, notices, readers, warehouse
 from elt.errors import Refused
-from elt.lake import guards, layout
-from elt.lake.candidate import Candidate, Note
-from elt.project import paths
+from elt.lake import candidate, guards, layout
 from elt.readers.columns import FileColumns, open_parquet
 from elt.ref import Loaded, Synced
 from elt.sources.database import Rows, Selection, Table
-from elt.sync import ALLOW_MASS_DELETE, DELETED, OVERLAP
-from elt.sync.changelog import Changelog
-from elt.sync.options import options_for
+from elt.sync import DELETED, OVERLAP
+from elt.sync.changelog import READ_AGAIN, Changelog
+from elt.sync.options import options_for, own_options
 from elt.sync.state import State, tagged, untagged
 from elt.tables import names
+from elt.tables.losses import MOST_DELETED
 from elt.tables.partitions import WHOLE_TABLE
 
 CHUNK_ROWS = 1_000_000
@@ -38,63 +38,54 @@ def follow(
     cursor: str,
     overlap: timedelta = OVERLAP,
     deletes: bool = False,
-    most_deleted: float = 0.5,
+    most_deleted: float = MOST_DELETED,
+    force: bool = False,
     **given: Any,
 ) -> Synced:
-    options = options_for(source, table, given)
+    named = options_for(source, table, given)
+    options = guards.for_source(names.table_name(table), source, named)
     options = replace(options, types={**options.types, DELETED: "boolean"})
-    with Changelog.open(table, key, cursor, options) as log:
+    with Changelog.open(table, key, cursor, options, 1 if force else most_deleted) as log:
         log.origin = str(source)
-        reader, is_first = _Reader(source, log, overlap), not log.ledger
+        reader, is_first = _Reader(source, log, overlap), log.is_full or not log.ledger
+        reader.check_columns(named, force=force)
         if log.state.unfinished:
             reader.read(log.state)
-        keys = reader.remove_vanished(most_deleted) if deletes and not is_first else None
+        keys = reader.remove_vanished() if deletes and not is_first else None
         reader.read(reader.plan())
         if keys:
             reader.fetch_returned(keys)
+        elif log.changed and not is_first:
+            reader.remove_recased()
         log.compact_if_due()
         return log.result()
 
 
-def copy_whole(
-    source: Rows, *, table: str, deletes: bool = False, most_deleted: float = 0.5, **given: Any
-) -> Loaded:
-    options, place = options_for(source, table, given), layout.place(table, WHOLE_TABLE)
-    entries = warehouse.entries(table)
-    if other := sorted(entries.keys() - {WHOLE_TABLE}):
+def copy_whole(source: Rows, *, table: str, **given: Any) -> Loaded:
+    place, entries = layout.place(table, WHOLE_TABLE), warehouse.entries(table)
+    if (other := sorted(entries.keys() - {WHOLE_TABLE})) and not notices.is_full_run():
         raise Refused(
             f"raw.{place.table} has the partition {other[0]}, so a whole copy would repeat rows. "
-            f"Give the table its key and cursor again, or start it again: elt drop {place.table}"
+            f"Give the table its key and cursor again, or {READ_AGAIN}."
         )
-    with paths.scratch() as folder:
-        converted = readers.data_to_parquet(source, folder, options)
-        guards.check_private(place.table, converted.source_columns, options)
-        ref, held = layout.describe(place, converted.path), entries.get(WHOLE_TABLE)
+    options = own_options(source, table, given)
+    with lake.prepare_rows(source, table=table, partition=WHOLE_TABLE, **options) as prepared:
+        ref, held = prepared.ref, entries.get(WHOLE_TABLE)
+        prepared.note = replace(prepared.note, replaces_table=prepared.note.is_full)
         if (
             held
             and held.checksum == ref.checksum
+            and not (prepared.note.is_full or candidate.read_note(ref))
             and ref.path in lake.files_under(layout.table_folder(table))
-        ):
+        ):  # spares the lake a write
             return Loaded(ref.table, ref.partition, ref.rows, skipped=True, changes=[])
-        if held and deletes:
-            _check_loss(place.table, held.rows - ref.rows, held.rows, most_deleted)
-        note = Note(ref.checksum, datetime.now(UTC).isoformat(), force=True, origin=str(source))
-        return warehouse.load_prepared(Candidate(ref, converted.path, note))
-
-
-def _check_loss(table: str, gone: int, held: int, most: float) -> None:
-    if gone > max(most * held, 1):
-        raise Refused(
-            f"{gone:,} of the {held:,} rows of raw.{table} have vanished from the source. None was "
-            f"removed here. Check the source. If that is right, run the DAG once with --param {ALLOW_MASS_DELETE}=true. "
-            "For a table that is often emptied, set `most_deleted=1` in the DAG."
-        )
+        return warehouse.load_prepared(prepared)
 
 
 class _Reader:
     def __init__(self, source: Rows, log: Changelog, overlap: timedelta) -> None:
         self.source, self.server, self.log, self.overlap = source, source.server, log, overlap
-        self.spelled = {names.column_name(name): name for name in source.names()}
+        self.spelled = {log.options.stored_name(name): name for name in source.names()}
         if absent := [name for name in (*log.sets.key, log.cursor) if name not in self.spelled]:
             raise Refused(
                 f"The source of raw.{log.table} has no column {absent[0]!r}. Correct the key or the "
@@ -110,9 +101,38 @@ class _Reader:
         # The keys that the source has and the table has not, once `remove_vanished` has looked.
         log.sets.db.execute("create table lacking (key varchar, position bigint)")
 
+    def check_columns(self, options: readers.Options, *, force: bool) -> None:
+        """Rows that change from now on would lack a column that the others have."""
+        log, before = self.log, self.log.state.columns
+        gone = [
+            name for name in before if name not in self.spelled and not options.is_dropped(name)
+        ]
+        if hidden := sorted(
+            set(gone).intersection(map(options.stored_name, self.source.unreadable()))
+        ):
+            raise Refused(
+                f"{self.source.conn_id} may no longer read {', '.join(hidden)}, which raw.{log.table} holds. "
+                "Grant it again, or name it in `drop_columns`."
+            )
+        if gone and not force and (gained := [name for name in self.spelled if name not in before]):
+            with warehouse.opened(log.table) as held:
+                stored = {name: held.dialect.column(name) for name in gone} if held else {}
+                lost = [
+                    n for n, c in stored.items() if held and c in held.types and held.has_values(c)
+                ]
+            # One that comes back under `renamed` is no other column.
+            log.check_no_rename(
+                lost, [name for name in gained if name not in options.old_names.values()]
+            )
+
     def plan(self) -> State:
         """The state after a read that starts now, with what that read is to cover."""
         old, greatest = self.log.state, self._greatest()
+        if is_restored := self._has_gone_back(old, greatest):
+            self.log.changes.append(
+                "its last change is gone from the source, so all rows are read again"
+            )
+            old = replace(old, marks=[])
         marks, since = old.marks, None
         if isinstance(greatest, datetime):
             since = tagged(greatest - self.overlap)
@@ -124,12 +144,13 @@ class _Reader:
             since = marks[0][1]
         added = [name for name in self.spelled if name not in old.columns]
         types = self.source.declared_types() | self.server.types_of(
-            self.server.select(self.source.origin)
+            self.server.select(self.source.origin, *map(self._column, self.spelled))
         )
         primary_key = self.source.described.key if isinstance(self.source, Table) else []
         # Each of these may have changed rows and not their cursor, which only a whole read shows.
         is_whole = (
-            bool(set(added) & set(old.former_columns))
+            is_restored
+            or bool(set(added) & set(old.former_columns))
             or any(types.get(name, kind) != kind for name, kind in old.types.items())
             or primary_key != old.primary_key
         )
@@ -141,6 +162,7 @@ class _Reader:
         return replace(
             old,
             greatest=tagged(greatest),
+            last_key=self._key_at(greatest),
             since=since,
             marks=marks,
             columns=list(self.spelled),
@@ -155,7 +177,9 @@ class _Reader:
         assert planned.unfinished
         todo, since = dict(planned.unfinished), untagged(planned.since)
         wanted = self._changed(untagged(todo["since"]), todo["added"])
-        is_large = todo["after"] or self._count(wanted, CHUNK_ROWS + 1) > CHUNK_ROWS
+        is_large = not self.log.is_full and (
+            todo["after"] or self._count(wanted, CHUNK_ROWS + 1) > CHUNK_ROWS
+        )
         while True:
             after = untagged(todo["after"])
             rest = [
@@ -165,21 +189,27 @@ class _Reader:
             end = self._end_of_chunk(rest) if is_large else None
             if end is None or tagged(end) == todo["after"]:
                 file = self._news(rest, since)
-                return self.log.finish(file, replace(planned, unfinished=None))
+                has_moved = todo["since"] is None and planned.greatest != self.log.state.greatest
+                has_moved |= todo["since"] is None and planned.last_key != self.log.state.last_key
+                return self.log.finish(file, replace(planned, unfinished=None), is_whole=has_moved)
             within = sa.or_(self.chunked_by <= self.server.literal(end), self.chunked_by.is_(None))
             file = self._news([*rest, within], since)
             todo = todo | {"after": tagged(end)}
             if FileColumns(file).rows:
                 self.log.append(file, replace(planned, unfinished=todo))
 
-    def remove_vanished(self, most: float) -> Path:
+    def remove_vanished(self) -> Path:
         """Returns the file of the source's keys."""
         log, sets, key = self.log, self.log.sets, self.log.sets.key
         options = replace(
             log.options,
             drop_columns=(),
             hash_columns=[name for name in key if name in log.options.private],
-            types={c: kind for c, kind in log.options.types.items() if names.column_name(c) in key},
+            types={
+                c: kind
+                for c, kind in log.options.types.items()
+                if log.options.stored_name(c) in key
+            },
         )
         keys = self._read(Selection(self.source, [self.spelled[name] for name in key]), options)
         files = log.latest()
@@ -188,7 +218,28 @@ class _Reader:
             f"anti join {sets.rows(keys)} using (key) where not latest.is_deleted"
         )
         held = sets.count("from latest where not is_deleted")
-        _check_loss(log.table, sets.count("from vanished"), held, most)
+        log.check_loss(sets.count("from vanished"), held)
+        self._remove(files)
+        sets.db.execute(
+            f"create or replace table lacking as select key, source.position from {sets.rows(keys)} as source anti join (from latest where not is_deleted) using (key)"
+        )
+        return keys
+
+    def remove_recased(self) -> None:
+        """Where `abc` and `ABC` are one key, a row that has become the second is no longer the first."""
+        log, key = self.log, [self.spelled[name] for name in self.log.sets.key]
+        is_primary = isinstance(self.source, Table) and set(key) == set(self.source.described.key)
+        if is_primary and self.server.ignores_case(self.source.origin, key):
+            files = log.latest()
+            log.sets.db.execute(
+                "create or replace table vanished as select part, position from latest where not is_deleted "
+                "qualify row_number() over (partition by lower(key) order by part desc, position desc) > 1"
+            )
+            self._remove(files)
+
+    def _remove(self, files: dict[str, Path]) -> None:
+        """The rows that the table `vanished` lists."""
+        log, sets = self.log, self.log.sets
         gone: list[Path] = []
         for (part,) in sets.db.execute("select distinct part from vanished order by 1").fetchall():
             (file,) = (file for name, file in files.items() if int(name) == part)
@@ -200,10 +251,6 @@ class _Reader:
             gone[len(gone) - bool(both) :] = [both or more]
         for file in gone:
             log.append(file, are_deleted=True)
-        sets.db.execute(
-            f"create or replace table lacking as select key, source.position from {sets.rows(keys)} as source anti join (from latest where not is_deleted) using (key)"
-        )
-        return keys
 
     def fetch_returned(self, keys: Path) -> None:
         """The rows that the source has and the cursor did not show, such as restored ones."""
@@ -241,7 +288,7 @@ class _Reader:
             raise Refused(
                 f"Rows for raw.{log.table} share their {', '.join(log.sets.key)}, and all but one of "
                 "each would be lost. Mend the source. Or put the columns that tell them apart in "
-                f"the DAG's key and in the staging model, and start again: elt drop {log.table}"
+                f"the DAG's key and in the staging model, and {READ_AGAIN}."
             )
         return file
 
@@ -272,6 +319,37 @@ class _Reader:
             return found
         moment = datetime.fromisoformat(str(found))
         return moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment
+
+    def _has_gone_back(self, old: State, greatest: Any) -> bool:
+        """As after a restored backup: the last change that was read is no longer there."""
+        if (before := untagged(old.greatest)) is None:
+            return False
+        if (
+            greatest is None
+            or isinstance(greatest, datetime) != isinstance(before, datetime)
+            or greatest < before
+        ):
+            return True
+        pairs = zip(self.log.sets.key, old.last_key, strict=False)
+        same_key = [
+            self._column(name) == self.server.literal(untagged(value)) for name, value in pairs
+        ]
+        return bool(same_key) and not self._count(
+            [*same_key, self.cursor >= self.server.literal(before)], 1
+        )
+
+    def _key_at(self, cursor: Any) -> list[Any]:
+        """Of a row with that cursor. None that is private, or that text could not name exactly."""
+        key = self.log.sets.key
+        if cursor is None or self.log.options.private.intersection(key):
+            return []
+        is_at = self.cursor == self.server.literal(cursor)
+        rows = self.server.records(
+            self.server.select(self.source.origin, *map(self._column, key), where=[is_at], limit=1)
+        )
+        values = [value for row in list(rows) for value in row.values()]
+        is_exact = all(type(value) in (int, str, bytes, date, UUID) for value in values)
+        return list(map(tagged, values)) if is_exact else []
 
     def _first_mark(self) -> Any:
         return tagged(self._nth(self.cursor, [], FIRST_OVERLAP_ROWS, descending=True))

@@ -2,32 +2,44 @@
 
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
-from elt import readers
+from elt import lake, readers
 from elt.errors import Option, Refused
-from elt.lake import guards, settled
+from elt.lake import guards
 from elt.sources.database import Rows
 from elt.tables import names
 
 
-def options_for(source: Rows, table: str, given: Mapping[str, Any]) -> readers.Options:
+def own_options(source: Rows, table: str, given: Mapping[str, Any]) -> dict[str, Any]:
     """Of the columns that the options name, those that this table has or has had."""
-    options = readers.Options.of(settled.with_types(names.table_name(table), given))
-    has = {*map(names.column_name, source.names()), *guards.known_columns(names.table_name(table))}
-    prefix = f"{names.fold(getattr(source, 'name', ''))}."
+    name, known = getattr(source, "name", ""), guards.known_columns(names.table_name(table))
+    has = {*map(names.column_name, [*source.names(), *source.unreadable()]), *known}
 
     def own(columns: Iterable[str]) -> dict[str, str]:
-        plain = {each: names.column_name(names.fold(each).removeprefix(prefix)) for each in columns}
+        plain = {
+            c: names.column_name(names.fold(c).removeprefix(f"{names.fold(name)}."))
+            for c in columns
+        }
         return {each: column for each, column in plain.items() if column in has}
 
-    return replace(
-        options,
-        drop_columns=list(own(options.drop_columns).values()),
-        hash_columns=list(own(options.hash_columns).values()),
-        types={column: options.types[each] for each, column in own(options.types).items()},
-    )
+    found = dict(given)
+    found["renamed"] = {
+        new: given["renamed"][each] for each, new in own(given.get("renamed", {})).items()
+    }
+    has.update(map(names.column_name, found["renamed"].values()))
+    found["types"] = {
+        column: given["types"][each] for each, column in own(given.get("types", {})).items()
+    }
+    for option in ("drop_columns", "hash_columns", "keep_columns"):
+        found[option] = list(own(given.get(option, ())).values())
+    if not isinstance(filtered := given.get("row_security", False), bool):
+        found["row_security"] = name in filtered
+    return found
+
+
+def options_for(source: Rows, table: str, given: Mapping[str, Any]) -> readers.Options:
+    return guards.options_for(names.table_name(table), own_options(source, table, given))
 
 
 def check_private_names(sources: Mapping[str, Rows], given: Mapping[str, Any]) -> None:
@@ -35,10 +47,15 @@ def check_private_names(sources: Mapping[str, Rows], given: Mapping[str, Any]) -
 
     def is_in(table: str, column: str) -> bool:
         with suppress(Refused):  # a table that has gone fails only its own task
-            return bool(options_for(sources[table], table, {"drop_columns": [column]}).private)
+            return bool(
+                own_options(sources[table], table, renamed | {"drop_columns": [column]})[
+                    "drop_columns"
+                ]
+            )
         return names.column_name(column.rpartition(".")[2]) in guards.known_columns(table)
 
-    readers.Options.of(given)
+    readers.Options.of({name: v for name, v in given.items() if name not in lake.LOAD_OPTIONS})
+    renamed = {"renamed": given.get("renamed", {})}
     for option in ("drop_columns", "hash_columns"):
         for column in given.get(option, ()):
             if not any(is_in(table, column) for table in sources):

@@ -3,18 +3,19 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from datetime import UTC, date, datetime, timedelta
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from elt import readers
 from elt.errors import Option, Refused
-from elt.lake import settled
+from elt.lake import guards
 from elt.readers.columns import FileColumns
 from elt.ref import Synced
 from elt.sync import OVERLAP
 from elt.sync.changelog import Changelog
 from elt.sync.state import tagged, untagged
 from elt.tables import names, schema
+from elt.tables.losses import MOST_DELETED
 
 TIMES = ("date", "timestamp", "timestamptz", "text")
 
@@ -26,14 +27,18 @@ def follow(
     key: Sequence[str],
     cursor: str,
     overlap: timedelta = OVERLAP,
-    **options: Any,
+    most_deleted: float = MOST_DELETED,
+    force: bool = False,
+    **given: Any,
 ) -> Synced:
-    options = settled.with_types(names.table_name(table), options)
-    with Changelog.open(table, key, cursor, readers.Options.of(options)) as log:
+    options = guards.options_for(names.table_name(table), given)
+    with Changelog.open(table, key, cursor, options, most_deleted) as log:
         old = log.state
         file = log.convert(records(untagged(old.since)))
         if not FileColumns(file).rows:
             return log.result()
+        if not (force or log.is_full):
+            _check_keys(log, file)
         order = _ordering(log, file)
         greatest = _greatest(log, file, order)
         known = [each for each in (greatest, untagged(old.greatest)) if each is not None]
@@ -41,10 +46,22 @@ def follow(
         since = _minus(greatest, overlap)
         file = log.sets.last_of_each_key(file, order, log.cursor)
         file = log.news_in(file, None if since is None else _comparable(since))
-        file = _without_outdated(log, file, order)
+        file = file if log.is_full else _without_outdated(log, file, order)
         log.finish(file, replace(old, greatest=tagged(greatest), since=tagged(since)))
         log.compact_if_due()
         return log.result()
+
+
+def _check_keys(log: Changelog, file: Path) -> None:
+    """A record may leave a key out, so only one that the last records all had counts as lost."""
+    has = FileColumns(file).types
+    for last in map(FileColumns, islice(log.newest_first(), 1)):
+        gained = [column for column in has if column not in last.types]
+        absent = [
+            c for c in last.types if gained and c not in has and not log.options.is_dropped(c)
+        ]
+        lost = [c for c in absent if not any(values.null_count for (values,) in last.batches([c]))]
+        log.check_no_rename(lost, gained)
 
 
 def _without_outdated(log: Changelog, file: Path, order: str) -> Path:

@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from elt.errors import Refused
-from elt.readers.columns import BATCH_ROWS, FileColumns, arrow_type, open_parquet
+from elt.readers.columns import FileColumns, arrow_type, batch_rows, open_parquet
 from elt.sync import DELETED
 from elt.tables import schema
 
@@ -73,7 +73,9 @@ class RowSets:
             return file
         target, start = self.new_file(), 0
         with pq.ParquetWriter(target, source.schema_arrow) as writer:
-            for batch in source.iter_batches(BATCH_ROWS) if self.count("from picked") else ():
+            for batch in (
+                source.iter_batches(batch_rows(source)) if self.count("from picked") else ()
+            ):
                 within = f"position >= {start} and position < {start + len(batch)}"
                 query = f"select position - {start} from picked where {within} order by 1"
                 picked = pa.table(self.db.sql(query)).column(0)

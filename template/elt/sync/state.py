@@ -39,6 +39,7 @@ class State:
     unfinished: dict[str, Any] | None = None  # a read in chunks, and how far it has come
     seen: str = ""  # the checksum of the file that lists the rows which will be read again
     rows_when_compact: int = 0
+    last_key: list[Tagged] = field(default_factory=list)  # of a row that had the greatest cursor
 
 
 def tagged(value: Any) -> Tagged | None:

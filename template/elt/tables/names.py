@@ -15,6 +15,13 @@ MAX_COLUMNS = 1000
 MAX_NAME_BYTES = 63  # Postgres cuts longer names without a word
 SYSTEM_COLUMNS = {"cmax", "cmin", "ctid", "rowid", "tableoid", "xmax", "xmin"}
 
+_CREDENTIAL = re.compile(
+    r"(?!(is|must|needs?|use|can|requires?)_|has(?!h)|next|prev|page|continuation|sync)\w*?"
+    r"(pass_?(word|wd|phrase)|pwd|secret|(api|access|secret|private|encryption|signing)_?key"
+    r"|token|credentials?|(recovery|backup)_?codes?)"
+    r"(_?(hash|hashed|digest|salt|enc|encrypted|ciphertext|sha\d+|md5))?"
+)
+
 
 def digest(text: str, length: int = 8) -> str:
     return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:length]
@@ -43,6 +50,11 @@ def table_name(name: str) -> str:
 def column_name(name: str) -> str:
     column = _identifier(name)
     return f"{column}_" if column in SYSTEM_COLUMNS else column
+
+
+def is_credential(column: str) -> bool:
+    """Such as `password_hash` or `apiToken`, and not `password_changed_at` or `has_password`."""
+    return bool(_CREDENTIAL.fullmatch(re.sub(r"\W+", "_", fold(column)).strip("_")))
 
 
 def check_width(columns: int, limit: int = MAX_COLUMNS) -> None:

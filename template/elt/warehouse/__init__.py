@@ -1,19 +1,23 @@
 """Loads lake files into the warehouse. Each kind is the module named as its connection's type."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-from elt.errors import EltError, Refused
+from elt.errors import EltError, HeldBack, Refused
 from elt.project import connections, settings
 from elt.ref import Loaded, Ref
 from elt.tables import names
-from elt.warehouse.contract import Session, Warehouse
+from elt.warehouse.contract import StartAgain, Warehouse
 from elt.warehouse.ledger import Entry, Ledger, LedgerRow
 
 if TYPE_CHECKING:
     from elt.lake.candidate import Candidate
+    from elt.warehouse.raw_table import RawTable
 
 # Airflow's own names for a connection to BigQuery.
 MODULES = dict.fromkeys(["gcpbigquery", "google_cloud_platform"], "bigquery")
@@ -43,35 +47,75 @@ def connect() -> Warehouse:
     return kind(connection.conn_type)(connection)
 
 
-def load(ref: Ref) -> Loaded:
-    """Replace a partition with its file in the lake, unless the warehouse holds that file."""
+def load(ref: Ref, *, accept: bool = False) -> Loaded:
+    """Replace a partition with its file in the lake, unless the warehouse holds that file.
+
+    With `accept`, it takes a file that was held back.
+    """
     from elt.lake import candidate
 
-    # The file is read under the partition's lock, so that the last load takes the last file.
-    with connect().session(ref) as session, candidate.current(ref) as found:
-        try:
-            return _load(session, found)
-        except Refused as error:
-            if kept_at := found.reject():
-                where = f" The refused file is in the lake, at {kept_at}."
-                raise Refused(*error.args, where) from None
-            raise
+    while True:
+        with candidate.current(ref) as found:
+            if accept and found.note.held_back:
+                found.note = replace(found.note, force=True)
+            loaded = _load(found, keep_refused=True)
+            # A newer file may have come meanwhile, and even have been loaded before this one.
+            if loaded.skipped or found.is_the_lakes_file():
+                return loaded
 
 
 def load_prepared(prepared: "Candidate") -> Loaded:
-    """Load a file that is not in the lake yet. It goes there only if the warehouse takes it."""
-    with connect().session(prepared.ref) as session:
-        return _load(session, prepared)
+    """Load a file that is not in the lake yet. It stays there only if it is loaded or held back."""
+    loaded = _load(prepared, keep_refused=False)
+    is_last = loaded.skipped or prepared.note.is_repair or prepared.is_the_lakes_file()
+    return loaded if is_last else load(prepared.ref)
+
+
+def load_all(refs: list[Ref]) -> Iterator[tuple[Ref, Loaded | Refused]]:
+    """Each with what was loaded, or why not. A file that is refused holds no other back."""
+    from elt.project import models
+    from elt.warehouse import history
+
+    for table in dict.fromkeys(ref.table for ref in refs):
+        own, newest_wins = (
+            [r for r in refs if r.table == table],
+            models.latest_row_by(table) == "load",
+        )
+        for ref in history.oldest_first(own) if newest_wins else own:
+            try:
+                yield ref, load(ref)
+            except Refused as error:
+                yield ref, error
+        if newest_wins:
+            history.put_in_order(table)
 
 
 def restore(ref: Ref) -> Loaded | None:
     """Load the last file of a partition that a warehouse has taken. None if there is none."""
     from elt.lake import candidate, settled
-    from elt.warehouse import loader
 
     settled.check_no_retype(ref.table, Refused)
-    with connect().session(ref) as session, candidate.last_accepted(ref) as found:
-        return loader.load(session, found) if found else None
+    with candidate.last_accepted(ref) as found:
+        return _until_current(found) if found else None
+
+
+def check_lake() -> None:
+    """Refuses a warehouse that another lake has filled."""
+    from elt.warehouse import ownership
+
+    with (target := connect()).session_on(names.LEDGER) as session:
+        filled_by = Ledger(session).lake()
+    if filled_by is not None:
+        ownership.check(target, filled_by)
+
+
+@contextmanager
+def opened(table: str) -> Iterator["RawTable | None"]:
+    """To ask what a table holds. The warehouse may be locked meanwhile."""
+    from elt.warehouse.raw_table import RawTable
+
+    with connect().session_on(table) as session:
+        yield RawTable.find(session, table)
 
 
 def read_times(table: str) -> dict[str, datetime]:
@@ -82,7 +126,7 @@ def read_times(table: str) -> dict[str, datetime]:
 def entries(table: str) -> dict[str, Entry]:
     """The ledger's rows of a raw table, by partition."""
     name = names.table_name(table)
-    with connect().session(Ref("", name, "", 0, "")) as session:
+    with connect().session_on(name) as session:
         return Ledger(session).entries(name) if session.describe(name) else {}
 
 
@@ -107,17 +151,12 @@ def ledger_rows() -> list[LedgerRow]:
     ]
 
 
-def accept_sizes(table: str) -> None:
-    with connect().session(Ref("", table, "", 0, "")) as session:
-        Ledger(session).forget_sizes(table)
-
-
 def exists(table: str) -> bool:
     return (settings.raw_schema(), table) in connect().relations()
 
 
 def empty(table: str) -> None:
-    with connect().session(Ref("", table, "", 0, "")) as session:
+    with connect().session_on(table) as session:
         is_there = session.describe(table)
         with session.transaction():
             session.lock_tables()
@@ -128,23 +167,42 @@ def empty(table: str) -> None:
 
 def remove(ref: Ref) -> None:
     """Remove a partition's rows and its row in the ledger. Its file stays in the lake."""
-    with connect().session(ref) as session:
-        is_there = session.describe(ref.table)
-        with session.transaction():
-            session.lock_tables()
-            if is_there:
-                session.remove(ref)
-            Ledger(session).forget(ref.table, ref.partition)
-
-
-def _load(session: Session, found: "Candidate") -> Loaded:
-    from elt.lake import settled
-    from elt.readers.columns import FileColumns
     from elt.warehouse import loader
 
-    if not found.note.is_repair:
-        settled.check_no_retype(found.ref.table, EltError)
-    loaded = loader.load(session, found)
+    loader.remove(connect(), ref)
+
+
+def _load(found: "Candidate", *, keep_refused: bool) -> Loaded:
+    from elt.lake import settled
+    from elt.readers.columns import FileColumns
+    from elt.warehouse import history
+
+    table, note, hashed = found.ref.table, found.note, {}
+    if not note.is_repair:
+        settled.check_no_retype(table, EltError)
+    try:
+        if note.hashed is not None:
+            columns = FileColumns(found.file).types
+            replaced = entries(table) if note.replaces_table else [found.ref.partition]
+            hashed = history.check_hashes(table, note.hashed, columns, replaced)
+        if note.options.get("renamed"):
+            check_lake()
+            history.follow_renames(table, note.options["renamed"])
+        loaded = _until_current(found)
+    except Refused as error:
+        kept_at = found.reject(error, keep=keep_refused or isinstance(error, HeldBack))
+        if kept_at and not isinstance(error, HeldBack):
+            raise Refused(*error.args, f" The refused file is in the lake, at {kept_at}.") from None
+        raise
     found.accept()
-    settled.remember_text(found.ref.table, FileColumns(found.file).types)
+    settled.remember_text(table, FileColumns(found.file).types)
+    settled.remember_facts(table, "hashed", hashed)
     return loaded
+
+
+def _until_current(found: "Candidate") -> Loaded:
+    from elt.warehouse import loader
+
+    while True:
+        with suppress(StartAgain):
+            return loader.load(connect(), found)

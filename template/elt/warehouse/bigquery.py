@@ -21,11 +21,10 @@ from elt.warehouse.cloud import (
     ROW_NUMBER,
     CloudSession,
     CloudWarehouse,
-    Rival,
-    with_retries,
 )
-from elt.warehouse.contract import Result
+from elt.warehouse.contract import Load, Result, would_lose
 from elt.warehouse.dialect import Dialect
+from elt.warehouse.lease import Rival, with_retries
 
 BARRED_START = r"_(partition|table_|file_|row_timestamp|_root__|colidentifier|change_(type|timestamp|sequence_number))"
 RIVALS = re.compile(r"concurrent update|serialize access|rate limit", re.IGNORECASE)
@@ -65,6 +64,7 @@ DIALECT = Dialect(
     backslash_escapes=True,
     legal_name=_legal_name,
     max_bytes=dict.fromkeys([schema.TEXT, schema.BINARY, schema.JSON], 50 * 10**6),
+    json_has_doubles=True,
     partition_column="_elt_partition",
     row_number_column=ROW_NUMBER,
 )
@@ -82,6 +82,11 @@ def _explained() -> Iterator[None]:
         text = f"BigQuery: {getattr(error, 'message', error)}"
         if "bytes billed" in text:
             raise Refused(f"{text} Raise [elt] bigquery_max_gigabytes_billed.") from None
+        if "not allowed in the free tier" in text:
+            raise Refused(
+                "This project is in BigQuery's sandbox, which cannot change rows, so nothing can be "
+                "loaded. Enable billing for it."
+            ) from None
         if RIVALS.search(text) or isinstance(error, exceptions.TooManyRequests):
             raise Rival(text) from None
         is_final = isinstance(error, exceptions.ClientError) and "quota" not in text.lower()
@@ -90,7 +95,7 @@ def _explained() -> Iterator[None]:
 
 class BigQuerySession(CloudSession):
     dialect = DIALECT
-    parse_json = "parse_json"
+    parse_json = "parse_json({}, wide_number_mode => 'round')"
     # A Parquet timestamp would load as an instant, whether it has a zone or not.
     staged_as_text = (schema.JSON, schema.TIMESTAMP)
 
@@ -162,17 +167,70 @@ class BigQuerySession(CloudSession):
         return DIALECT.raw(name)
 
     def evolve(self, table: str, plan: Plan) -> None:
-        # A text column cannot partition a table. Clustered by it, a month is read on its own.
-        made = f"{DIALECT.raw(table)} ({self.definitions(plan.types)}) cluster by {DIALECT.partition_column}"
+        # Text cannot partition a table, but each load has a time of its own. BigQuery bills by that.
+        made = f"{DIALECT.raw(table)} ({self.definitions(plan.types)})"
+        by_day, cluster = (
+            f"partition by date({DIALECT.loaded_at_column})",
+            f"cluster by {DIALECT.partition_column}",
+        )
         if plan.create:
-            self.execute(f"create table if not exists {made}")
+            self.execute(f"create table if not exists {made} {by_day} {cluster}")
         elif plan.widen or plan.retype:
-            self.execute(f"create or replace table {made} as {self.rebuilding_select(table, plan)}")
+            with _explained():
+                old = self.client.get_table(self.dataset.table(table))
+                if protection := self._protection(old):
+                    raise would_lose(table, plan, protection)
+            layout = (
+                f"{by_day} {cluster}" if old.time_partitioning else cluster
+            )  # it cannot be changed
+            self.execute(
+                f"create or replace table {made} {layout} as {self.rebuilding_select(table, plan)}"
+            )
+            self._describe_as(old)
         elif plan.add:  # in one statement: a table takes five changes in ten seconds
             added = (
                 f"add column {DIALECT.quote(n)} {DIALECT.sql_type(plan.types[n])}" for n in plan.add
             )
             self.execute(f"alter table {DIALECT.raw(table)} {', '.join(added)}")
+
+    def make_room(self, load: Load) -> None:
+        """A delete is billed for every day that it may touch."""
+        if load.replaces:
+            self.execute(
+                f"delete from {DIALECT.raw(load.ref.table)} where {DIALECT.partition_column} = "
+                f"{DIALECT.literal(load.ref.partition)} and {DIALECT.loaded_at_column} = {self.moment(load.replaces)}"
+            )
+
+    def _protection(self, table: bigquery.Table) -> str:
+        """What replacing the table would drop. Its masked values would also replace the real ones."""
+        for field in table.schema:
+            if (field.policy_tags and field.policy_tags.names) or field.to_api_repr().get(
+                "dataPolicies"
+            ):
+                return f"the policy on {field.name}"
+        # Listing row policies needs more rights than loading does, but any query says if there is one.
+        job = self.client.query(f"select 1 from {DIALECT.raw(table.table_id)} limit 1")
+        job.result()
+        if (
+            job._properties["statistics"]
+            .get("rowLevelSecurityStatistics", {})
+            .get("rowLevelSecurityApplied")
+        ):
+            return "its row access policies"
+        return (
+            "the grants on the table itself" if self.client.get_iam_policy(table).bindings else ""
+        )
+
+    def _describe_as(self, old: bigquery.Table) -> None:
+        said = {field.name: field.description for field in old.schema if field.description}
+        if said or old.description or old.labels:
+            with _explained():
+                new = self.client.get_table(old.reference)
+                new.description, new.labels = old.description, old.labels
+                new.schema = [
+                    f.to_api_repr() | {"description": said.get(f.name)} for f in new.schema
+                ]
+                self.client.update_table(new, ["description", "labels", "schema"])
 
     def drop(self, table: str) -> None:
         self.execute(f"drop table {DIALECT.raw(table)}")

@@ -1,47 +1,27 @@
 """What BigQuery, Snowflake and Redshift share: a copy of the file in a staging table, then SQL."""
 
 import fcntl
-import logging
 import os
 import re
-import time
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, ClassVar
 
-from elt.errors import EltError, Refused
+from elt.errors import Refused
 from elt.project import paths, settings
 from elt.ref import Ref
 from elt.tables import names, schema
 from elt.tables.schema import Plan, Type
+from elt.warehouse import lease
 from elt.warehouse.contract import Load, Session, Warehouse
+from elt.warehouse.lease import Rival, with_retries
 from elt.warehouse.ledger import Ledger
-
-log = logging.getLogger(__name__)
 
 ROW_NUMBER = "_elt_row"
 TURNS = "_elt_turns"  # a table of one row
 ONLY_A_QUERY = "Give one query that only reads. To change data, use dbt."
-
-
-class Rival(EltError):
-    """Another load or a quota stopped this step, and it can be tried again as it is."""
-
-
-def with_retries(step: Callable[[], Any]) -> Any:
-    """For as long as `lock_wait_seconds`. After that the task's own retries take over."""
-    deadline, pause = time.monotonic() + settings.number("lock_wait_seconds"), 1
-    while True:
-        try:
-            return step()
-        except Rival as error:
-            if time.monotonic() + pause > deadline:
-                raise
-            log.warning("Trying again in %s s: %s", pause, error)
-        time.sleep(pause)
-        pause *= 2
 
 
 def as_one_query(sql: str) -> str:
@@ -52,12 +32,13 @@ def as_one_query(sql: str) -> str:
 
 
 class CloudSession(Session):
-    parse_json: ClassVar[str]  # the function that turns text into the JSON type
+    parse_json: ClassVar[str]  # SQL that turns the text in `{}` into the JSON type
     can_lock: ClassVar[bool] = False  # whether `transaction` keeps rival swaps out by itself
     staged_as_text: ClassVar[tuple[Type, ...]] = (schema.JSON,)
 
     def __init__(self) -> None:
         self.cleanup = ExitStack()  # it ends with the session
+        self.take_lease: Callable[[], object] | None = None  # until it has been taken
 
     @abstractmethod
     def create_schema(self) -> None: ...
@@ -76,7 +57,10 @@ class CloudSession(Session):
             )
 
     def lock_tables(self) -> None:
-        """There are no advisory locks. See `CloudWarehouse.taking_turns`."""
+        """There are no advisory locks. The lease lasts to the end of the session."""
+        take, self.take_lease = self.take_lease, None
+        if take:
+            take()
 
     def stage(self, load: Load, plan: Plan) -> str:
         from elt.warehouse.staging_copy import write_copy
@@ -85,10 +69,15 @@ class CloudSession(Session):
             return ""
         with paths.scratch() as scratch:
             name = f"_elt_staged_{os.urandom(8).hex()}"
-            file = scratch / f"{name}.parquet"
-            return self.upload(
+            file = scratch / f"{name.lstrip('_')}.parquet"  # Redshift skips one that starts with _
+            staged = self.upload(
                 file, name, write_copy(load.file, file, self.dialect, self.staged_as_text)
             )
+        load.check_staged(self.execute(f"select count(*) from {staged}")[0][0])
+        return staged
+
+    def make_room(self, load: Load) -> None:
+        self.remove(load.ref)
 
     def swap(self, load: Load, plan: Plan, staged: str) -> None:
         dialect, table = self.dialect, self.dialect.raw(load.ref.table)
@@ -96,7 +85,7 @@ class CloudSession(Session):
         if not self.can_lock:
             # Two swaps that only add rows would not notice each other, so each changes this row.
             self.execute(f"update {dialect.raw(TURNS)} set turn = 1 - turn where true")
-        self.execute(f"delete from {table} where {dialect.partition_column} = {partition}")
+        self.make_room(load)
         if not staged:
             return
         values = {
@@ -128,7 +117,7 @@ class CloudSession(Session):
         return f"select {', '.join(values)} from {self.dialect.rows_of(table)}"
 
     def _from_staged(self, column: str, kind: Type) -> str:
-        return f"{self.parse_json}({column})" if kind == schema.JSON else self.cast(column, kind)
+        return self.parse_json.format(column) if kind == schema.JSON else self.cast(column, kind)
 
 
 class CloudWarehouse(Warehouse):
@@ -144,14 +133,24 @@ class CloudWarehouse(Warehouse):
             raise Refused(f"The loader's own tables start with _elt_. Rename {ref.table}.")
         with self.taking_turns(), self.connected() as session, session.cleanup:
             session.prepare()
+            if not session.can_lock:
+                session.take_lease = lambda: session.cleanup.enter_context(self._leased())
             yield session
 
-    def locked_for_dbt(self) -> AbstractContextManager[None]:
-        return self.taking_turns()
+    @contextmanager
+    def _leased(self) -> Iterator[None]:
+        with self.connected() as own, lease.held(own):
+            yield
+
+    @contextmanager
+    def locked_for_dbt(self) -> Iterator[None]:
+        with self.session_on(names.LEDGER) as session:
+            session.lock_tables()
+            yield
 
     @contextmanager
     def taking_turns(self) -> Iterator[None]:
-        """Tasks take turns by their pool. This adds the commands that run on the same machine."""
+        """For the tasks and commands of one machine, which then need not wait for a lease."""
         paths.home().mkdir(parents=True, exist_ok=True)
         with (paths.home() / f"{settings.raw_schema()}.lock").open("a") as file:
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from elt.errors import EltError, Option, Refused
 from elt.project.connection_formats import Connection
 from elt.ref import Ref
 from elt.tables import schema
@@ -19,6 +20,10 @@ if TYPE_CHECKING:
 Result = tuple[list[str], Iterator[Sequence[Any]]]
 
 
+class StartAgain(Exception):
+    """Nothing was written, and the load must look again: the table, the file or the way in has changed."""
+
+
 @dataclass(frozen=True)
 class Load:
     """One file on its way into one partition."""
@@ -28,6 +33,16 @@ class Load:
     loaded_at: datetime
     origin: str = ""  # where the file came from
     rows_before: int = 0  # in the partition that it replaces
+    lake: str = ""  # the name of the lake that has the file
+    replaces: datetime | None = None  # when the partition was last loaded, if it was
+
+    def check_staged(self, rows: int) -> None:
+        """A bulk loader may skip rows, or a whole file, and still report success."""
+        if rows != self.ref.rows:
+            raise EltError(
+                f"The warehouse took {rows:,} of the {self.ref.rows:,} rows of {self.ref.path}, so the "
+                "table is unchanged. Try again, and look at the warehouse's own log of loads."
+            )
 
 
 class Session(ABC):
@@ -54,7 +69,8 @@ class Session(ABC):
     def stage(self, load: Load, plan: Plan) -> str:
         """Step 1: bring the file's rows into the warehouse, where no reader sees them yet.
 
-        Returns SQL that names them, for `swap`. Other loads may go on meanwhile.
+        Returns SQL that names them, for `swap`. Other loads may go on meanwhile. Their number must
+        pass `load.check_staged` before they are committed.
         """
 
     def evolve(self, table: str, plan: Plan) -> None:
@@ -117,6 +133,10 @@ class Warehouse(ABC):
     def session(self, ref: Ref) -> AbstractContextManager[Session]:
         """The ledger exists in it, and no one else loads this partition while it lasts."""
 
+    def session_on(self, table: str) -> AbstractContextManager[Session]:
+        """For work on no partition in particular."""
+        return self.session(Ref("", table, "", 0, ""))
+
     @abstractmethod
     def query(self, sql: str) -> AbstractContextManager[Result]:
         """Column names and streamed rows. The query cannot write."""
@@ -133,3 +153,12 @@ class Warehouse(ABC):
         """Schema and name of every table and view, in lower case."""
         with self.query("select table_schema, table_name from information_schema.tables") as found:
             return {(schema.lower(), name.lower()) for schema, name in found[1]}
+
+
+def would_lose(table: str, plan: Plan, what: str) -> Refused:
+    """For a change of type that would drop a policy, or the like."""
+    return Refused(
+        f"The type of {', '.join(plan.widen + plan.retype)} in raw.{table} must change, and this would not "
+        f"outlast that: {what}. The table is unchanged. Remove it, load again, and put it back. Or keep "
+        "the table's type, with the option ", Option("types"), ".",
+    )  # fmt: skip

@@ -27,6 +27,8 @@ class Dialect:
     max_columns: int = names.MAX_COLUMNS
     max_scale: int = MAX_DIGITS
     max_bytes: Mapping[Type, int] = field(default_factory=dict)  # of one value
+    max_row_bytes: int | None = None
+    json_has_doubles: bool = False  # whether JSON keeps a number only as a double or in 64 bits
 
     partition_column: str = names.PARTITION
     loaded_at_column: str = names.LOADED_AT

@@ -2,6 +2,7 @@
 
 import glob
 import logging
+import math
 import re
 import time
 from collections.abc import Iterator
@@ -17,7 +18,7 @@ from elt.project import connections, paths, settings
 from elt.project.connection_formats import Connection
 from elt.ref import Ref
 from elt.tables import schema
-from elt.warehouse.contract import Load, Result, Session, Warehouse
+from elt.warehouse.contract import Load, Result, Session, StartAgain, Warehouse
 from elt.warehouse.dialect import Dialect
 from elt.warehouse.ledger import Ledger
 
@@ -26,7 +27,11 @@ log = logging.getLogger(__name__)
 EXPLAIN = re.compile(
     r"\A\s*explain\b(\s*\((analy[sz]e|format)[\w\s,]*\)|\s+analy[sz]e\b)?", re.IGNORECASE
 )
-
+ROWS_AT_ONCE = 2048  # however long they are
+LONG_ROW_BYTES = (
+    2**14
+)  # a file with such rows is streamed to DuckDB, and gets all of `duckdb_memory`
+_have_long_rows: set[str] = set()  # the checksums of files that have shown it
 
 DIALECT = Dialect(
     types={
@@ -52,6 +57,7 @@ class DuckDBSession(Session):
 
     def __init__(self, db: duckdb.DuckDBPyConnection) -> None:
         self.db = db
+        self.capped: Load | None = None  # a load that has less memory than it may have
 
     def execute(self, sql: str) -> list[tuple[Any, ...]]:
         return self.db.execute(sql).fetchall()
@@ -74,14 +80,18 @@ class DuckDBSession(Session):
 
     def stage(self, load: Load, plan: schema.Plan) -> str:
         """DuckDB reads the file where it is."""
-        if not plan.widen:
+        allowed = literal(settings.setting("duckdb_memory"))
+        ((most,),) = self.execute(f"select parse_formatted_bytes({allowed})")
+        path = literal(glob.escape(str(load.file.path)))
+        rows = f"read_parquet({path}, hive_partitioning = false)"
+        if _has_long_rows(load):
+            rows = self._stage_long_rows(load, most)
+        elif not plan.widen:
             # DuckDB keeps what it writes in memory up to its limit, for no gain in a load.
-            allowed = literal(settings.setting("duckdb_memory"))
-            ((most,),) = self.execute(f"select parse_formatted_bytes({allowed})")
             enough = (400 + 6 * len(plan.types)) * 10**6
             self.execute(f"set memory_limit = '{min(enough, most)}B'")
-        path, columns = glob.escape(str(load.file.path)), ", ".join(map(quote, load.file.types))
-        return f"read_parquet({literal(path)}, hive_partitioning = false) as file({columns})"
+            self.capped = load
+        return f"{rows} as file({', '.join(map(quote, load.file.types))})"
 
     def swap(self, load: Load, plan: schema.Plan, staged: str) -> None:
         table, partition = raw(load.ref.table), literal(load.ref.partition)
@@ -92,7 +102,9 @@ class DuckDBSession(Session):
         columns = ", ".join([*copied, DIALECT.partition_column, DIALECT.loaded_at_column])
         values = ", ".join([*copied, partition, self.moment(load.loaded_at)])
         try:
-            self.execute(f"insert into {table} ({columns}) select {values} from {staged}")
+            ((rows,),) = self.execute(
+                f"insert into {table} ({columns}) select {values} from {staged}"
+            )
         except duckdb.Error as error:
             load.file.check_whole()
             if isinstance(error, duckdb.OperationalError | duckdb.FatalException):
@@ -101,6 +113,22 @@ class DuckDBSession(Session):
                 f"DuckDB cannot take {load.ref.path}, so the table is unchanged: {error}. "
                 "Mend the file at its source."
             ) from None
+        load.check_staged(rows)
+
+    def _stage_long_rows(self, load: Load, most: int) -> str:
+        if (needed := min(load.file.rows, ROWS_AT_ONCE) * load.file.row_bytes * 1.2) > most:
+            raise Refused(
+                f"Its rows are long, and DuckDB holds {ROWS_AT_ONCE:,} at once. The table is unchanged. Set "
+                f"[elt] duckdb_memory to {math.ceil(needed / 10**9)}GB, or leave the long column out."
+            )
+        # The log would take two more copies of them. The commit is a checkpoint instead.
+        self.execute("set auto_checkpoint_skip_wal_threshold = 1; set wal_autocheckpoint = '1B'")
+        self.db.register("long_rows", load.file.few_rows_at_a_time())
+        return "long_rows"
+
+
+def _has_long_rows(load: Load) -> bool:
+    return load.file.row_bytes > LONG_ROW_BYTES or load.ref.checksum in _have_long_rows
 
 
 class DuckDB(Warehouse):
@@ -153,14 +181,18 @@ class DuckDB(Warehouse):
     @contextmanager
     def session(self, ref: Ref) -> Iterator[Session]:
         with closing(self._open()) as db:
+            session = DuckDBSession(db)
             try:
                 db.execute(f"create schema if not exists {settings.raw_schema()}")
-                session = DuckDBSession(db)
                 Ledger(session).prepare()
                 yield session
             except (duckdb.OperationalError, duckdb.FatalException) as error:
+                cause = str(error).partition("\n")[0]
+                if session.capped and re.search("Out of Memory|failed to (pin|allocate)", cause):
+                    _have_long_rows.add(session.capped.ref.checksum)  # a few, or those in the table
+                    raise StartAgain from None
                 raise EltError(
-                    f"{self} failed, and the table is unchanged: {error}. "
+                    f"{self} failed, and the table is unchanged: {cause}. "
                     "Check the free space on its disk, and [elt] duckdb_memory."
                 ) from None
 

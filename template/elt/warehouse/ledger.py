@@ -4,6 +4,7 @@ Each row states the format that it was written in. Rows of format 1 have null th
 A new format adds columns, which `prepare` adds to an older ledger.
 """
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
@@ -12,7 +13,7 @@ from elt.ref import Ref
 from elt.tables import names, schema
 from elt.warehouse.contract import Load, Session
 
-FORMAT = 2
+FORMAT = 3
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,8 @@ class Entry:
     checksum: str
     rows: int
     read_at: datetime  # when the source was last read
-    source: str | None = None
+    source: str | None
+    loaded_at: datetime
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,7 @@ class Ledger:
             "format_version": schema.INTEGER,
             "source": schema.TEXT,
             "rows_before": schema.INTEGER,
+            "lake": schema.TEXT,
         }
         present = dict(self.session.describe(names.LEDGER))
         missing = [
@@ -63,20 +66,43 @@ class Ledger:
             self.session.execute(f"alter table {self.name} add column {column}")
         return bool(missing)
 
-    def entries(self, table: str, partition: str | None = None) -> dict[str, Entry]:
-        """By partition: all of a table's, or the one that is named."""
+    def entries(self, table: str, condition: str = "true") -> dict[str, Entry]:
+        """By partition."""
+        loaded_at = self.dialect.loaded_at_column
         rows = self.session.execute(
-            f"select {self.dialect.partition_column}, checksum, row_count, format_version, source, "
-            f"coalesce(read_at, {self.dialect.loaded_at_column}) from {self.name} {self._where(table, partition)}"
+            f"select {self.dialect.partition_column}, checksum, row_count, source, coalesce(read_at, "
+            f"{loaded_at}), {loaded_at}, format_version from {self.name} {self._where(table, None)} "
+            f"and ({condition})"
         )
-        if any((version or 1) > FORMAT for _, _, _, version, _, _ in rows):
+        if any((version or 1) > FORMAT for *_, version in rows):
             raise Refused(
                 f"A newer version of this project has loaded raw.{table}. Update this copy of it."
             )
         return {
-            name: Entry(checksum, count, read_at.astimezone(UTC), source)
-            for name, checksum, count, _, source, read_at in rows
+            name: Entry(checksum, count, read_at.astimezone(UTC), source, loaded.astimezone(UTC))
+            for name, checksum, count, source, read_at, loaded, _ in rows
         }
+
+    def near(self, ref: Ref, starts: Collection[str]) -> dict[str, Entry]:
+        """The partition's own entry. With `starts`, also those that start so, or have its checksum."""
+        literal, column = self.dialect.literal, self.dialect.partition_column
+        conditions = [f"{column} = {literal(ref.partition)}"]
+        conditions += [
+            f"lower(left({column}, {len(s)})) = lower({literal(s)})" for s in sorted(starts)
+        ]
+        if starts:
+            conditions.append(f"checksum = {literal(ref.checksum)}")
+        return self.entries(ref.table, " or ".join(conditions))
+
+    def lake(self) -> str | None:
+        """The name of the lake that filled this warehouse. Empty if no row says, and None with no rows."""
+        ((name,),) = self.session.execute(f"select max(coalesce(lake, '')) from {self.name}")
+        return None if name is None else str(name)
+
+    def set_lake(self, name: str) -> None:
+        self.session.execute(
+            f"update {self.name} set lake = {self.dialect.literal(name)} where true"
+        )
 
     def last_filled(self, table: str) -> str | None:
         """The partition with rows that was loaded last."""
@@ -100,7 +126,7 @@ class Ledger:
             "read_at": self.session.moment(read_at),
             "format_version": literal(FORMAT),
         }
-        known = {"source": load.origin, "rows_before": load.rows_before}
+        known = {"source": load.origin, "rows_before": load.rows_before, "lake": load.lake}
         row |= {column: literal(value) for column, value in known.items() if value}
         self.session.execute(
             f"insert into {self.name} ({', '.join(row)}) values ({', '.join(row.values())})"
@@ -117,11 +143,6 @@ class Ledger:
     def mark_unloaded(self, table: str) -> None:
         """No file has this checksum, so each is loaded again."""
         self.session.execute(f"update {self.name} set checksum = '' {self._where(table, None)}")
-
-    def forget_sizes(self, table: str) -> None:
-        self.session.execute(
-            f"update {self.name} set rows_before = null {self._where(table, None)}"
-        )
 
     def forget(self, table: str, partition: str | None = None) -> None:
         self.session.execute(f"delete from {self.name} {self._where(table, partition)}")

@@ -2,85 +2,178 @@
 
 The swap and the ledger's row are one transaction. Where DDL is transactional, so are all three
 steps. Elsewhere a load that fails may leave a column added or widened, and never a row changed.
+
+It opens the warehouse twice: to look, and to write. All that waits for the lake is done in between.
 """
 
+from collections.abc import Callable
 from contextlib import nullcontext
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from decimal import Decimal
+from functools import partial
 
-from elt import notices
 from elt.errors import Option, Refused
+from elt.lake import candidate as candidates
+from elt.lake import layout, settled
 from elt.lake.candidate import Candidate
 from elt.readers.columns import FileColumns
-from elt.ref import Loaded
+from elt.ref import Loaded, Ref
 from elt.tables import names, partitions, schema
-from elt.warehouse.contract import Load, Session
-from elt.warehouse.dialect import Dialect
-from elt.warehouse.ledger import Ledger
+from elt.warehouse import guards, ownership
+from elt.warehouse.contract import Load, Session, StartAgain, Warehouse
+from elt.warehouse.ledger import Entry, Ledger
 from elt.warehouse.raw_table import RawTable
-
-# What an API's error message is made of.
-ERROR_FIELDS = {
-    *("code", "detail", "details", "error", "error_code", "error_description", "errors", "message"),
-    *("msg", "ok", "reason", "request_id", "status", "status_code", "success", "title", "type"),
-}
+from elt.warehouse.versions import Versions
 
 
-def load(session: Session, candidate: Candidate) -> Loaded:
+@dataclass
+class _Seen:
+    lake: str | None  # as the ledger names it
+    near: dict[str, Entry]  # the partition's entry, and those that this load may replace
+    texts: list[str]  # the file's columns that must be read again as text
+    doubt: Refused | None  # about its columns
+
+
+def load(target: Warehouse, candidate: Candidate) -> Loaded:
     """Replace the candidate's partition, unless the warehouse holds that very file."""
-    name, partition, ledger = candidate.ref.table, candidate.ref.partition, Ledger(session)
-    with session.transaction(roll_back=True):
-        table = RawTable.find(session, name)
-        held = ledger.entries(name, partition).get(partition) if table else None
-        is_new = not held or held.checksum != candidate.ref.checksum
-        texts = _stay_text(table, candidate, session.dialect) if table and is_new else []
-    if texts:
-        candidate.read_as_text(texts)
+    versions, note = Versions(candidate), candidate.note
+    with target.session(candidate.ref) as session, session.transaction(roll_back=True):
+        seen = _look(session, candidate, versions)
+    lake = ownership.check(target, seen.lake)
+    if seen.texts:
+        candidate.read_as_text(seen.texts)
+        raise StartAgain
 
-    ref, file = candidate.ref, FileColumns(candidate.file, session.dialect.column)
-    is_held = held is not None and held.checksum == ref.checksum
-    if held and (is_held or (held.rows == ref.rows and candidate.has_the_rows_of(held.checksum))):
-        candidate.publish()
-        if not is_held or (partitions.period_in(partition) and candidate.read_at > held.read_at):
-            ledger.record_read(ref, max(candidate.read_at, held.read_at))
-        return Loaded(name, partition, ref.rows, skipped=True, changes=[])
+    ref, held = candidate.ref, seen.near.get(candidate.ref.partition)
+    verdict = versions.judge(seen.near) if not note.replaces_table else None
+    others = verdict.replaces if verdict else sorted(seen.near.keys() - {ref.partition})
+    if verdict and verdict.left_out:
+        with candidates.set_aside([ref]):
+            if held:
+                remove(target, ref)
+        return Loaded(ref.table, ref.partition, 0, skipped=True, changes=[verdict.left_out])
+    if held and not (others or note.is_repair or note.is_full) and _is_held(candidate, held):
+        if not candidate.in_lake:
+            candidate.offer(with_source=False)
+        is_later = partitions.period_in(ref.partition) and candidate.read_at > held.read_at
+        if is_later or held.checksum != ref.checksum:
+            with target.session(ref) as session:
+                Ledger(session).record_read(ref, max(candidate.read_at, held.read_at))
+        return Loaded(ref.table, ref.partition, ref.rows, skipped=True, changes=[])
 
-    if table and not candidate.note.force:
-        _check_is_no_error_message(name, table, file)
-    before = held.rows if held and not candidate.note.is_repair else 0
-    load = Load(ref, file, datetime.now(UTC), candidate.note.origin, before)
-    plan = _replace(session, load, candidate)
-    renamed = [
+    before = max(
+        (seen.near[name].rows for name in (ref.partition, *others) if name in seen.near), default=0
+    )
+    if not (note.force or note.is_repair):
+        if seen.doubt:
+            raise seen.doubt
+        guards.check_rows_stay(ref, before, note)
+    if not candidate.in_lake:  # first, so that the lake is never the older one
+        candidate.offer(with_source=False)
+    file = FileColumns(candidate.file, target.dialect.column)
+    load = Load(
+        ref, file, datetime.now(UTC), note.origin, before, lake, held.loaded_at if held else None
+    )
+    leaving = [layout.place(ref.table, name) for name in others]
+    with candidates.set_aside(leaving), target.session(ref) as session:
+        check = partial(_check_unchanged, session, candidate, versions, seen)
+        plan = _replace(session, load, candidate, others, check)
+    if plan.create or not before:
+        settled.mark_incomplete(ref.table, "dropping", is_so=False)
+    changes = [f"it takes the place of {name}" for name in others if verdict]
+    changes += [
         f"column {given!r} is named {column}"
         for column, given in file.given_names.items()
         if column in plan.add and column != names.fold(given)
     ]
-    warnings = []
-    if ref.rows * 2 < before:
-        warnings.append(f"it had {before:,} rows before. Check that the source is whole.")
-        notices.push(
-            notices.SHRANK_KEY, f"raw.{name} {partition} has {ref.rows:,} rows: {warnings[0]}"
-        )
-    return Loaded(name, partition, ref.rows, False, plan.changes + renamed, warnings)
+    return Loaded(ref.table, ref.partition, ref.rows, False, plan.changes + changes)
 
 
-def _replace(session: Session, load: Load, candidate: Candidate) -> schema.Plan:
+def remove(target: Warehouse, ref: Ref) -> None:
+    """Remove a partition's rows and its row in the ledger. Its file stays in the lake."""
+    with target.session(ref) as session:
+        is_there = session.describe(ref.table)
+        with session.transaction():
+            session.lock_tables()
+            if is_there:
+                session.remove(ref)
+            Ledger(session).forget(ref.table, ref.partition)
+
+
+def _look(session: Session, candidate: Candidate, versions: Versions) -> _Seen:
+    ref, note = candidate.ref, candidate.note
+    seen = _Seen(Ledger(session).lake(), {}, [], None)
+    if not (table := RawTable.find(session, ref.table)):
+        return seen
+    seen.near = _near(session, candidate, versions)
+    held = seen.near.get(ref.partition)
+    if held and held.checksum == ref.checksum:
+        return seen
+    seen.texts = table.text_among(note.inferred)
+    if not (seen.texts or note.force):
+        file = FileColumns(candidate.file, session.dialect.column)
+        try:
+            guards.check_is_no_error_message(ref.table, table, file)
+            if last := ref.partition if held and held.rows else table.last_partition:
+                guards.check_no_column_is_renamed(ref, table, file, last, note)
+        except Refused as error:
+            seen.doubt = error
+    return seen
+
+
+def _near(session: Session, candidate: Candidate, versions: Versions) -> dict[str, Entry]:
+    ledger, ref = Ledger(session), candidate.ref
+    return (
+        ledger.entries(ref.table)
+        if candidate.note.replaces_table
+        else ledger.near(ref, versions.starts)
+    )
+
+
+def _is_held(candidate: Candidate, held: Entry) -> bool:
+    ref = candidate.ref
+    return held.checksum == ref.checksum or (
+        held.rows == ref.rows and candidate.has_the_rows_of(held.checksum)
+    )
+
+
+def _check_unchanged(
+    session: Session, candidate: Candidate, versions: Versions, seen: _Seen
+) -> None:
+    def checksums(entries: dict[str, Entry]) -> dict[str, str]:
+        return {name: entry.checksum for name, entry in entries.items()}
+
+    if checksums(_near(session, candidate, versions)) != checksums(seen.near):
+        raise StartAgain
+
+
+def _replace(
+    session: Session, load: Load, candidate: Candidate, others: list[str], check: Callable[[], None]
+) -> schema.Plan:
+    ref, ledger = load.ref, Ledger(session)
     with session.transaction(roll_back=True):
-        draft = _plan(session, load)
+        draft = _plan(session, load, candidate)
     is_atomic = session.dialect.transactional_ddl
     with session.transaction() if is_atomic else nullcontext():
         staged = session.stage(load, draft)
-        plan = _plan(session, load)  # another load may have changed the table meanwhile
-        session.evolve(load.ref.table, plan)
+        plan = _plan(session, load, candidate)  # another load may have changed the table meanwhile
+        if not plan.create:
+            check()
+        session.evolve(ref.table, plan)
         with nullcontext() if is_atomic else session.transaction():
+            for partition in others:
+                session.remove(replace(ref, partition=partition))
+                ledger.forget(ref.table, partition)
             session.swap(load, plan, staged)
-            Ledger(session).record(load, candidate.read_at, is_new_table=plan.create)
-            candidate.publish()  # before the commit, so that the lake is never the older one
+            ledger.record(load, candidate.read_at, is_new_table=plan.create)
     return plan
 
 
-def _plan(session: Session, load: Load) -> schema.Plan:
+def _plan(session: Session, load: Load, candidate: Candidate) -> schema.Plan:
     session.lock_tables()
-    table = RawTable.find(session, load.ref.table)
+    name, note = load.ref.table, candidate.note
+    table = RawTable.find(session, name)
     width = len((table.types if table else {}) | load.file.types)
     names.check_width(width, session.dialect.max_columns)
     for column, kind in load.file.types.items():
@@ -91,33 +184,23 @@ def _plan(session: Session, load: Load) -> schema.Plan:
                 Option("types", {column: "text"}),
                 ".",
             )
-    return schema.plan_load(load.ref.table, table, load.file)
+    try:
+        return schema.plan_load(name, table, load.file)
+    except Refused:
+        is_alone = note.is_full and Ledger(session).entries(name).keys() == {load.ref.partition}
+        if not (table and (note.replaces_table or is_alone)):
+            raise
+        return schema.plan_load(name, _Emptied(table.types), load.file)
 
 
-def _stay_text(table: RawTable, candidate: Candidate, dialect: Dialect) -> list[str]:
-    """The table's text columns whose values in this file only happen to look like something else."""
-    return [
-        column
-        for column in candidate.note.inferred
-        if table.types.get(name := dialect.column(column)) == schema.TEXT and table.has_values(name)
-    ]
+@dataclass
+class _Emptied:
+    """A table none of whose rows outlasts the load, so that its columns can take any type."""
 
+    types: dict[str, schema.Type]
 
-def _check_is_no_error_message(name: str, table: RawTable, file: FileColumns) -> None:
-    """An error message that came with status 200 reads as a file with columns of its own."""
-    is_empty = not (file.rows or file.types)
-    own = set(table.types)
-    if file.rows == 1 and file.types.keys() <= ERROR_FIELDS:
-        own = own - ERROR_FIELDS or own  # such a message may share `status` with the table
-    if own and not is_empty and not own & file.types.keys():
-        raise Refused(
-            f"The file has none of the columns of raw.{name}"
-            + (" but ones that errors have too" if table.types.keys() & file.types.keys() else "")
-            + ", so it may be an error message. "
-            f"It has: {', '.join(file.types) or 'no columns':.80}. The table is unchanged. "
-            "Check the source, and that its header is still on the line that ",
-            Option("header_line"),
-            " names. If the columns are right, load it with the option ",
-            Option("force", True),
-            ".",
-        )
+    def has_values(self, column: str) -> bool:
+        return False
+
+    def largest(self, column: str) -> int | Decimal:
+        return 0

@@ -17,7 +17,7 @@ from elt.project.connection_formats import check_extra
 from elt.tables import names, schema
 from elt.tables.schema import Plan, Type
 from elt.warehouse.cloud import ROW_NUMBER, CloudSession, CloudWarehouse, as_one_query
-from elt.warehouse.contract import Result
+from elt.warehouse.contract import Result, would_lose
 from elt.warehouse.dialect import Dialect
 
 HIDDEN_COLUMNS = ("oid", "insertxid", "deletexid")
@@ -51,6 +51,7 @@ DIALECT = Dialect(
     legal_name=lambda name: f"{name}_" if name in HIDDEN_COLUMNS else name,
     max_scale=37,
     max_bytes={schema.TEXT: 65_535, schema.JSON: 65_535, schema.BINARY: 2**24},
+    max_row_bytes=4 * 2**20,
     row_number_column=ROW_NUMBER,
 )
 
@@ -70,7 +71,7 @@ def _explained() -> Iterator[None]:
 
 class RedshiftSession(CloudSession):
     dialect = DIALECT
-    parse_json = "json_parse"
+    parse_json = "json_parse({})"
     can_lock = True
     staged_as_text = (schema.JSON, schema.TIME)
 
@@ -144,6 +145,8 @@ class RedshiftSession(CloudSession):
             columns = self.definitions(plan.types)
             self.execute(f"create table {name} ({columns}) sortkey ({DIALECT.partition_column})")
             return
+        if (plan.widen or plan.retype) and (protection := self._protection(table, plan)):
+            raise would_lose(table, plan, protection)
         for column in plan.add + plan.widen + plan.retype:
             old, kind = DIALECT.quote(column), plan.types[column]
             new = old if column in plan.add else "_elt_widened"  # no type can be altered
@@ -153,6 +156,21 @@ class RedshiftSession(CloudSession):
             if new != old:
                 self.execute(f"alter table {name} drop column {old}")
                 self.execute(f"alter table {name} rename column {new} to {old}")
+
+    def _protection(self, table: str, plan: Plan) -> str:
+        """A new column takes the old one's place. It would have no grants, and no values in hidden rows."""
+        if any(
+            "RLS SecureScan" in line
+            for (line,) in self.execute(f"explain select 1 from {DIALECT.raw(table)}")
+        ):
+            return "the rows that a policy hides from this user"
+        granted = self.execute(
+            f"select attname from pg_attribute_info where attrelid = {DIALECT.literal(DIALECT.raw(table))}::regclass "
+            "and attacl is not null"
+        )
+        return next(
+            (f"the grants on {name}" for (name,) in granted if name in plan.widen + plan.retype), ""
+        )
 
 
 class Redshift(CloudWarehouse):

@@ -17,13 +17,17 @@ from elt.project.connection_formats import check_extra
 from elt.tables import schema
 from elt.tables.schema import Plan, Type
 from elt.warehouse.cloud import ROW_NUMBER, CloudSession, CloudWarehouse, as_one_query
-from elt.warehouse.contract import Result
+from elt.warehouse.contract import Result, would_lose
 from elt.warehouse.dialect import Dialect
 
 # The fields of the connection's extra.
 NEEDED = ("account", "database", "warehouse")
 OPTIONAL = ("role", "host", "port", "protocol")
 KEYS = ("private_key_content", "private_key_file")
+
+# What replacing a table would drop. Its masked values would also replace the real ones.
+PROTECTION = re.compile(r"(?i)\bwith ([a-z ]+ policy|tag)\b")
+QUOTED = re.compile(r"""["][^"]*["]|'(?:\\.|[^'\\])*'""")
 
 NOT_FOUND = 2003
 LOCK_ERRORS = (625, 630)  # too many waiters or too long a wait, and a statement that timed out
@@ -64,7 +68,7 @@ def _explained() -> Iterator[None]:
 
 class SnowflakeSession(CloudSession):
     dialect = DIALECT
-    parse_json = "parse_json"
+    parse_json = "parse_json({})"
 
     def __init__(self, db: Any) -> None:
         super().__init__()
@@ -115,7 +119,7 @@ class SnowflakeSession(CloudSession):
         self.execute(f"put {pattern} @{table} auto_compress = false")
         self.execute(
             f"copy into {table} from @{table} "
-            "file_format = (type = parquet use_logical_type = true binary_as_text = false) "
+            "file_format = (type = parquet use_logical_type = true binary_as_text = false null_if = ()) "
             "match_by_column_name = case_insensitive"
         )
         return table
@@ -125,6 +129,12 @@ class SnowflakeSession(CloudSession):
         if plan.create:
             self.execute(f"create table if not exists {made}")
         elif plan.widen or plan.retype:
+            # The table's DDL shows a policy also to a role that may not list policies.
+            ((ddl,),) = self.execute(
+                f"select get_ddl('table', {DIALECT.literal(DIALECT.raw(table))})"
+            )
+            if protection := PROTECTION.search(QUOTED.sub("", ddl)):
+                raise would_lose(table, plan, f"its {protection[1].lower()}")
             rows = self.rebuilding_select(table, plan)
             self.execute(f"create or replace table {made} copy grants as {rows}")
         else:

@@ -72,6 +72,12 @@
 {% macro bigquery__partition_column() -%} _elt_partition {%- endmacro %}
 
 
+{# A text column of a key, for `partition by`. Redshift would take 'a' and 'a ' for one key. #}
+{% macro text_key(name) -%}
+    {{ quoted(name) }}{{ ', octet_length(' ~ quoted(name) ~ ')' if target.type == 'redshift' }}
+{%- endmacro %}
+
+
 {# Orders the rows of one partition of a raw table as they were in its file. #}
 {% macro position_in_file() -%} {{ adapter.dispatch('position_in_file')() }} {%- endmacro %}
 

@@ -2,37 +2,73 @@
    the table follow its query, so that 19.99 is not rounded into a column of integers. #}
 
 
-{% macro _follow_columns() %}
-    {% if config.get('contract').enforced %}
-        {{ return('') }}
-    {% endif %}
-    {% set held = adapter.get_columns_in_relation(this) %}
-    {% set changed = _columns_unlike(held) %}
+{% macro _follow_query() %}
+    {% set logic, logic_of_rows = _logic(), _logic_of_rows() %}
+    {% set is_outdated = logic != logic_of_rows and config.get('full_refresh') is not false %}
     {% set has_mark = _new_loads_mark() in sql or _all_loads_mark() in sql %}
-    {% if changed and has_mark and this.render() not in sql %}
+    {% set can_rebuild = has_mark and this.render() not in sql %}
+    {% if is_outdated and logic_of_rows and not can_rebuild %}
+        {% do exceptions.raise_compiler_error(
+            'The logic of ' ~ model.name ~ ' has changed, and it reads its own rows, so they would keep the old '
+            ~ 'one. To make them again, run: elt exec dbt build --full-refresh --select ' ~ model.name
+            ~ '+. To keep them, give the model full_refresh=false.') %}
+    {% endif %}
+
+    {% set held, wanted = adapter.get_columns_in_relation(this), _columns_of_query() %}
+    {% set changed = [] if config.get('contract').enforced else _columns_unlike(held, wanted) %}
+    {% if can_rebuild and (changed or is_outdated) %}
         {# From all loads but the new ones, which dbt then appends. #}
-        {% do _replace_table(sql | replace(_new_loads_mark(), 'true is distinct from')) %}
+        {% do _rebuild(held, wanted, changed, sql | replace(_new_loads_mark(), 'true is distinct from')) %}
     {% elif changed %}
         {% do _widen(held, changed) %}
+    {% endif %}
+    {% if logic != logic_of_rows %}
+        {% do _remember_logic(logic) %}
     {% endif %}
 {% endmacro %}
 
 
-{# The query's columns that the table lacks, or has with another type. #}
-{% macro _columns_unlike(held) %}
+{% macro _columns_of_query() %}
     {% set probe = make_temp_relation(this, '__types') %}
     {% call statement('probe') %}
         {{ create_table_as(true, probe, get_empty_subquery_sql(sql ~ '\n')) }}
     {% endcall %}
+    {% set columns = adapter.get_columns_in_relation(probe) %}
+    {% do run_query('drop table ' ~ probe) %}
+    {{ return(columns) }}
+{% endmacro %}
+
+
+{# The wanted columns that the table lacks, or has with another type. #}
+{% macro _columns_unlike(held, wanted) %}
     {% set changed = [] %}
-    {% for column in adapter.get_columns_in_relation(probe) %}
+    {% for column in wanted %}
         {% set old = held | selectattr('name', 'eq', column.name) | list %}
         {% if not old or old[0].data_type != column.data_type %}
             {% do changed.append(column) %}
         {% endif %}
     {% endfor %}
-    {% do run_query('drop table ' ~ probe) %}
     {{ return(changed) }}
+{% endmacro %}
+
+
+{# The table itself stays, with all that hangs on it, unless a column changes its type or goes. #}
+{% macro _rebuild(held, wanted, changed, query) %}
+    {% if held | length + changed | length != wanted | length and not config.get('contract').enforced %}
+        {{ return(_replace_table(query) or '') }}
+    {% endif %}
+    {% do log('Rebuilding ' ~ this ~ ', because its query has changed', true) %}
+    {% for column in changed %}
+        {% call statement('add') %}
+            alter table {{ this }} add column {{ adapter.quote(column.name) }} {{ column.data_type }}
+        {% endcall %}
+    {% endfor %}
+    {% set names = get_quoted_csv(wanted | map(attribute='name')) %}
+    {% call statement('empty') %}delete from {{ this }} where true{% endcall %}
+    {% call statement('refill') %}
+        insert into {{ this }} ({{ names }}) select {{ names }} from ({{ query }}
+        ) as _elt_rows
+    {% endcall %}
 {% endmacro %}
 
 
@@ -58,6 +94,12 @@
 
 
 {% macro _replace_table(query) %}
+    {% set protection = adapter.dispatch('protection_of')(this) %}
+    {% if protection %}
+        {% do exceptions.raise_compiler_error(
+            'The columns of ' ~ this ~ ' must change, and this would not outlast that: ' ~ protection
+            ~ '. Remove it, build again, and put it back. Or cast the columns to the types that they have.') %}
+    {% endif %}
     {% do log('Rebuilding ' ~ this ~ ', because its columns have changed', true) %}
     {% do adapter.dispatch('replace_rows')(this.incorporate(type='table'), query) %}
 {% endmacro %}
@@ -80,4 +122,47 @@
 
 {% macro snowflake__replace_rows(table, query) %}
     {% do bigquery__replace_rows(table, query) %}
+{% endmacro %}
+
+
+{# What replacing a table would drop, if anything. #}
+{% macro default__protection_of(table) %} {{ return('') }} {% endmacro %}
+
+
+{% macro postgres__protection_of(table) %}
+    {% set oid = _literal(table.include(database=false) | string) ~ '::regclass' %}
+    {% set query %}
+        select 'the trigger ' || tgname from pg_trigger where tgrelid = {{ oid }} and not tgisinternal
+        union all select 'the rule ' || rulename from pg_rewrite where ev_class = {{ oid }}
+        union all select 'its row-level security' from pg_class where oid = {{ oid }} and relrowsecurity
+        union all select 'the policy ' || polname from pg_policy where polrelid = {{ oid }}
+        union all select 'a security label' from pg_seclabel where objoid = {{ oid }}
+    {% endset %}
+    {{ return(run_query(query).columns[0].values() | join(', ')) }}
+{% endmacro %}
+
+
+{% macro redshift__protection_of(table) %}
+    {% set plan = run_query('explain select 1 from ' ~ table).columns[0].values() | join %}
+    {{ return('its row-level security' if 'RLS SecureScan' in plan else '') }}
+{% endmacro %}
+
+
+{% macro snowflake__protection_of(table) %}
+    {% set name = _literal(table.include(database=false) | string) %}
+    {% set ddl = run_query("select get_ddl('table', " ~ name ~ ")").rows[0][0] %}
+    {% set found = modules.re.search('\\bWITH ([A-Z ]+ POLICY|TAG)\\b', ddl) %}
+    {{ return('its ' ~ found[1] | lower if found else '') }}
+{% endmacro %}
+
+
+{# BigQuery hides what a query costs on a table that has row policies. #}
+{% macro bigquery__protection_of(table) %}
+    {% for field in adapter.get_bq_table(table).schema %}
+        {% if (field.policy_tags and field.policy_tags.names) or field.to_api_repr().get('dataPolicies') %}
+            {{ return('the policy on ' ~ field.name) }}
+        {% endif %}
+    {% endfor %}
+    {% call statement('cost') %}select 1 from {{ table }} limit 1{% endcall %}
+    {{ return('its row access policies' if load_result('cost').response.bytes_billed is none else '') }}
 {% endmacro %}

@@ -2,11 +2,16 @@
    macros make it follow the ledger: a partition that was loaded again, or emptied, is replaced. #}
 
 
-{# A pre-hook: removes the rows of loads that have since been replaced, and follows a column
-   whose type has changed. dbt would keep the old type, and round 19.99 into an integer column. #}
+{# A pre-hook: removes the rows of loads that have since been replaced, and follows a change of the
+   model's logic or of a column's type. dbt would keep old rows as they are, and round 19.99 into an
+   integer column. #}
 {% macro delete_replaced_loads() %}
-    {% if is_incremental() %}
-        {% do _follow_columns() %}
+    {% if execute and not is_incremental() %}
+        {# Where DDL commits, the old rows would outlast a full refresh that fails. #}
+        {% set may_stay = target.type in ('bigquery', 'snowflake') and load_cached_relation(this) %}
+        {% do _remember_logic(none if may_stay else _logic()) %}
+    {% elif execute %}
+        {% do _follow_query() %}
         delete from {{ this }}
         where {{ partition_column() }} is not null
         {% if _all_loads_mark() not in sql %}

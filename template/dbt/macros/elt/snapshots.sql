@@ -4,7 +4,7 @@
         {% do _move_out_of_main(api.Relation.create(database, schema, identifier, type)) %}
         {% if adapter.get_relation(database, schema, identifier) %}
             {% set held = adapter.get_columns_in_relation(this) %}
-            {% do _widen(held, _columns_unlike(held)) %}
+            {% do _widen(held, _columns_unlike(held, _columns_of_query())) %}
         {% endif %}
     {% endif %}
     {{ return(dbt.default__get_or_create_relation(database, schema, identifier, type)) }}

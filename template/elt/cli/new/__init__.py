@@ -3,10 +3,11 @@
 import json
 import re
 from argparse import Namespace
-from dataclasses import fields, replace
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
+from elt import lake
 from elt.cli.new import dag_file
 from elt.cli.new.dbt_files import Staging, sources_file
 from elt.cli.new.survey import Request, Survey, column_of, survey
@@ -35,11 +36,14 @@ def main(args: Namespace) -> None:
     folder, dag = MODELS / "staging" / name, paths.ROOT / "dags" / f"{name}.py"
     _check_unused(name, [dag, folder / "_sources.yml"])
 
-    surveys = _surveys(name, request, reader_options(args))
+    options = reader_options(args)
+    for_load = {option: options.pop(option) for option in lake.LOAD_OPTIONS if option in options}
+    surveys = _surveys(name, request, options)
     for each in surveys:
         if each.name != name:
             _check_unused(each.name, [], is_dag=False)
     found = surveys[0]
+    found.options |= for_load
     order_by = args.order_by and column_of(found, args.order_by)
     models = {each.name: Staging(name, each, order_by) for each in surveys}
     files = {
@@ -79,12 +83,12 @@ def main(args: Namespace) -> None:
 
 
 def _surveys(name: str, request: Request, options: dict[str, Any]) -> list[Survey]:
-    with paths.scratch() as scratch:
+    with paths.private_scratch() as scratch:
         if request.source.startswith("connection:"):
             from elt.cli.new import databases
 
             return databases.survey(name, request, options, scratch)
-        return [replace(survey(request, options, scratch), name=name)]
+        return [survey(name, request, options, scratch)]
 
 
 def _check_unused(name: str, files: list[Path], *, is_dag: bool = True) -> None:

@@ -8,8 +8,9 @@ from typing import Any
 import sqlalchemy as sa
 
 from elt import readers
-from elt.cli.new.survey import SAMPLE_ROWS, Request, Survey, column_of, columns_in
+from elt.cli.new.survey import SAMPLE_ROWS, Request, Survey, column_of, columns_in, note_credentials
 from elt.errors import Option, Refused
+from elt.lake import guards
 from elt.readers.columns import FileColumns
 from elt.sources.database import Rows, Selection, Table, catalogue
 from elt.sources.database.server import server_for
@@ -24,7 +25,7 @@ def survey(name: str, request: Request, options: dict[str, Any], folder: Path) -
     """One for each table. `options` gains the types that the sample has shown to be needed."""
     _check(request)
     conn_id = request.source.partition(":")[2]
-    sources = _sources(conn_id, name, request)
+    sources, notes = _sources(conn_id, name, request, options)
     check_private_names(sources, options)
     kind = "sync" if request.cursor or request.has_several_tables else "query"
     kind = "sync_query" if request.cursor and request.query else kind
@@ -47,6 +48,7 @@ def survey(name: str, request: Request, options: dict[str, Any], folder: Path) -
         surveys.append(found)
     if request.cursor and not any(each.cursor for each in surveys):
         raise Refused(f"No table has both a key and the column {request.cursor!r}. Check the name.")
+    surveys[0].notes += notes
     return surveys
 
 
@@ -63,23 +65,35 @@ def _check(request: Request) -> None:
         raise Refused("--order-by is for one table with no cursor. Leave it out.")
 
 
-def _sources(conn_id: str, name: str, request: Request) -> dict[str, Rows]:
-    """By the name of the raw table."""
+def _sources(
+    conn_id: str, name: str, request: Request, options: dict[str, Any]
+) -> tuple[dict[str, Rows], list[str]]:
+    """By the name of the raw table. Of a whole schema, one that cannot be read is left out, with a note."""
     if request.query:
-        return {name: Rows(conn_id, request.query)}
+        return {name: Rows(conn_id, request.query)}, []
     listed = request.table or catalogue.tables(server_for(conn_id), request.schema or "")
     if not listed:
         raise Refused(f"The schema {request.schema} has no tables that {conn_id} may see.")
     sources: dict[str, Rows] = {}
+    left_out: list[Refused] = []
     for given in dict.fromkeys(listed):
         table = Table(conn_id, given, schema=request.schema)
-        table.names()  # refuses one that is not there
+        try:
+            nothing = Selection(table, table.names(), limit=0)
+            nothing.read(readers.Options(row_security=options.get("row_security", False)))
+        except Refused as error:
+            if request.table:
+                raise
+            left_out.append(Refused(f"{given} is left out: ", *error.args))
+            continue
         if (raw_table := names.synced_table(request.into(name), table.name)) in sources:
             raise Refused(
                 f"Two tables would become raw.{raw_table}. Copy {given} under another NAME."
             )
         sources[raw_table] = table
-    return sources
+    if not sources:
+        raise left_out[0]
+    return sources, [error.with_flags() for error in left_out]
 
 
 def _sample(found: Survey, rows: Rows, is_one_of_several: bool, folder: Path) -> Path:
@@ -106,6 +120,12 @@ def _sample(found: Survey, rows: Rows, is_one_of_several: bool, folder: Path) ->
             )
         else:
             found.notes += notes.values()
+            guards.for_source(found.name, rows, options)
+            note_credentials(found, rows.names(), options)
+            if hidden := ", ".join(rows.unreadable()):
+                found.notes.append(
+                    f"raw.{found.name} lacks what {rows.conn_id} may not read: {hidden}."
+                )
             return sample
 
 
@@ -113,6 +133,9 @@ def _choose_key_and_cursor(found: Survey, rows: Rows, request: Request, sample: 
     spelled = {names.column_name(column): column for column in rows.names()}
     primary = rows.described.key if isinstance(rows, Table) else []
     cursor = names.column_name(request.cursor or "")
+    options = options_for(rows, found.name, found.options)
+    if any(map(options.is_withheld, primary)):
+        primary = []
     key = request.key or (primary if request.cursor else [])
     if request.has_several_tables:
         fits = all(names.column_name(column) in spelled for column in request.key)
@@ -125,7 +148,6 @@ def _choose_key_and_cursor(found: Survey, rows: Rows, request: Request, sample: 
             return
     if request.cursor and not key:
         raise Refused("--cursor needs a key, and the source has no primary key. Give --key.")
-    options = options_for(rows, found.name, found.options)
     if cursor in options.private or any(map(options.is_dropped, key)):
         raise Refused(
             f"{found.name}: the key cannot be dropped, and the cursor neither dropped nor hashed."
@@ -185,9 +207,9 @@ def _add_details(found: Survey, table: Table, sources: dict[str, Rows]) -> None:
             if (column in ours.private) == (target in theirs.private):
                 targets[column] = (raw_table, target)
             else:
-                found.notes.append(
-                    f"warning: {found.name}.{column} refers to {raw_table}.{target}, and only "
-                    "one of them is hashed. Hash both, or they will not join."
+                raise Refused(
+                    f"{found.name}.{column} refers to {raw_table}.{target}, and only one of them is "
+                    "hashed, so they would not join. Hash both, or drop one."
                 )
     comments = table.described.columns
     found.comment = details.comment

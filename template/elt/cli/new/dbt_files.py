@@ -50,10 +50,18 @@ class Staging:
         )
         self.reserved = ALSO_RESERVED | {word for (word,) in duckdb.execute(reserved).fetchall()}
         self.clean: dict[str, str] = {}
+        own = {column.name for column in found.columns}
         for position, column in enumerate(found.columns, 1):
-            self.clean[column.name] = self._clean_name(column.spelled, position)
+            name = plain = self._plain_name(column.spelled, position)
+            while name in self.clean.values() or name in own - {column.name}:
+                name = f"{name}_{position}"
+            if name != plain:
+                found.notes.append(
+                    f"In stg_{self.name}, {column.spelled!r} is {name}, since {plain} is taken."
+                )
+            self.clean[column.name] = name
 
-    def _clean_name(self, spelled: str, position: int) -> str:
+    def _plain_name(self, spelled: str, position: int) -> str:
         words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})", "_", spelled)
         plain = re.sub("_+", "_", "".join(map(_in_a_name, unicodedata.normalize("NFC", words))))
         stem = plain.strip("_").encode()[:55].decode(errors="ignore") or f"column_{position}"
@@ -61,8 +69,6 @@ class Staging:
             stem = f"column_{stem}"
         if stem in self.reserved or stem in names.SYSTEM_COLUMNS:
             stem = f"{stem}_value"
-        while stem in self.clean.values():
-            stem = f"{stem}_{position}"
         return stem
 
     def _raw(self, column: str) -> str:
@@ -75,9 +81,15 @@ class Staging:
         raw, clean = self._raw(column), self._raw(self.clean[column])
         return raw if raw == clean else f"{raw} as {clean}"
 
+    def _in_a_key(self, column: str) -> str:
+        is_text = any(c.name == column and c.type == schema.TEXT for c in self.found.columns)
+        return f"{{{{ text_key({_jinja_text(column)}) }}}}" if is_text else self._raw(column)
+
     def _latest_first(self) -> list[str]:
         order = [f"{self._raw(self.order_by)} desc nulls last"] if self.order_by else []
-        if self.found.kind == "files_by_date" and "*" in self.found.source:
+        if self.found.kind == "files":  # they are loaded in the order in which they were modified
+            order.append("_loaded_at desc")
+        elif self.found.kind == "files_by_date":
             # A day's files are loaded oldest first, so that a correction wins whatever its name.
             length = len(self.found.period.containing(datetime.now(UTC)))
             order += [f"left({PARTITION}, {length}) desc", "_loaded_at desc"]
@@ -89,7 +101,8 @@ class Staging:
         return self._unlike_any_column(f"{name}_") if name in self.clean else name
 
     def model(self) -> str:
-        known = dict.fromkeys([*self.clean, *self.clean.values()])
+        known = list(self.clean)
+        taken = [name for name in self.clean.values() if name not in known]
         return fill(
             "staging.sql",
             name=self.name,
@@ -98,9 +111,11 @@ class Staging:
             has_deletes=bool(self.found.cursor) and self.found.kind != "python_sync",
             # A live source gains columns without asking, and they should show at once.
             known=[_jinja_text(name) for name in known] if "sync" in self.found.kind else [],
+            taken=list(map(_jinja_text, taken)),
             columns=[self._selected(column) for column in self.clean],
             optional=[_jinja_text(c.name) for c in self.found.columns if not c.in_every_file],
             key=[self._raw(column) for column in self.key],
+            partition_by=list(map(self._in_a_key, self.key)),
             latest=self._latest_first(),
             recency=self._unlike_any_column("_recency"),
             # BigQuery reads a column that has the name of its table as the whole row.

@@ -2,7 +2,7 @@
 
 import glob
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -100,7 +100,7 @@ class Survey:
         return self.kind == "files" or self.kind.endswith("_by_date")
 
 
-def survey(request: Request, options: dict[str, Any], folder: Path) -> Survey:
+def survey(name: str, request: Request, options: dict[str, Any], folder: Path) -> Survey:
     """For files and for Python. `databases.py` does it for a connection."""
     if request.table or request.schema or request.query or request.date_column or request.deletes:
         raise Refused(
@@ -110,7 +110,9 @@ def survey(request: Request, options: dict[str, Any], folder: Path) -> Survey:
     if request.source == "python":
         if request.cursor and not request.key:
             raise Refused("With --cursor, a later record replaces an earlier one. Give --key too.")
-        found = Survey("python_sync" if request.cursor else "python", "", period, options=options)
+        found = Survey(
+            "python_sync" if request.cursor else "python", "", period, options=options, name=name
+        )
         private = [*options.get("drop_columns", ()), *options.get("hash_columns", ())]
         columns = [*(request.key or ["id"]), *filter(None, [request.order_by]), *private]
         cursor = (
@@ -123,7 +125,9 @@ def survey(request: Request, options: dict[str, Any], folder: Path) -> Survey:
     elif request.cursor:
         raise Refused("--cursor goes with a connection or with python. For files, use --order-by.")
     else:
-        found = Survey("file", _as_the_dag_names_it(request.source), period, options=options)
+        found = Survey(
+            "file", _as_the_dag_names_it(request.source), period, options=options, name=name
+        )
         samples = _sample_files(found, request.partition, folder)
     found.columns = columns_in(samples)
     found.key = [column_of(found, given) for given in request.key]
@@ -217,16 +221,25 @@ def _convert_all(found: Survey, downloads: list[tuple[str, Path]]) -> list[Path]
             settled.append(readers.file_to_parquet(file, readers.Options.of(given)).settled)
         except Refused:
             continue
-    options = readers.Options.of(_merge(settled, given))
+    options = guards.options_for(found.name, _merge(settled, given))
     converted = []
     for source, file in downloads:
         try:
             converted.append(readers.file_to_parquet(file, options))
         except Refused as error:
             raise Refused(f"{sources.without_secrets(source)}: ", *error.args) from None
-    guards.check_names({c for each in converted for c in each.source_columns}, options)
+    columns = dict.fromkeys(column for each in converted for column in each.source_columns)
+    if options.private:
+        new = guards.check_names(columns, guards.options_for(found.name, given))
+        guards.check_no_copy(converted[-1], options, new)
+    note_credentials(found, columns, options)
     found.options = _merge(settled + [result.settled for result in converted], given)
     return [result.path for result in converted]
+
+
+def note_credentials(found: Survey, columns: Iterable[str], options: readers.Options) -> None:
+    if withheld := list(filter(options.is_withheld, columns)):
+        found.notes.append(guards.left_out(found.name, withheld))
 
 
 def _merge(settled: list[dict[str, Any]], given: dict[str, Any]) -> dict[str, Any]:

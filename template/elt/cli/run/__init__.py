@@ -8,6 +8,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from elt import notices
+from elt.cli import target
 from elt.cli.console import Console, loaded_airflow
 from elt.cli.run.progress import TICK, Request
 from elt.deploy import api_server, embedded
@@ -23,6 +24,7 @@ def main(args: Namespace) -> None:
     with loaded_airflow("run") as console:
         dag = _find_dag(args.dag)
         requests = _requests(dag, args)
+        console.tell(target.description())
         pools.apply()
         failed, is_dbt_owed = [], False
         for request, run_id, succeeded in _run_all(dag, requests, console):
@@ -68,7 +70,7 @@ def _requests(dag: Any, args: Namespace) -> list[Request]:
     from elt.orchestration.schedules import IS_RANGE, period_of_dag
     from elt.orchestration.tasks import DEFER_DBT
 
-    params = _params(dag, args.param)
+    params = _params(dag, args.param) | ({notices.FULL: True} if args.full else {})
     if not (args.first or args.last):
         return [Request(dag.dag_id, datetime.now(UTC), params)]
     planned = [getattr(_function(task), "period", None) for task in dag.tasks]

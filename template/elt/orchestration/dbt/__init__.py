@@ -6,12 +6,13 @@ import re
 import shutil
 import subprocess
 from collections import deque
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
 from elt import notices, warehouse
 from elt.errors import EltError, Refused
+from elt.lake import settled
 from elt.orchestration.dbt import environment, packages, reports
 from elt.project import paths, settings
 from elt.ref import Built
@@ -29,22 +30,33 @@ TRANSIENT_ERRORS = re.compile(
 )
 
 
-def build(select: str | None = None, *, may_match_nothing: bool = False) -> tuple[Built, set[str]]:
-    """Returns the counts, and each model built as `schema.name`."""
+def build(
+    select: str | None = None, *, may_match_nothing: bool = False, with_snapshots: bool = True
+) -> tuple[Built, set[str]]:
+    """Returns the counts, and each model built as `schema.name`.
+
+    A snapshot of a table that lacks rows for now would record them as deleted, for good. So what reads
+    such a table waits, unless snapshots are left out, as they are during a repair.
+    """
     packages.install()
-    target = warehouse.connect()
+    warehouse.check_lake()
+    target, incomplete = warehouse.connect(), settled.incomplete_tables() if with_snapshots else {}
     cache = paths.home() / PARSE_CACHE
     # Two dbt runs that share a target folder race, so each has its own and they share the parse.
-    with paths.scratch() as folder, target.locked_for_dbt():
+    with paths.scratch() as folder, ExitStack() as lock:
+        lock.enter_context(target.locked_for_dbt())
         with suppress(FileNotFoundError):
             shutil.copyfile(cache, folder / PARSE_CACHE)
         request = {
             "select": select,
             "relations": sorted(target.relations()),
             "prefix": settings.schema_prefix(),
+            "incomplete": sorted(incomplete),
+            "with_snapshots": with_snapshots,
         }
         (folder / "request.json").write_text(json.dumps(request), encoding="utf-8")
         status, output = _run(folder, warehouse.dbt_environment(target))
+        lock.close()  # before the lake is written to
         with suppress(FileNotFoundError):
             (folder / PARSE_CACHE).replace(cache)
         reports.keep(folder)
@@ -54,7 +66,8 @@ def build(select: str | None = None, *, may_match_nothing: bool = False) -> tupl
         held_back = json.loads(notes.read_bytes()) if notes.exists() else {}
 
     held = [
-        f"dbt left out {', '.join(models)}, because {table} has never been loaded. "
+        f"dbt left out {', '.join(models)}, because {table} "
+        f"{incomplete.get(table.removeprefix('raw.'), 'has never been loaded')}. "
         "Run the DAG that loads it, which then builds them."
         for table, models in held_back.items()
     ]

@@ -6,7 +6,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-from elt import notices
 from elt.errors import EltError, Refused
 from elt.project import paths
 from elt.tables import names
@@ -20,11 +19,10 @@ def install() -> None:
     if not any((PROJECT / name).exists() for name in LISTS) or _is_current():
         return
     if not os.access(PROJECT, os.W_OK):  # as in the stack
-        advice = "Run `elt up`, or `elt exec dbt deps`, where the project's folder can be written."
-        if not folder().exists():
-            raise Refused(f"The dbt packages are not installed. {advice}")
-        notices.warn(f"The dbt packages may be out of date. {advice}")
-        return
+        raise Refused(
+            "The dbt packages are not installed, or are out of date. Run `elt up`, or "
+            "`elt exec dbt deps`, where the project's folder can be written."
+        )
     with (PROJECT / "dbt_project.yml").open() as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not _is_current():

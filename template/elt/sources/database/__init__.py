@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from elt import notices
+from elt.errors import Refused
 from elt.tables import partitions
 
 if TYPE_CHECKING:  # they import SQLAlchemy, which a DAG's parse should not pay for
@@ -62,6 +63,29 @@ class Rows:
         """What the catalogue says of the columns, where their values alone may not."""
         return {}
 
+    def unreadable(self) -> list[str]:
+        """The columns that `names` leaves out, because the user may not read them."""
+        return []
+
+    def find_copy(self, columns: list[str], of: list[str], shortest: int) -> tuple[str, str] | None:
+        """Of the first rows: a column, and the one whose value it has in half of its filled rows."""
+        import sqlalchemy as sa
+
+        if not (columns and of):
+            return None
+        server = self.server
+        some = server.subquery(
+            server.select(self.origin, *map(server.column, (*columns, *of)), limit=1000)
+        )
+        text = {c: sa.func.lower(sa.cast(server.column(c), sa.CHAR(200))) for c in (*columns, *of)}
+        for column in columns:
+            is_long = sa.func.length(sa.func.rtrim(text[column])) >= shortest
+            equal = (sa.func.count(sa.case((is_long & (text[column] == text[o]), 1))) for o in of)
+            filled, *counts = server.one(server.select(some, sa.func.count(text[column]), *equal))
+            if filled and max(counts) * 2 >= filled:
+                return column, of[counts.index(max(counts))]
+        return None
+
     def __iter__(self) -> Iterator[dict[str, Any]]:
         return self.server.records(self._sql(), self.column_names)
 
@@ -73,11 +97,11 @@ class Rows:
     def periods(self, date_column: str, every: str) -> list[str]:
         found = self.server.periods(self.origin, date_column, every)
         if odd := [name for name in found if not partitions.period_in(name or "")]:
-            notices.warn(
-                f"Some rows have {odd[0]!r} for {date_column}, which is in no {every}, so they are "
-                "not loaded. Give them a date in the query."
+            raise Refused(
+                f"Some rows have {odd[0]!r} for {date_column}, which is in no {every}, so no partition "
+                "would hold them. Give them a date, or leave them out, in a query."
             )
-        return sorted(set(found) - set(odd))
+        return sorted(set(found))
 
     def _sql(self, wishes: "Wishes | None" = None) -> str:
         return self.server.select(self.origin, where=self._within()) if self._cut else self.query
@@ -119,6 +143,9 @@ class Table(Rows):
     def names(self) -> list[str]:
         return list(self.described.columns)
 
+    def unreadable(self) -> list[str]:
+        return self.described.unreadable
+
     def declared_types(self) -> dict[str, str]:
         return {} if self.server.has_typed_results else self.described.types
 
@@ -141,6 +168,9 @@ class Selection(Rows):
         super().__init__(whole.conn_id, "")
         self.server, self.whole, self.columns = whole.server, whole, columns
         self.conditions, self.empty, self.limit = conditions, empty, limit
+
+    def names(self) -> list[str]:
+        return list(self.columns)
 
     def declared_types(self) -> dict[str, str]:
         return {c: kind for c, kind in self.whole.declared_types().items() if c in self.columns}

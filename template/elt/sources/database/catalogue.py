@@ -29,6 +29,7 @@ class Described:
     columns: dict[str, str]  # each with its comment
     types: dict[str, str]  # of those columns whose type is clear
     key: list[str]
+    unreadable: list[str] = field(default_factory=list)  # the other columns, by the user's grants
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,26 @@ class Details:
 
 
 def describe(server: Server, schema: str | None, table: str) -> Described:
+    """The columns that the user may read."""
+    try:
+        whole = _reflect(server, schema, table)
+    except Refused:
+        if not (granted := server.granted_columns(schema, table)):
+            raise
+        key = [name for name, (_, is_key) in granted.items() if is_key]
+        return Described({name: comment for name, (comment, _) in granted.items()}, {}, key)
+    hidden = server.unreadable_columns(schema, table)
+    if hidden and len(hidden) == len(whole.columns):
+        raise Refused(
+            f"{server.conn_id} may read no column of {table}. Grant its user SELECT on it."
+        )
+    columns = {name: comment for name, comment in whole.columns.items() if name not in hidden}
+    return Described(
+        columns, whole.types, [] if set(whole.key) & set(hidden) else whole.key, hidden
+    )
+
+
+def _reflect(server: Server, schema: str | None, table: str) -> Described:
     with _inspector(server) as catalogue:
         try:
             columns = catalogue.get_columns(table, schema)
@@ -74,7 +95,8 @@ def describe(server: Server, schema: str | None, table: str) -> Described:
 
 def details(server: Server, schema: str | None, table: str) -> Details:
     found = Details()
-    with _inspector(server) as catalogue:
+    # A grant on some columns only may hide these.
+    with suppress(Refused), _inspector(server) as catalogue:
         with suppress(NotImplementedError):
             found.comment = catalogue.get_table_comment(table, schema)["text"] or ""
         for key in catalogue.get_foreign_keys(table, schema):

@@ -54,7 +54,7 @@ def _with_sizes(
 ) -> Iterator[list[pa.Array]]:
     """Reads all rows to a file and sizes the columns, then yields nothing once, then the rows."""
     scales = {n: 0 for n, column in enumerate(columns) if column.type == ANY_DECIMAL}
-    with paths.scratch() as folder, pa.OSFile(str(folder / "rows"), "wb") as spill:
+    with paths.private_scratch() as folder, pa.OSFile(str(folder / "rows"), "wb") as spill:
         count = 0
         for count, arrays in enumerate(batches, 1):  # noqa: B007
             for n in scales:

@@ -1,19 +1,20 @@
 """MySQL and MariaDB as a source."""
 
-import json
-from collections.abc import Iterator
+import ssl
+from collections.abc import Iterator, Sequence
 from contextlib import closing
+from functools import cached_property
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pymysql
 import sqlalchemy as sa
+from pymysql.constants import CLIENT, FLAG
 from pymysql.constants import FIELD_TYPE as FIELD
-from pymysql.constants import FLAG
 
 from elt.errors import Refused
-from elt.sources.database import exact, mysql_rows
+from elt.sources.database import exact, mysql_rows, mysql_tls
 from elt.sources.database.server import (
     CursorKind,
     OwnServer,
@@ -51,16 +52,21 @@ class MySQL(OwnServer):
     has_typed_results = True
     url = "mysql+pymysql://"
 
+    @cached_property
+    def _tls(self) -> tuple[ssl.SSLContext | None, bool]:
+        return mysql_tls.context_for(self.conn_id, self.connection)
+
     def connect(self) -> Any:
-        given = self.connection
-        connection = pymysql.connect(
+        given, (context, is_required) = self.connection, self._tls
+        connection = (_OnlyWithTls if is_required else pymysql.Connection)(
             host=given.host or "localhost",
             port=given.port or 3306,
             user=given.login,
             password=(given.password or "").encode(),
             database=given.schema or None,
             unix_socket=given.extra.get("unix_socket"),
-            ssl=self._tls(),
+            ssl=context,
+            ssl_disabled=context is None,
             charset="utf8mb4",
             connect_timeout=30,
             max_allowed_packet=2**30,
@@ -68,13 +74,6 @@ class MySQL(OwnServer):
         with connection.cursor() as cursor:
             for setting in SETTINGS:
                 cursor.execute(setting)
-            cursor.execute("show session status like 'Ssl_cipher'")
-            # The driver goes on without TLS where the server has none.
-            if self._tls() and not cursor.fetchone()[1]:
-                connection.close()
-                raise Refused(
-                    f"The connection {self.conn_id} asks for TLS, and its server has none."
-                )
         return connection
 
     def cursor(self, connection: Any) -> Any:
@@ -90,6 +89,30 @@ class MySQL(OwnServer):
         if isinstance(value, bytes):
             return sa.literal_column(f"x'{value.hex()}'")
         return sa.literal_column(pymysql.converters.escape_item(value, "utf8mb4"))
+
+    def granted_columns(self, schema: str | None, table: str) -> dict[str, tuple[str, bool]]:
+        query = (
+            "select column_name as name, column_comment as note, column_key as kind from "
+            f"information_schema.columns where table_schema = {self.literal(schema) if schema else 'database()'} "
+            f"and table_name = {self.literal(table)} and privileges like '%select%' order by ordinal_position"
+        )
+        return {row["name"]: (row["note"], row["kind"] == "PRI") for row in self.records(query)}
+
+    def ignores_case(self, origin: Any, key: Sequence[str]) -> bool:
+        of_text = [
+            f.name
+            for f in self._describe(self.select(origin, *map(self.column, key)))
+            if _type_of(f)[0] == pa.string()
+        ]
+        query = self.select(
+            origin, *(sa.func.collation(self.column(name)) for name in of_text), limit=1
+        )
+        found = (
+            [value for row in list(self.records(query)) for value in row.values()]
+            if of_text
+            else []
+        )
+        return bool(found) and all(str(value).endswith("_ci") for value in found)
 
     def types_of(self, sql: str) -> dict[str, str]:
         return {field.name: str(_type_of(field)[0]) for field in self._describe(sql)}
@@ -129,24 +152,13 @@ class MySQL(OwnServer):
             # The public description has neither the sign nor the character set.
             return list(cursor._result.fields)
 
-    def _tls(self) -> dict[str, Any] | None:
-        """From `ssl` and `ssl_mode`, as Airflow's provider has them."""
-        given, mode = (
-            self.connection.extra.get("ssl") or {},
-            self.connection.extra.get("ssl_mode", ""),
-        )
-        options = json.loads(given) if isinstance(given, str) else given
-        if mode.upper() in ("REQUIRED", "VERIFY_CA", "VERIFY_IDENTITY"):
-            checks = {
-                "verify_mode": mode.upper() != "REQUIRED",
-                "check_hostname": mode.upper() == "VERIFY_IDENTITY",
-            }
-            if checks["verify_mode"] and not options.get("ca"):
-                raise Refused(
-                    f'With ssl_mode {mode}, {self.conn_id} also needs "ssl": {{"ca": FILE}}.'
-                )
-            return options | checks
-        return options or None
+
+class _OnlyWithTls(pymysql.Connection):
+    def _request_authentication(self) -> None:
+        """Where the server has no TLS, the driver would send the password without it."""
+        if not self.server_capabilities & CLIENT.SSL:
+            raise Refused(f"The connection asks for TLS, and the server at {self.host} has none.")
+        super()._request_authentication()
 
 
 class _Unbuffered(pymysql.cursors.SSCursor):

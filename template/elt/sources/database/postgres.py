@@ -4,9 +4,8 @@ Left to itself, ADBC wraps infinite times around and gives unknown types as byte
 casts each column to one of the few types that it reads exactly.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing
-from functools import cached_property
 from typing import Any
 
 import psycopg
@@ -17,6 +16,7 @@ from psycopg.types.json import set_json_loads
 from psycopg.types.string import TextLoader
 
 from elt.errors import EltError
+from elt.project.connection_formats import check_security
 from elt.sources.database import exact
 from elt.sources.database.server import (
     CursorKind,
@@ -63,10 +63,12 @@ class Postgres(OwnServer):
     has_typed_results = True
     url = "postgresql+psycopg://"
 
-    @cached_property
+    @property
     def conninfo(self) -> str:
+        """Made anew each time, since a token of IAM lasts 15 minutes."""
         given = self.connection
         known = {option.keyword.decode() for option in psycopg.pq.Conninfo.get_defaults()}
+        check_security(self.conn_id, given, {*known, "iam"})
         options = {"connect_timeout": 30, "application_name": "elt"}
         options |= {name: value for name, value in given.extra.items() if name in known}
         login, password, port = given.login, given.password, given.port
@@ -110,6 +112,14 @@ class Postgres(OwnServer):
         )
         return {row["relname"] for row in self.records(query)}
 
+    def unreadable_columns(self, schema: str | None, table: str) -> list[str]:
+        name = ".".join(map(self.quote, filter(None, [schema, table])))
+        query = (
+            f"select attname from pg_attribute where attrelid = {self.literal(name)}::regclass and attnum > 0 "
+            "and not attisdropped and not has_column_privilege(attrelid, attnum, 'select') order by attnum"
+        )
+        return [row["attname"] for row in self.records(query)]
+
     def types_of(self, sql: str) -> dict[str, str]:
         return {name: f"{kind} {size[1]}" for name, kind, size in self._describe(sql)}
 
@@ -123,7 +133,9 @@ class Postgres(OwnServer):
 
     def stream(self, sql: str, wishes: Wishes) -> Stream:
         columns, selected, with_text = [], [], set()
-        for position, (name, kind, size) in enumerate(self._describe(sql)):
+        # With that off, a policy that would hide rows is an error, as it is for pg_dump.
+        settings = SETTINGS if wishes.row_security else (*SETTINGS, "set local row_security = off")
+        for position, (name, kind, size) in enumerate(self._describe(sql, settings)):
             natural, how = TYPES.get(kind, (pa.string(), "{}::text"))
             if kind == "numeric":
                 natural = exact.decimal(*size)
@@ -147,7 +159,7 @@ class Postgres(OwnServer):
         listed = ", ".join(f"{each} as c{number}" for number, each in enumerate(selected))
 
         def arrays() -> Iterator[list[pa.Array]]:
-            for batch in self._batches(f"select {listed} from ({sql}\n) as source"):
+            for batch in self._batches(f"select {listed} from ({sql}\n) as source", settings):
                 given = iter(batch.columns)
                 yield [
                     _joined(next(given), next(given)) if position in with_text else next(given)
@@ -156,10 +168,12 @@ class Postgres(OwnServer):
 
         return exact.stream(columns, arrays(), wishes)
 
-    def _describe(self, sql: str) -> list[tuple[str, str, tuple[int | None, int | None]]]:
+    def _describe(
+        self, sql: str, settings: Sequence[str] = SETTINGS
+    ) -> list[tuple[str, str, tuple[int | None, int | None]]]:
         """Each column's name, type and size. A domain shows as the type beneath it."""
         with closing(self.connected()) as connection, self.explained():
-            connection.execute("; ".join(SETTINGS))
+            connection.execute("; ".join(settings))
             found = connection.execute(f"select * from ({sql}\n) as source limit 0").description
             kinds = dict(
                 connection.execute(
@@ -172,7 +186,7 @@ class Postgres(OwnServer):
         distinct_names(found)
         return [(c.name, kinds[c.type_code], (c.precision, c.scale)) for c in found]
 
-    def _batches(self, sql: str) -> Iterator[pa.RecordBatch]:
+    def _batches(self, sql: str, settings: Sequence[str]) -> Iterator[pa.RecordBatch]:
         from adbc_driver_postgresql import dbapi
 
         try:
@@ -181,7 +195,7 @@ class Postgres(OwnServer):
                 connection.cursor() as cursor,
             ):
                 # Its own transaction would begin only with the query, and so without the settings.
-                for setting in ("begin", *SETTINGS):
+                for setting in ("begin", *settings):
                     cursor.executescript(setting)
                 with self.explained():
                     cursor.execute(sql)

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol
 
 import sqlalchemy as sa
 
-from elt.errors import EltError, Refused
+from elt.errors import EltError, Option, Refused
 from elt.project import connections, setup
 from elt.project.connection_formats import Connection
 from elt.tables.schema import Type
@@ -33,6 +33,9 @@ class Wishes(Protocol):
 
     @property
     def null_words(self) -> Sequence[str]: ...
+
+    @property
+    def row_security(self) -> object: ...
 
     def declared(self, column: str) -> Type | None: ...
 
@@ -107,6 +110,18 @@ class Server:
         """Each column's type, in any words, where a result says it."""
         return {}
 
+    def unreadable_columns(self, schema: str | None, table: str) -> list[str]:
+        """Those that the catalogue lists, and this user may not read."""
+        return []
+
+    def granted_columns(self, schema: str | None, table: str) -> dict[str, tuple[str, bool]]:
+        """Where a grant on some columns hides the catalogue: each one's comment, and if it is of the key."""
+        return {}
+
+    def ignores_case(self, origin: Any, key: Sequence[str]) -> bool:
+        """Whether the key has text, and `abc` equals `ABC` in all of that."""
+        return False
+
     def partitions(self, schema: str) -> set[str]:
         """The tables that are only parts of another."""
         return set()
@@ -176,7 +191,13 @@ class Server:
             if not self.is_bad_query(getattr(error, "orig", error)):
                 raise
             cause = str(getattr(error, "orig", error)).partition("\n")[0]
-            raise Refused(f"{self.conn_id} refused the query: {cause}. Correct it.") from None
+            fix: list[Any] = ["Correct it."]
+            if "row-level security" in cause:
+                fix = ["Give its user BYPASSRLS. Or if only those rows are meant, give the option "]
+                fix += [Option("row_security", True), "."]
+            elif "denied" in cause:
+                fix = ["Grant its user the right to read that."]
+            raise Refused(f"{self.conn_id} refused the query: {cause}. ", *fix) from None
 
     def connected(self) -> Any:
         try:

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 import psycopg
 
-from elt.project.connection_formats import Connection
+from elt.project.connection_formats import Connection, check_security
 from elt.ref import Ref
 from elt.warehouse.contract import Result, Session, Warehouse
 from elt.warehouse.postgres.session import DIALECT, Database, PostgresSession, explained
@@ -76,8 +76,9 @@ class Postgres(Warehouse):
 
     def _options(self) -> dict[str, str]:
         given = self.connection
+        check_security("warehouse", given, LIBPQ)
         return {
-            "sslmode": "prefer",
+            "sslmode": os.environ.get("PGSSLMODE", "prefer"),
             **{
                 key: str(value)
                 for key, value in given.extra.items()

@@ -13,7 +13,7 @@ from elt.errors import EltError, Refused
 from elt.project import settings
 from elt.ref import Ref
 from elt.tables import names, schema
-from elt.warehouse.contract import Load, Session
+from elt.warehouse.contract import Load, Session, would_lose
 from elt.warehouse.dialect import Dialect
 from elt.warehouse.ledger import Ledger
 from elt.warehouse.postgres.views import views_set_aside
@@ -145,8 +145,13 @@ class PostgresSession(Session):
             )
         elif plan.add or plan.widen or plan.retype:
             self._lock_out_readers(table)
-            with views_set_aside(self.db, raw(table), plan.widen + plan.retype):
-                super().evolve(table, plan)
+            try:
+                with views_set_aside(self.db, raw(table), plan.widen + plan.retype):
+                    super().evolve(table, plan)
+            except (
+                psycopg.errors.FeatureNotSupported
+            ) as error:  # a policy or a trigger uses the column
+                raise would_lose(table, plan, str(error.diag.message_detail)) from None
 
     def swap(self, load: Load, plan: schema.Plan, staged: str) -> None:
         ref, table = load.ref, raw(load.ref.table)
@@ -212,9 +217,10 @@ class PostgresSession(Session):
         columns = ", ".join(map(quote, plan.copy))
         statement = f"copy {staged} ({columns}) from stdin (format binary, freeze)"
         types = {column: plan.types[column] for column in plan.copy}
-        with self.db.cursor().copy(statement) as copy:
+        with (cursor := self.db.cursor()).copy(statement) as copy:
             for part in binary_copy.stream(load.file.batches(plan.copy), types):
                 copy.write(part)
+        load.check_staged(cursor.rowcount)
 
 
 def _mark(ref: Ref) -> str:

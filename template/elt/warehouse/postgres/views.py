@@ -29,6 +29,23 @@ select kind, name, array[
         format('comment on %s %s is %L', kind, name, obj_description(view, 'pg_class'))
     ]
     || array(select pg_get_indexdef(indexrelid) from pg_index where indrelid = view)
+    || array(select pg_get_statisticsobjdef(oid) from pg_statistic_ext where stxrelid = view)
+    || array(select pg_get_triggerdef(oid) from pg_trigger where tgrelid = view)
+    || array(select pg_get_ruledef(oid) from pg_rewrite where ev_class = view and rulename <> '_RETURN')
+    || array(
+        select format('alter view %s alter %I set default %s', name, attname, pg_get_expr(adbin, view))
+        from pg_attrdef join pg_attribute on attrelid = adrelid and attnum = adnum
+        where adrelid = view)
+    || array(
+        select format('security label for %I on %s is %L', provider,
+            coalesce('column ' || name || '.' || quote_ident(attname), kind || ' ' || name), label)
+        from pg_seclabel left join pg_attribute on attrelid = objoid and attnum = objsubid
+        where objoid = view and classoid = 'pg_class'::regclass)
+    || array(  -- a new view gets the default privileges, which may have been revoked from the old
+        select distinct format('revoke all on %s from %s', name,
+            case grantee when 0 then 'public' else grantee::regrole::text end)
+        from pg_default_acl, aclexplode(defaclacl)
+        where defaclobjtype = 'r' and grantee not in (relowner, current_user::regrole))
     || array(
         select format('comment on column %s.%I is %L', name, attname, description)
         from pg_description join pg_attribute on attrelid = objoid and attnum = objsubid

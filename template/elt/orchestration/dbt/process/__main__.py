@@ -32,11 +32,13 @@ def main(folder: Path) -> int:
         return _failed(listed)
 
     relations = {(schema, name) for schema, name in request["relations"]}
-    graph = Graph(parsed.result, relations, f"{request['prefix']}raw")
+    graph = Graph(parsed.result, relations, f"{request['prefix']}raw", set(request["incomplete"]))
     selection = graph.complete({json.loads(line)["unique_id"] for line in listed.result})
     (folder / "held_back.json").write_text(json.dumps(selection.held_back), encoding="utf-8")
     added = selection.added if select else []
     excluded = ["--exclude", *selection.excluded] if selection.excluded else []
+    if not request["with_snapshots"]:
+        excluded = ["--exclude", *selection.excluded, "resource_type:snapshot"]
     built = runner.invoke(["build", *select, *added, *excluded])
     parsed.result.write(str(folder / "manifest.json"))
     return 0 if built.success else _failed(built)

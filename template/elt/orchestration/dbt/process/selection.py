@@ -21,8 +21,10 @@ class Selection:
 
 
 class Graph:
-    def __init__(self, manifest: Any, existing: set[tuple[str, str]], raw_schema: str) -> None:
-        self.raw_schema = raw_schema
+    def __init__(
+        self, manifest: Any, existing: set[tuple[str, str]], raw_schema: str, incomplete: set[str]
+    ) -> None:
+        self.raw_schema, self.incomplete = raw_schema, incomplete
         manifest.build_parent_and_child_maps()
         self.parents, self.children = manifest.parent_map, manifest.child_map
         self.sources, self.existing = manifest.sources, existing
@@ -69,16 +71,21 @@ class Graph:
         return self._is_absent(key) or (self._is(key, "seed", "model") and has_no_source)
 
     def _waits_for(self, key: str) -> set[str]:
-        """The raw tables that a node needs, and that were never loaded."""
+        """The raw tables that a node needs, and that were never loaded or are incomplete."""
         readers = (each for each in {key, *self.ancestors(key)} if each in self.nodes)
         return {
             f"raw.{source.identifier}"
             for reader in readers
-            if not any(m.endswith(".select_or_null") for m in self.nodes[reader].depends_on.macros)
             for source in map(self.sources.get, self.parents.get(reader, ()))
             if source and source.schema == self.raw_schema
-            if (source.schema, source.identifier.lower()) not in self.existing
+            if source.identifier.lower() in self.incomplete or self._lacks(reader, source)
         }
+
+    def _lacks(self, reader: str, source: Any) -> bool:
+        does_without = any(
+            m.endswith(".select_or_null") for m in self.nodes[reader].depends_on.macros
+        )
+        return not does_without and (source.schema, source.identifier.lower()) not in self.existing
 
     def _views_over(self, keys: set[str]) -> set[str]:
         views = {

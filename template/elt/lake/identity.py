@@ -1,0 +1,16 @@
+"""A lake's name, by which a warehouse knows the lake that filled it. It moves with the lake's files."""
+
+import os
+
+from elt.lake import storage
+
+FOLDER = "identity"
+
+
+def names() -> list[str]:
+    """Each is a file of its own, so two first loads at once give the lake two names, and lose none."""
+    found = [path.rpartition("/")[2] for path in storage.files_under(FOLDER)]
+    if found := [name for name in found if name.isalnum()]:
+        return found
+    storage.write_json(f"{FOLDER}/{(name := os.urandom(16).hex())}", name)
+    return [name]

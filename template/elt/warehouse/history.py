@@ -1,0 +1,120 @@
+"""Keeps the partitions that are loaded already in line with a DAG whose options have changed."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
+from datetime import datetime
+from itertools import groupby
+from pathlib import Path
+
+from elt import readers, warehouse
+from elt.errors import Refused
+from elt.lake import candidate, layout, settled
+from elt.lake.candidate import Candidate
+from elt.ref import Ref
+from elt.tables import file_names, partitions, schema
+from elt.warehouse.ledger import Entry
+
+HASH_LENGTH = 64
+
+
+def check_hashes(
+    table: str, hashed: Collection[str], columns: Collection[str], replaced: Collection[str] = ()
+) -> dict[str, str]:
+    """Refuses to leave a column half hashed. Returns what to remember once the load has committed."""
+    before = settled.columns_with(table, "hashed", "yes")
+    changed = {c: "yes" if c in hashed else "no" for c in columns if (c in hashed) != (c in before)}
+    for column in list(changed):
+        unlike = [name for name in _unlike(table, column, column in hashed) if name not in replaced]
+        notes = {name: candidate.read_note(layout.place(table, name)) for name in unlike}
+        # One whose next file waits in the lake is about to follow.
+        if staying := [
+            name
+            for name, note in notes.items()
+            if not note or note.refused or (column in (note.hashed or ())) != (column in hashed)
+        ]:
+            raise Refused(
+                f"raw.{table} holds {column!r} {'unhashed' if column in hashed else 'hashed'} in "
+                f"{', '.join(staying):.200}, so the column would be half hashed, and joins would miss. "
+                "Read all of it again: run its DAG with --full. Drop any partition whose source is gone."
+            )
+        if unlike:
+            del changed[column]
+    return changed
+
+
+def follow_renames(table: str, renamed: Mapping[str, str]) -> None:
+    """A partition that was loaded under a column's new name is given the old one."""
+    options = readers.Options(renamed=renamed)
+    split: set[str] = set()
+    with warehouse.opened(table) as held:
+        for pair in options.old_names.items():
+            if held and (new := held.dialect.column(pair[0])) in held.types:
+                condition = f"{held.dialect.quote(new)} is not null"
+                if (old := held.dialect.column(pair[1])) in held.types:
+                    condition += f" and {held.dialect.quote(old)} is null"
+                split.update(held.partitions_where(condition))
+    entries = warehouse.entries(table) if split else {}
+    for ref in (layout.place(table, name) for name in sorted(split)):
+        if not candidate.is_pending(ref):
+            _load_again(
+                ref, entries[ref.partition], lambda f: readers.file_to_parquet(f, options).path
+            )
+
+
+def put_in_order(table: str) -> None:
+    """Staging takes a key's row from the last load. So files are loaded again until that is the newest."""
+    if not (times := settled.modified_times(table)):
+        return
+    entries = warehouse.entries(table)
+    for _, group in groupby(sorted(entries.keys() & times.keys(), key=_date), _date):
+        last, is_behind = None, False
+        for name in file_names.by_age({name: times[name] for name in group}):
+            entry = entries[name]
+            is_behind = is_behind or (last is not None and entry.loaded_at <= last)
+            last = entry.loaded_at
+            if is_behind:
+                _load_again(layout.place(table, name), entry)
+
+
+def oldest_first(refs: list[Ref]) -> list[Ref]:
+    """For a table whose newest file wins. It notes their times, for `put_in_order`."""
+    table, notes = refs[0].table, {ref.partition: candidate.read_note(ref) for ref in refs}
+    times = {
+        name: datetime.fromisoformat(n.modified) for name, n in notes.items() if n and n.modified
+    }
+    if (before := settled.modified_times(table)) | times != before:
+        settled.remember_modified_times(table, before | times)
+    ages = {name: rank for rank, name in enumerate(file_names.by_age(times))}
+    dates = {
+        date: rank for rank, date in enumerate(dict.fromkeys(_date(r.partition) for r in refs))
+    }
+    return sorted(refs, key=lambda ref: (dates[_date(ref.partition)], ages.get(ref.partition, 0)))
+
+
+def _date(partition: str) -> str:
+    return partition.partition("/")[0] if partitions.period_in(partition) else ""
+
+
+def _unlike(table: str, column: str, is_hashed: bool) -> list[str]:
+    """The partitions whose values are plain though they should be hashed, or the reverse."""
+    with warehouse.opened(table) as held:
+        if not (held and (kind := held.types.get(held.dialect.column(column)))):
+            return []
+        name = held.dialect.quote(held.dialect.column(column))
+        if kind != schema.TEXT:
+            return held.partitions_where(f"{name} is not null") if is_hashed else []
+        return held.partitions_where(f"length({name}) {'<>' if is_hashed else '='} {HASH_LENGTH}")
+
+
+def _load_again(ref: Ref, entry: Entry, convert: Callable[[Path], Path] = Path) -> None:
+    with candidate.last_accepted(ref) as old:
+        if old:
+            file = convert(old.file)
+            note = replace(
+                old.note,
+                read_at=entry.read_at.isoformat(),
+                origin=entry.source or "",
+                is_repair=True,
+            )
+            again = Candidate(layout.describe(ref, file), file, note, in_lake=file == old.file)
+            warehouse.load_prepared(again)
