@@ -192,8 +192,11 @@ class MySQL:
 
 
 @contextmanager
-def mysql_server():
-    """MariaDB, or the MySQL whose `mysqld` is named in MYSQLD."""
+def mysql_server(certificate=None):
+    """MariaDB, or the MySQL whose `mysqld` is named in MYSQLD.
+
+    With a certificate and its key, in PEM, it has TLS, and also users and grants.
+    """
     server = MySQL(free_port())
     with server_folder() as (folder, as_owner):
         program = os.environ.get("MYSQLD") or find_program("mariadbd")
@@ -203,13 +206,22 @@ def mysql_server():
             f"--datadir={folder}/data",
             f"--socket={folder}/socket",
         ]
+        if certificate:
+            (folder / "tls.pem").write_bytes(certificate)
+            tls = [f"--ssl-{name}={folder}/tls.pem" for name in ("cert", "key", "ca")]
         if "MYSQLD" in os.environ:
             subprocess.run([*command, "--initialize-insecure"], check=True, **as_owner)
             command += ["--mysqlx=off", "--skip-log-bin"]
+        elif certificate:
+            install = [find_program("mariadb-install-db"), *command[1:3], "--skip-test-db"]
+            subprocess.run(
+                [*install, "--auth-root-authentication-method=normal"], check=True, **as_owner
+            )
         else:
             subprocess.run(["mkdir", "data"], check=True, **as_owner)
             command.append("--skip-grant-tables")
         command += [
+            *(tls if certificate else ()),
             "--bind-address=127.0.0.1",
             f"--port={server.port}",
             "--innodb-flush-log-at-trx-commit=0",

@@ -1,4 +1,6 @@
 from contextlib import ExitStack
+from functools import partial
+from unittest import mock
 
 import pyarrow as pa
 import pytest
@@ -90,3 +92,18 @@ def read(tmp_path, monkeypatch):
         return {name.lower(): values for name, values in table.to_pydict().items()}
 
     return read
+
+
+@pytest.fixture
+def fetch(tmp_path):
+    def fetch(text, partition="p", name="f.csv", **options):
+        (tmp_path / name).write_text(text)
+        return lake.fetch(tmp_path / name, table="t", partition=partition, **options)
+
+    return fetch
+
+
+@pytest.fixture
+def full_run():
+    """A context in which all is as under `elt run --full`."""
+    return partial(mock.patch, "elt.notices.is_full_run", lambda: True)

@@ -3,17 +3,22 @@
 import os
 import subprocess
 import sys
+from contextlib import ExitStack
 from dataclasses import replace
 from decimal import Decimal
 
+import pyarrow.parquet as pq
 import pytest
 import test_conformance as conformance
 from stand_ins import vendor_rules
+from tiers import quick_first
 from warehouse_under_test import CLOUDS, parameters
 
 from elt import Refused, lake, warehouse
+from elt.errors import EltError
 from elt.lake import identity
 from elt.project.connection_formats import Connection, as_json
+from elt.warehouse import lease, staging_copy
 
 
 @pytest.fixture(params=parameters(*CLOUDS))
@@ -105,6 +110,73 @@ def test_rivals_on_other_machines_all_succeed_and_leave_one_file_loaded(store, t
     assert [(rival.communicate(), rival.returncode)[1] for rival in rivals] == [0, 0, 0]
     assert store.column("a") in ([0, 1, 1, 1], [0, 2, 2, 2], [0, 3, 3, 3])
     assert store.rows("select count(*) from raw._loaded_files") == [(2,)]
+
+
+def test_a_bulk_load_that_skips_rows_swaps_nothing_in(store, monkeypatch):
+    store.load({"a": [1]})
+    write_copy = staging_copy.write_copy
+
+    def with_one_row(file, target, *more):
+        types = write_copy(file, target, *more)
+        pq.write_table(pq.read_table(target)[:1], target)
+        return types
+
+    monkeypatch.setattr(staging_copy, "write_copy", with_one_row)
+    with pytest.raises(EltError, match="took 1 of the 2 rows"):
+        store.load({"a": [2, 3]})
+    assert store.column("a") == [1]
+
+
+@pytest.mark.parametrize("kind", quick_first(1, ["snowflake", "bigquery"]))
+def test_a_writer_on_another_machine_is_waited_for(store_of, kind, monkeypatch):
+    store = store_of(kind)
+    monkeypatch.setenv("AIRFLOW__ELT__LOCK_WAIT_SECONDS", "0")
+    with ExitStack() as rival:
+        with monkeypatch.context() as elsewhere:
+            elsewhere.setattr("socket.gethostname", lambda: "elsewhere")
+            session = rival.enter_context(warehouse.connect().connected())
+            session.prepare()
+            rival.enter_context(lease.held(session))
+        with pytest.raises(EltError, match="on another machine"):
+            store.load({"a": [1]})
+    assert store.load({"a": [1]}).rows == 1
+
+
+def test_a_masked_table_is_not_replaced_on_snowflake(store_of):
+    store = store_of("snowflake")
+    store.load({"a": [1], "masked": ["x"]}, "p1")
+    with pytest.raises(Refused, match="would not outlast that: its masking policy"):
+        store.load({"a": [2.5], "masked": ["y"]}, "p2")
+
+
+@pytest.mark.slow
+def test_bigquery_keeps_descriptions_and_does_not_replace_a_tagged_table(store_of):
+    store = store_of("bigquery")
+    store.load({"a": [1], "b": [1]}, "p1")
+    with warehouse.connect().connected() as session:
+
+        def change(**details):
+            table = session.client.get_table(session.dataset.table("t"))
+            table.schema = [table.schema[0].to_api_repr() | details, *table.schema[1:]]
+            return session.client.update_table(table, ["schema"]).schema[0]
+
+        change(description="kept")
+        store.load({"a": [2.5], "b": [1]}, "p2")
+        assert change(policyTags={"names": ["secret"]}).description == "kept"
+    with pytest.raises(Refused, match="the policy on a"):
+        store.load({"a": [1], "b": [2.5]}, "p3")
+
+
+def test_bigquery_takes_ordinary_numbers_in_json_and_rounds_none(store_of):
+    store = store_of("bigquery")
+    store.load([{"a": {"n": 67.174118, "id": 2**63, "text": "1" * 30}}])
+    with pytest.raises(Refused, match=r"number 0\.12345678901234567890 in JSON"):
+        store.load([{"a": {"n": Decimal("0.12345678901234567890")}}])
+
+
+def test_a_row_past_redshifts_limit_is_refused(store_of):
+    with pytest.raises(Refused, match="A row holds"):
+        store_of("redshift").load({f"c{n}": ["x" * 65_000] for n in range(70)})
 
 
 SNOWFLAKE = {"account": "a", "database": "d", "warehouse": "w"}

@@ -14,15 +14,6 @@ from elt import Refused, lake, sources, warehouse
 from elt.errors import EltError
 
 
-@pytest.fixture
-def fetch(tmp_path):
-    def fetch(text, partition="p", name="f.csv", **options):
-        (tmp_path / name).write_text(text)
-        return lake.fetch(tmp_path / name, table="t", partition=partition, **options)
-
-    return fetch
-
-
 def in_lake(partition="p"):
     (ref,) = [ref for ref in lake.contents() if ref.partition == partition]
     return lake.read(ref).to_pylist()

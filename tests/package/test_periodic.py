@@ -15,7 +15,7 @@ from airflow.sdk.execution_time.context import set_current_context
 from servers import http_server
 from tiers import quick_first
 
-from elt import Refused, daily, lake, load, warehouse
+from elt import Refused, daily, lake, load, recent_partitions, warehouse
 from elt.errors import EltError
 from elt.orchestration.periodic_steps import FileSteps, Steps
 from elt.sources import database
@@ -91,9 +91,9 @@ def web(site):
     return Steps("t", COVERAGE, extract)
 
 
-def files_in(folder, pattern="{date}.csv"):
+def files_in(folder, pattern="{date}.csv", **options):
     def extract(file, partition):
-        return lake.fetch(file, table="t", partition=partition)
+        return lake.fetch(file, table="t", partition=partition, **options)
 
     return FileSteps("t", COVERAGE, extract, f"{folder}/{pattern}")
 
@@ -201,7 +201,7 @@ def test_a_days_files_are_loaded_oldest_first(store, publish, tmp_path):
     for age, ending in enumerate(["-b", "", "-z"]):
         publish(1, text=f"id\n{age}\n", ending=ending)
         os.utime(tmp_path / f"{ago(1)}{ending}.csv", (0, 1000 - age * 100))
-    run(files_in(tmp_path, "{date}*.csv"))
+    run(files_in(tmp_path, "{date}*.csv", revisions="add"))
     assert store.rows("select id from raw.t order by _loaded_at") == [(2,), (1,), (0,)]
 
 
@@ -238,3 +238,20 @@ def test_load_takes_a_list_with_a_skipped_task_and_warns_of_a_gap():
     with set_current_context(context_of("scheduled")) as context:
         assert [each.partition for each in load.function([None, ref])] == [ago(1)]
     assert f"elt run d --from {ago(7)} --to {ago(2)}" in context["ti"].pushed["elt_warnings"][0]
+
+
+def test_recent_partitions_also_gives_what_an_outage_left_out(store):
+    for day in (9, 7):
+        store.load({"a": [1]}, ago(day))
+    with set_current_context(context_of("scheduled")):
+        assert recent_partitions(2, table="t") == [ago(day) for day in (8, 6, 5, 4, 3, 2, 1)]
+        assert recent_partitions(2, table="other") == [ago(2), ago(1)]
+
+
+def test_a_full_run_reads_old_periods_again(store, web, publish):
+    publish(*range(9))
+    run(web, "manual")
+    publish(8, text="id\n2\n")
+    assert ago(8) not in run(web, "manual").planned
+    run(web, "manual", elt_full=True)
+    assert store.column("id")[0] == 2

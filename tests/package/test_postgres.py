@@ -164,3 +164,31 @@ def test_a_narrower_file_opens_no_partition_but_the_last(pg, monkeypatch):
     with pg.connect() as db, db.transaction():
         db.execute(f"lock table {first}")
         assert pg.load({"a": [1]}, "new").rows == 1
+
+
+def test_a_widened_columns_views_keep_their_triggers_rules_and_revoked_grants(pg):
+    pg.load({"a": [1]}, "p1")
+    with pg.connect() as db:
+        db.execute(
+            """create view v as select a from raw.t;
+            create function nothing() returns trigger language plpgsql as 'begin return null; end';
+            create trigger kept instead of insert on v for each row execute function nothing();
+            create rule kept as on delete to v do instead nothing;
+            alter view v alter a set default 7;
+            alter default privileges in schema public grant select on tables to public"""
+        )
+    pg.load({"a": [2.5]}, "p2")
+    assert pg.rows(
+        """select (select count(*) from pg_trigger where tgname = 'kept'),
+            (select count(*) from pg_rules where rulename = 'kept'),
+            (select count(*) from pg_attrdef where adrelid = 'v'::regclass),
+            has_table_privilege('public', 'v', 'select')"""
+    ) == [(1, 1, 1, False)]
+
+
+def test_a_column_that_a_policy_uses_is_not_widened(pg):
+    pg.load({"a": [1]}, "p1")
+    with pg.connect() as db:
+        db.execute("create policy few on raw.t using (a < 5)")
+    with pytest.raises(Refused, match=r"would not outlast that: policy few"):
+        pg.load({"a": [2.5]}, "p2")

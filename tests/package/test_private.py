@@ -3,14 +3,20 @@
 import hashlib
 import hmac
 import json
+import subprocess
+import sys
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from openpyxl import Workbook
+from projects import wait_for
 from source_under_test import KINDS
 
-from elt import Refused, database, lake
+from elt import Refused, database, lake, warehouse
+from elt.lake import guards
+from elt.project import paths
+from elt.project.masking import masked_file
 
 PRIVATE = {"drop_columns": ["Card"], "hash_columns": ["email", "customer"]}
 ROWS = [
@@ -106,3 +112,97 @@ def test_no_refusal_quotes_a_value(tmp_path, caplog, name, text):
     with pytest.raises(Refused) as refusal:
         lake.fetch(tmp_path / name, table="t", drop_columns=["card"])
     assert "hush" not in str(refusal.value) + caplog.text
+
+
+def test_a_new_column_that_repeats_a_private_one_is_refused(source_of):
+    source = source_of("postgres")
+    source("create table s (id int, card text)", "insert into s values (1, 'hush-4111')")
+    lake.write(database.Table("ops", "s"), table="s", drop_columns=["card"])
+    source("alter table s add pan text", "update s set pan = card")
+    with pytest.raises(Refused, match="'pan' holds the same values as 'card'"):
+        lake.write(database.Table("ops", "s"), table="s", drop_columns=["card"])
+
+    lake.write(ROWS, table="t", **PRIVATE)
+    for private in ("email", "card"):
+        more = [row | {"other": row[private]} for row in ROWS]
+        for data in (more, pa.Table.from_pylist(more)):
+            with pytest.raises(Refused, match=f"'other' holds the same values as '{private}'"):
+                lake.write(data, table="t", **PRIVATE)
+    with pytest.raises(Refused, match="'work_email' is named like 'email'"):
+        lake.write([ROWS[0] | {"work_email": "x"}], table="t", **PRIVATE)
+    assert lake.write(more, table="t", keep_columns=["other"], **PRIVATE).rows
+
+
+def test_a_column_is_never_left_half_hashed(store):
+    def write(partition, **options):
+        return lake.write([{"mail": "hush"}], table="t", partition=partition, **options)
+
+    warehouse.load(write("1"))
+    with pytest.raises(Refused, match=r"'mail' unhashed in 1.*--full"):
+        warehouse.load(write("2", hash_columns=["mail"]))
+    for ref in [write(name, hash_columns=["mail"]) for name in "12"]:
+        warehouse.load(ref)
+    assert store.column("mail") == [hashed("hush")] * 2
+    with pytest.raises(Refused, match="would store it as it is"):
+        write("3")
+
+
+def test_credentials_are_left_out_until_the_dag_names_them(store_of):
+    store, row = store_of("duckdb"), {"id": 1, "password_hash": "hush", "apiToken": "hush"}
+    store.load([row])
+    store.load([row | {"mfa_secret": "hush"}], "later")
+    assert [lake.read(ref).column_names for ref in lake.contents()] == [["id"]] * 2
+    assert guards.credentials("t") == ([], ["apitoken", "mfa_secret", "password_hash"])
+    store.load([row], keep_columns=["apitoken"])
+    store.load([row], "later")  # a table that holds one goes on
+    assert store.column("apitoken") == ["hush"] * 2
+    assert guards.credentials("t")[0] == ["apitoken"]
+
+
+def test_a_table_whose_files_hold_a_credential_goes_on(store_of, home):
+    store = store_of("duckdb")
+    store.load([{"id": 1, "token": "a"}], "1", keep_columns=["token"])
+    (home / "lake/settled/t.json").unlink()
+    store.load([{"id": 2, "token": "b"}], "2")
+    assert store.column("token") == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["password_changed_at", "has_password", "token_count", "secretary", "next_page_token", "key"],
+)
+def test_an_ordinary_name_is_no_credential(name):
+    assert lake.read(lake.write([{name: "x"}], table="t")).column_names == [name]
+
+
+KILLED = """
+import os, sys
+from elt import lake
+from elt.readers import private
+private.without_private_values = lambda *_: (print(flush=True), input(), os.kill(os.getpid(), 9))
+lake.fetch(sys.argv[1], table="t", drop_columns=["card"])
+"""
+
+
+def test_plain_values_do_not_outlive_a_killed_task(tmp_path, home):
+    def plain_files():
+        return list(home.glob("plain/*/**/*.*"))
+
+    command = [sys.executable, "-c", KILLED, as_file("csv", tmp_path)]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as task:
+        task.stdout.readline()
+        (home / "plain/of-a-machine-that-stopped").mkdir()
+        (home / "plain/of-a-machine-that-stopped/left").write_text("hush")
+        paths.remove_abandoned_values()
+        assert plain_files() and len(list(home.glob("plain/*"))) == 1
+        task.communicate(b"\n")
+    wait_for(lambda: not list(home.glob("plain/*")), "the plain values to go", 20)
+    assert home.stat().st_mode & 0o777 == 0o700
+
+
+def test_no_secret_reaches_a_commands_log(tmp_path, monkeypatch):
+    monkeypatch.setenv("AIRFLOW_CONN_A", "postgres://me:hush%2F1@localhost/db?sslpassword=hush-2")
+    monkeypatch.setenv("AIRFLOW_CONN_B", '{"password": "hush-3", "extra": {"api_key": "hush-4"}}')
+    with masked_file(tmp_path / "log") as log:
+        subprocess.run(["echo", "hush/1 hush%2F1 hush-2 hush-3 hush-4 localhost"], stdout=log)
+    assert (tmp_path / "log").read_text() == "*** *** *** *** *** localhost\n"

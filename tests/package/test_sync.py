@@ -7,10 +7,11 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 from source_under_test import KINDS
+from tiers import quick_first
 from warehouse_under_test import CLOUDS, parameters
 
 from elt import Refused, database, lake, warehouse
-from elt.lake import storage
+from elt.lake import settled, storage
 from elt.sync import changelog, records
 from elt.sync import database as syncing
 
@@ -338,3 +339,113 @@ def test_on_a_cloud_warehouse(source_of, store_of, small, into):
     sync(deletes=True)
     assert latest(store) == source("select id, v from s order by id")
     assert "00000001" not in warehouse.entries("t")
+
+
+@pytest.mark.parametrize("cursor", ["id", "updated_at"])
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_source_that_was_restored_is_read_again(source_of, store_of, monkeypatch, kind, cursor):
+    monkeypatch.setattr(syncing, "FIRST_OVERLAP_ROWS", 1)
+    source, store = filled(source_of(kind)), store_of("duckdb")
+    source(
+        "update s set v = 'lost' where id = 1", "insert into s values (90, 'lost', '2024-04-01')"
+    )
+    sync(cursor=cursor)
+    source("delete from s where id = 90", "update s set v = 'a' where id = 1")
+    source("insert into s values (6, 'new', '2024-03-02')")
+    if cursor == "updated_at":  # its cursor has passed the old one since
+        source("insert into s values (7, 'new', '2024-05-01')")
+    sync(cursor=cursor, deletes=True)
+    assert latest(store) == source("select id, v from s order by id")
+    assert sync(cursor=cursor).changes == []
+
+
+def test_a_key_that_changes_only_its_case_is_one_row(source_of, store_of):
+    source, store = source_of("mysql"), store_of("duckdb")
+    source("create table s (id varchar(9) collate utf8mb4_general_ci primary key, v int)")
+    source("insert into s values ('abc', 1), ('x', 2)")
+    sync(cursor="v")
+    source("update s set id = 'ABC', v = 3 where id = 'abc'")
+    sync(cursor="v")
+    assert latest(store) == [("ABC", 3), ("x", 2)]
+
+
+def test_a_renamed_column_is_refused_and_then_followed(source_of, store_of):
+    source, store = filled(source_of("postgres")), store_of("duckdb")
+    sync()
+    source(
+        "alter table s rename v to w",
+        "update s set w = 'b', updated_at = '2024-04-01' where id = 1",
+    )
+    with pytest.raises(Refused, match=r"lost v, and has gained w.*renamed=\{'w': 'v'\}"):
+        sync()
+    sync(renamed={"w": "v"})
+    assert latest(store) == source("select id, w from s order by id")
+
+
+def test_a_full_run_takes_new_types_and_hashes_in_one_load(
+    source_of, store, small, full_run, monkeypatch
+):
+    monkeypatch.setenv("ELT_HASH_KEY", "ours")
+    source = filled(source_of("postgres"), 20)
+    sync()
+    source(
+        "delete from s where id = 3",
+        "update s set v = '1'",
+        "alter table s alter v type int using v::int",
+    )
+    with pytest.raises(Refused, match="--full"):
+        sync()
+    with full_run():
+        sync()
+    assert latest(store) == source("select id, v from s order by id")
+    assert len(lake.contents()) == len(warehouse.entries("t")) == 1 and sync().changed == 0
+
+    with pytest.raises(Refused, match="half hashed"):
+        sync(hash_columns=["v"])
+    with full_run():
+        sync(hash_columns=["v"])
+        assert store.rows("select distinct length(v) from raw.t") == [(64,)]
+        source("delete from s")
+        with pytest.raises(Refused, match="19 of the 19 rows"):
+            sync(hash_columns=["v"])
+
+
+@pytest.mark.parametrize("steps", quick_first(3, [9, 14, 20, *range(1, 40, 3)]))
+def test_a_full_run_that_is_killed_leaves_a_whole_table(
+    source_of, store_of, small, full_run, kill_after, steps
+):
+    source, store = filled(source_of("sqlite"), 9), store_of("duckdb")
+    sync()
+    kill_after(steps)
+    with suppress(Killed), full_run():
+        sync()
+    kill_after(-1)
+    assert len(latest(store)) == 9
+    sync()
+    assert latest(store) == source("select id, v from s order by id")
+    assert {ref.partition for ref in lake.contents()} == warehouse.entries("t").keys()
+
+
+def test_a_first_read_that_has_not_ended_is_marked_for_dbt(source_of, small, monkeypatch):
+    filled(source_of("sqlite"), 20)
+    with monkeypatch.context() as patched, pytest.raises(ZeroDivisionError):
+        patched.setattr(changelog.Changelog, "finish", lambda *_, **__: 1 / 0)
+        sync()
+    assert list(settled.incomplete_tables()) == ["t"]
+    sync()
+    assert settled.incomplete_tables() == {}
+
+
+def test_a_whole_copy_that_loses_most_rows_is_held_back(source_of, store_of):
+    source, store = filled(source_of("sqlite"), 10), store_of("duckdb")
+
+    def copy(**options):
+        return syncing.copy_whole(database.Table("ops", "s"), table="t", **options).rows
+
+    copy()
+    source("delete from s where id > 2")
+    with pytest.raises(Refused, match="held back"):
+        copy()
+    assert len(store.column("id")) == 10 and copy(most_deleted=1) == 3
+    source("delete from s")
+    assert copy() == 0

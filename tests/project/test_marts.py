@@ -1,5 +1,6 @@
 """dbt, as a DAG runs it: what gets built, and that it stays right."""
 
+import json
 import shutil
 
 import pytest
@@ -136,3 +137,51 @@ def test_the_example_fails_when_a_column_that_it_needs_is_gone(make_project):
     project.elt("load", "renamed.parquet", "--table", "green_trips", "--partition", "2023-01")
     said = build(project, "source:nyc_taxi+", check=False)
     assert "has_values_in_every_partition_stg_green_trips_total" in said
+
+
+def test_an_incremental_model_is_built_again_when_its_logic_changes(project):
+    select = "select {} as n, {{{{ partition_column() }}}}, _loaded_at from {{{{ ref('stg_sales') }}}} where {{{{ new_loads(['sales']) }}}}"
+    project.write("dbt/macros/scaled.sql", "{% macro scaled() %}amount * 2{% endmacro %}")
+    project.write("dbt/models/marts/m.sql", CONFIG + select.format("{{ scaled() }}"))
+    load(project, ("sales", "a", "amount\n1\n"))
+    build(project, "+m")
+    project.edit("dbt/macros/scaled.sql", "* 2", "* 3")
+    load(project, ("sales", "b", "amount\n10\n"))
+    build(project, "+m")
+    assert project.sql("select n from marts.m order by 1") == ["3", "30"]
+
+
+@pytest.mark.slow
+def test_only_a_change_of_logic_rebuilds_a_model_and_never_one_that_reads_itself(project):
+    project.write("dbt/models/marts/m.sql", CONFIG + EVERYTHING)
+    own = (
+        "{% if is_incremental() %} where amount > (select max(amount) from {{ this }}) {% endif %}"
+    )
+    project.write("dbt/models/marts/own.sql", CONFIG + "select * from {{ ref('stg_sales') }}" + own)
+    load(project, ("sales", "a", "amount\n1\n2\n"))
+    build(project, "source:sales+")
+    assert "Rebuilding" not in project.elt("exec", "dbt", "run", "-s", "m", "own").stdout
+    project.write(
+        "dbt/models/stg_sales.sql", project.read("dbt/models/stg_sales.sql") + " where amount > 1"
+    )
+    assert "--full-refresh --select own+" in build(project, "source:sales+", check=False)
+    assert project.sql("select amount from marts.m") == ["2"]
+
+
+@pytest.mark.slow
+def test_a_marts_policy_outlasts_a_new_column_and_stops_a_new_type(project_on, postgres):
+    project = project_on("postgres", example=False)
+    project.write("dbt/models/sources.yml", SOURCES)
+    project.write(
+        "dbt/models/marts/m.sql",
+        CONFIG + EVERYTHING.replace("ref('stg_sales')", "source('sales', 'sales')"),
+    )
+    load(project, ("sales", "a", "amount\n1\n"))
+    build(project)
+    with postgres.connect(json.loads(project.env["AIRFLOW_CONN_WAREHOUSE"])["schema"]) as db:
+        db.execute("create policy few on marts.m using (true)")
+    load(project, ("sales", "b", "amount,town\n2,Ulm\n"))
+    build(project)
+    load(project, ("sales", "c", "amount,town\n2.5,Hof\n"))
+    assert "would not outlast that: the policy few" in build(project, check=False)
+    assert project.sql("select count(*), max(town) from marts.m") == ["2,Ulm"]

@@ -1,9 +1,13 @@
 """`elt new --cursor`, and the DAG and the models that it writes."""
 
+from dataclasses import replace
+
 import pytest
 import yaml
 from projects import files_of
 from warehouse_under_test import CLOUDS, parameters
+
+from elt.project.connection_formats import as_json
 
 SHOP = (
     "create schema shop",
@@ -123,3 +127,29 @@ def test_each_form_runs_with_no_edit_and_passes_the_linters(make_project, source
     ):
         assert message in project.elt("new", "bad", *ops, *flags, check=False).stderr
     assert files_of(project.path) == before
+
+
+def test_new_names_what_it_leaves_out_and_gives_no_name_to_another_column(make_project, source_of):
+    project, source = make_project(example=False), source_of("postgres")
+    role = f"reader_{source.connection.schema}"
+    source(
+        'create table people (id int primary key, "teamId" int, team_id int, api_token text, pay int)',
+        "create table hidden (id int primary key); alter table hidden enable row level security",
+        "create table closed (id int primary key)",
+        f"create role {role} login password 'x'; grant select on hidden to {role}",
+        f'grant select (id, "teamId", team_id, api_token) on people to {role}',
+    )
+    project.env["AIRFLOW_CONN_OPS"] = as_json(replace(source.connection, login=role, password="x"))
+    said = project.elt(
+        "new", "hr", "--from", "connection:ops", "--schema", "public", "--cursor", "id"
+    ).stdout
+    for note in (
+        "closed is left out",
+        "BYPASSRLS",
+        "credential: api_token",
+        "may not read: pay",
+        "'teamId' is team_id_2",
+    ):
+        assert note in said
+    model = project.read("dbt/models/staging/hr/stg_hr_people.sql")
+    assert "teamid as team_id_2,\n        team_id,\n" in model and "api_token" not in model

@@ -151,12 +151,67 @@ def test_a_clone_learns_its_connections_and_a_misspelt_column_fails_its_tests(
     project.run("pytest", "-k", "model")
 
 
-def test_load_warns_before_it_puts_all_beside_dates(make_project):
+def test_load_names_its_warehouse_and_puts_no_all_beside_dates(make_project):
     project = make_project(example=False)
     project.write("a.csv", "a\n1\n")
     load = ("load", "a.csv", "--table", "t")
-    assert "warning" not in project.elt(*load, "--partition", "2024-03").stderr
-    assert "elt drop t --partition all" in project.elt(*load).stderr
+    said = project.elt(*load, "--partition", "2024-03", ELT_SCHEMA_PREFIX="dev_").stderr
+    assert "Writing to DuckDB at" in said and "in the schemas dev_*" in said
+    assert "--partition" in project.elt(*load, check=False, ELT_SCHEMA_PREFIX="dev_").stderr
+    assert project.sql("select count(*) from dev_raw.t") == ["1"]
+
+    clone = {"ELT_HOME": str(project.path / "clone"), "ELT_SCHEMA_PREFIX": "dev_"}
+    clone["AIRFLOW_CONN_WAREHOUSE"] = '{"conn_type": "duckdb", "host": ".elt/warehouse.duckdb"}'
+    assert "another lake" in project.elt("exec", "dbt", "build", check=False, **clone).stderr
+
+
+@pytest.mark.slow
+def test_a_held_file_alerts_and_no_repair_writes_history(make_project):
+    project = with_sales(make_project(example=False))
+    (snapshot,) = code_blocks("docs/models.md", "yaml")
+    project.write("dbt/snapshots/sales_history.yml", snapshot)
+    project.elt("run", "sales")
+    project.write("data/1.csv", "sale_id,zip\n")
+    with alert_server() as server:
+        assert project.elt("run", "sales", check=False, ELT_ALERT_URL=server.address).returncode
+    assert "elt status sales --accept" in server.alerts[0]["message"]
+    assert "1.csv is held back" in status(project, "sales")["problems"][0]
+    assert status(project, "sales", "--accept")["problems"] == []
+    assert project.sql("select count(*) from marts.sold") == ["2"]
+
+    project.elt("drop", "sales", "--yes")
+    project.elt("run", "sales")
+    assert "2.csv: 1 rows loaded" in project.elt("run", "sales", "--full").stdout
+    history = "select sale_id, dbt_valid_to is null from staging.sales_history order by 1"
+    assert project.sql(history) == ["1,false", "2,true", "3,true"]
+
+
+LEAKY = """
+import subprocess
+from airflow.sdk import Connection, dag, task
+
+@dag
+def leaky():
+    @task
+    def fail():
+        password = Connection.get("ops").password
+        subprocess.run(["echo", "echoed", password])
+        raise ValueError(password)
+    fail()
+leaky()
+"""
+
+
+@pytest.mark.slow
+def test_a_password_is_in_no_log_of_a_command(make_project):
+    project = make_project(example=False)
+    project.write("dags/leaky.py", LEAKY)
+    done = project.elt(
+        "run", "leaky", check=False, AIRFLOW_CONN_OPS="postgres://me:hush-hush@localhost"
+    )
+    (log,) = (project.path / ".elt/commands").iterdir()
+    assert "echoed ***" in log.read_text()
+    assert "hush-hush" not in log.read_text() + done.stdout + done.stderr
 
 
 @pytest.mark.slow

@@ -17,7 +17,7 @@ from packaging.utils import canonicalize_name
 from elt.deploy import programs, shipping
 from elt.errors import Refused
 from elt.orchestration import pools
-from elt.orchestration.dbt import environment, packages
+from elt.orchestration.dbt import environment
 from elt.project import env_file, paths, settings
 
 # That Airflow has its own version and executor, and dbt has an environment of its own.
@@ -52,7 +52,6 @@ def main(args: Namespace) -> None:
             "This project's warehouse is DuckDB, which is one file that workers cannot share. "
             "Choose another first, such as: uvx copier update --defaults -d warehouse=postgres"
         )
-    packages.install()
     with paths.scratch() as bundle:
         _gather(bundle)
         shipping.refuse_secrets(bundle, env_file.read())

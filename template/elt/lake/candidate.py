@@ -219,7 +219,7 @@ def current(ref: Ref) -> Iterator[Candidate]:
         if note and note.checksum == found.ref.checksum:
             found.note = note
         elif note and not note.refused:  # two tasks wrote at once, so the note is the other's
-            found.note = replace(found.note, force=False, most_deleted=MOST_DELETED)
+            found.note = replace(found.note, force=False, most_deleted=note.most_deleted)
         found.in_lake = not retry
         yield found
 

@@ -125,7 +125,7 @@ class Changelog:
         return path
 
     def check_loss(self, gone: int, held: int) -> None:
-        if losses.is_too_many(held, held - gone, self.most_deleted, from_database=True):
+        if gone > max(self.most_deleted * held, 1):
             raise Refused(
                 f"{gone:,} of the {held:,} rows of raw.{self.table} have vanished from the source. None was "
                 f"removed here. Check the source. If that is right, run the DAG once with --param {ALLOW_MASS_DELETE}=true. "

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
+from itertools import permutations
 
 from elt import sources
 from elt.errors import HeldBack, Option, Refused
@@ -53,12 +54,11 @@ class Versions:
     def _wins_as_copy(self, other: str, entry: Entry, *, is_loaded: bool) -> bool | None:
         """None if both count."""
         modified, are_parts = self._modified(other), file_names.are_parts(self.name, other)
-        if file_names.are_versions(self.name, other):
-            return not modified or file_names.name_order(self.name) < file_names.name_order(other)
-        if file_names.is_in_a_subfolder(self.name, other) or file_names.is_in_a_subfolder(
-            other, self.name
-        ):
-            return not modified or len(self.name) < len(other)
+        is_nested = any(
+            file_names.is_in_a_subfolder(*pair) for pair in permutations([self.name, other])
+        )
+        if is_nested or file_names.are_versions(self.name, other):
+            return not modified or (len(self.name), self.name) < (len(other), other)
         if modified and (are_parts or is_loaded):
             return None
         # The next of a series may equal one that was taken away. A renamed file is no newer than it was.
