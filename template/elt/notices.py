@@ -5,6 +5,8 @@ import sys
 from contextlib import suppress
 from typing import Any
 
+from elt.masking import masked
+
 log = logging.getLogger(__name__)
 
 XCOM_KEY = "elt_warnings"
@@ -25,9 +27,7 @@ def push(key: str, text: str) -> None:
     """In a task, add the text to a list in XCom."""
     if (context := task_context()) is None:
         return
-    from airflow.sdk.log import redact
-
-    text, texts = str(redact(text)), context.setdefault(key, [])
+    text, texts = masked(text), context.setdefault(key, [])
     if text in texts or len(texts) > MOST_IN_XCOM:
         return
     texts.append(text if len(texts) < MOST_IN_XCOM else "The task's log has more warnings.")

@@ -11,6 +11,7 @@ from datetime import date
 import duckdb
 import pyarrow as pa
 import pytest
+from projects import wait_for
 from test_junk import in_lake
 from tiers import quick_first
 
@@ -93,6 +94,29 @@ def test_a_file_that_is_still_being_written_is_read_again(tmp_path, monkeypatch)
 
     monkeypatch.setattr(readers, "file_to_parquet", while_it_grows)
     assert lake.read(lake.fetch(file, table="t")).to_pydict() == {"a": [1, 7, 3], "b": [2, 8, 4]}
+
+
+def test_a_file_that_another_program_is_writing_is_waited_for(tmp_path, monkeypatch):
+    monkeypatch.setattr("elt.sources.downloads.QUIET_SECONDS", 0.3)
+    with subprocess.Popen(
+        ["sh", "-c", "exec > f.csv; echo a; echo 1; sleep 1; echo 2"], cwd=tmp_path
+    ):
+        wait_for((tmp_path / "f.csv").exists, "the file")
+        assert lake.fetch(tmp_path / "f.csv", table="t").rows == 2
+
+
+def test_a_file_that_ends_in_the_middle_of_a_row_is_held_back(fetch):
+    whole = "k,n\n" + "".join(f"{k},123.25\n" for k in range(9))
+    warehouse.load(fetch(whole))
+    with pytest.raises(HeldBack, match="middle of a row"):
+        warehouse.load(fetch(whole[:-14]))
+    assert warehouse.load(fetch(whole[:-10])).rows == 8
+
+
+def test_a_rename_that_leaves_the_old_name_empty_is_held_back(fetch):
+    warehouse.load(fetch("id,net\n1,10\n", "1"))
+    with pytest.raises(HeldBack, match="lacks net"):
+        warehouse.load(fetch("id,net,sum\n2,,20\n", "2"))
 
 
 def test_a_renamed_column_is_refused_and_then_kept_whole(store, fetch):

@@ -57,6 +57,8 @@ def test_subtotals_are_found_in_every_part_of_a_long_file(read, monkeypatch):
         "id,shop,n|1,Aral,40|2,Esso,20|3,Total,30|4,Jet,5",
         "shop,town,n|Aral,Ulm,1|Esso,Hof,2|Total,Aue,3|Jet,Ulm,4",
         "shop,n|Aral,4|,9|Esso,2",
+        "shop,n|Aral,1|Jet,1|,2|Esso,4",
+        "shop,n|Aral,$10.00|Jet,20|Esso,6",
     ],
 )
 def test_a_shop_named_total_is_data(read, text):
@@ -70,6 +72,19 @@ def test_a_shop_named_total_is_data_though_some_of_its_rows_add_up(read, seed):
         f"{chance.choice(['Aral', 'Total', 'Esso'])},{chance.randint(1, 9)}" for _ in range(900)
     ]
     assert len(read("\n".join(["shop,n", *rows]))["n"]) == 900
+
+
+@pytest.mark.parametrize("end", ["Total,100", "Total,99.9\nAverage,33.3"])
+def test_a_total_may_be_rounded_or_have_a_mean_below_it(read, end):
+    text = f"k,n\na,33.3\nb,33.3\nc,33.3\n{end}\n"
+    with pytest.raises(Refused, match="Line 5 looks like a row of totals"):
+        read(text)
+    assert read(text, totals="skip")["n"] == [33.3] * 3
+
+
+def test_units_are_found_above_missing_numbers(read):
+    with pytest.raises(Refused, match="skip_rows=1"):
+        read("id,depth,heat\n,m,degC\n1,1,NA\n2,NA,21.5\n3,3,22\n")
 
 
 def test_a_last_row_that_sums_every_column_is_a_total_whatever_its_label(read):

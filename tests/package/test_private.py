@@ -15,8 +15,8 @@ from source_under_test import KINDS
 
 from elt import Refused, database, lake, warehouse
 from elt.lake import guards
+from elt.masking import masked_file
 from elt.project import paths
-from elt.project.masking import masked_file
 
 PRIVATE = {"drop_columns": ["Card"], "hash_columns": ["email", "customer"]}
 ROWS = [
@@ -122,7 +122,7 @@ def test_a_new_column_that_repeats_a_private_one_is_refused(source_of):
     with pytest.raises(Refused, match="'pan' holds the same values as 'card'"):
         lake.write(database.Table("ops", "s"), table="s", drop_columns=["card"])
 
-    lake.write(ROWS, table="t", **PRIVATE)
+    lake.write([row | {"other": None} for row in ROWS], table="t", **PRIVATE)
     for private in ("email", "card"):
         more = [row | {"other": row[private]} for row in ROWS]
         for data in (more, pa.Table.from_pylist(more)):
@@ -169,7 +169,15 @@ def test_a_table_whose_files_hold_a_credential_goes_on(store_of, home):
 
 @pytest.mark.parametrize(
     "name",
-    ["password_changed_at", "has_password", "token_count", "secretary", "next_page_token", "key"],
+    [
+        "password_changed_at",
+        "salt",
+        "has_password",
+        "token_count",
+        "secretary",
+        "next_page_token",
+        "key",
+    ],
 )
 def test_an_ordinary_name_is_no_credential(name):
     assert lake.read(lake.write([{name: "x"}], table="t")).column_names == [name]

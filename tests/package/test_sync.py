@@ -449,3 +449,25 @@ def test_a_whole_copy_that_loses_most_rows_is_held_back(source_of, store_of):
     assert len(store.column("id")) == 10 and copy(most_deleted=1) == 3
     source("delete from s")
     assert copy() == 0
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_restore_shows_though_the_newest_id_is_given_out_again(source_of, store_of, kind):
+    source, store = filled(source_of(kind)), store_of("duckdb")
+    source(
+        "update s set v = 'lost', updated_at = '2024-04-01' where id = 1",
+        "insert into s values (6, 'lost', '2024-04-02')",
+    )
+    sync()
+    source(
+        "update s set v = 'a', updated_at = '2024-03-01' where id = 1",
+        "update s set v = 'new', updated_at = '2024-04-03' where id = 6",
+    )
+    sync()
+    assert latest(store) == source("select id, v from s order by id")
+
+
+def test_two_columns_that_differ_only_in_case_are_refused(source_of):
+    filled(source_of("postgres"))('alter table s add "V" int')
+    with pytest.raises(Refused, match="would both be named 'v'"):
+        sync()

@@ -113,6 +113,41 @@ def test_a_revision_is_refused_until_the_dag_says_what_it_does(folder, pattern):
     assert folder.run(revisions="replace") == [5, 2]
 
 
+def test_a_longer_name_replaces_nothing_and_is_held_back_only_with_like_rows(folder):
+    folder.write("sales.csv", 1, 2, age=100)
+    folder.write("sales_web.csv", 3, 4)
+    assert folder.run(revisions="replace") == [1, 2, 3, 4]
+    folder.write("sales2.csv", 1, 2, 5)
+    with pytest.raises(Refused, match="may be a revision"):
+        folder.run(revisions="replace")
+
+
+def test_a_revision_that_is_loaded_first_leaves_the_older_file_out(folder):
+    folder.write("stock.csv", 1, age=100)
+    folder.run()
+    folder.write("Copy of stock.csv", 2)
+    assert folder.run(revisions="replace") == [2]
+
+
+@pytest.mark.parametrize("pattern", ["*.csv", "{date}.csv"])
+def test_the_next_days_file_may_equal_one_that_was_taken_away(folder, pattern):
+    folder.pattern = pattern
+    folder.write("2024-01-01.csv", 1, age=100)
+    folder.run()
+    (folder.path / "2024-01-01.csv").unlink()
+    folder.write("2024-01-02.csv", 1, age=-1)
+    assert folder.run() == [1, 1]
+
+
+def test_a_file_that_is_renamed_to_another_date_is_held_back(folder):
+    folder.pattern = "{date}.csv"
+    folder.write("2024-01-01.csv", 1, age=100)
+    folder.run()
+    (folder.path / "2024-01-01.csv").rename(folder.path / "2024-01-02.csv")
+    with pytest.raises(Refused, match="elt drop t --partition 2024-01-01"):
+        folder.run()
+
+
 def test_with_a_key_the_file_that_was_modified_last_is_loaded_last(folder, keyed):
     keyed("_loaded_at desc")
     folder.write("b.csv", 1, age=300)
@@ -138,6 +173,8 @@ def test_a_model_that_goes_by_name_is_not_given_the_older_version(folder, keyed)
         ("a_v1.csv", "a_v2.csv", True),
         ("a.csv", "A FINAL (2).csv.gz", True),
         ("a.csv", "a.xlsx", True),
+        ("a_draft.csv", "a_final.csv", True),
+        ("a.csv", "a2.csv", True),
         ("a.csv", "a_part2.csv", False),
         ("user.csv", "users.csv", False),
         ("a_1.csv", "a_10.csv", False),
@@ -147,6 +184,6 @@ def test_a_model_that_goes_by_name_is_not_given_the_older_version(folder, keyed)
     ],
 )
 def test_which_names_are_versions(one, other, expected):
-    assert file_names.are_versions(one, other) == expected
+    assert file_names.may_be_versions(one, other) == expected
     for name, rival in [(one, other), (other, one)] if expected else ():
         assert rival.lower().startswith(tuple(file_names.starts_of_versions(name)))

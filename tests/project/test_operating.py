@@ -196,7 +196,7 @@ def leaky():
     def fail():
         password = Connection.get("ops").password
         subprocess.run(["echo", "echoed", password])
-        raise ValueError(password)
+        raise ValueError(password, Connection.get("ops").get_uri())
     fail()
 leaky()
 """
@@ -207,11 +207,11 @@ def test_a_password_is_in_no_log_of_a_command(make_project):
     project = make_project(example=False)
     project.write("dags/leaky.py", LEAKY)
     done = project.elt(
-        "run", "leaky", check=False, AIRFLOW_CONN_OPS="postgres://me:hush-hush@localhost"
+        "run", "leaky", check=False, AIRFLOW_CONN_OPS="postgres://me:hush%2Fhush@localhost"
     )
     (log,) = (project.path / ".elt/commands").iterdir()
     assert "echoed ***" in log.read_text()
-    assert "hush-hush" not in log.read_text() + done.stdout + done.stderr
+    assert "hush" not in log.read_text() + done.stdout + done.stderr + str(status(project))
 
 
 @pytest.mark.slow

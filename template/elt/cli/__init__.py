@@ -10,8 +10,8 @@ from importlib import import_module
 
 from elt.cli.parser import parse
 from elt.errors import EltError
+from elt.masking import masked
 from elt.project import connections, paths, setup
-from elt.project.masking import masked
 
 
 def main() -> None:

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import TextIO
 
 from elt.deploy import embedded
+from elt.masking import masked, masked_file
 from elt.project import paths, setup
-from elt.project.masking import masked, masked_file
 
 
 @dataclass(frozen=True)

@@ -15,8 +15,8 @@ from elt.cli.console import loaded_airflow, log_file
 from elt.deploy import api_server, embedded, ports
 from elt.deploy.stale_watcher import StaleWatcher
 from elt.errors import EltError, Refused
+from elt.masking import masked_file
 from elt.orchestration import pools
-from elt.project.masking import masked_file
 
 COMPONENTS = {
     "api-server": ["--host", "127.0.0.1"],

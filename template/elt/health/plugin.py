@@ -14,6 +14,7 @@ from airflow.listeners import hookimpl
 from airflow.plugins_manager import AirflowPlugin
 
 from elt import notices
+from elt.masking import masked
 from elt.orchestration.one_writer import OneWriter
 from elt.orchestration.policies import is_ours
 
@@ -29,10 +30,8 @@ class Listener:
         """Airflow keeps a task's error only in its log."""
         with suppress(Exception):  # the API server calls this too, for a task that cannot push
             if is_ours(task_instance.task.dag):
-                from airflow.sdk.log import redact
-
                 kind = "" if type(error).__module__ == "elt.errors" else f"{type(error).__name__}: "
-                cause = str(redact(f"{kind}{error}"))[:MOST_CHARACTERS]
+                cause = masked(f"{kind}{error}")[:MOST_CHARACTERS]
                 task_instance.xcom_push(notices.FAILURE_KEY, cause)
 
     @hookimpl

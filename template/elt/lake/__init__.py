@@ -115,6 +115,7 @@ def _candidate(
         checksum=ref.checksum,
         inferred=candidate.inferred_columns(converted.path, options) if converted.inferred else [],
         is_sparse=converted.is_sparse,
+        ends_mid_line=bool(converted.settled.get("ends_mid_line")),
         hashed=sorted(options.hashed),
     )
     return Candidate(

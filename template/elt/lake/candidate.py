@@ -53,6 +53,7 @@ class Note:
     modified: str = ""  # when its source was, if that is a file on a disk or in a bucket
     from_database: bool = False
     is_sparse: bool = False  # of records, which may leave a key out
+    ends_mid_line: bool = False  # of a CSV file
     hashed: list[str] | None = None  # None if that is not known
     is_full: bool = False  # of a run that reads everything again
     replaces_table: bool = False  # and not only its partition
@@ -131,12 +132,16 @@ class Candidate:
         """Whether the lake still has the file with that checksum, and its rows are this one's."""
         from elt.readers.columns import FileColumns
 
+        with self.earlier(checksum) as file:
+            return bool(file and FileColumns(self.file).has_the_rows_of(FileColumns(file)))
+
+    @contextmanager
+    def earlier(self, checksum: str) -> Iterator[Path | None]:
+        """The partition's file with that checksum, if the lake still has it."""
         with paths.scratch() as scratch:
-            for number, path in enumerate([self._path("good"), self.ref.path]):
-                file = scratch / f"{number}.parquet"
-                if storage.get(path, file) and layout.checksum(file) == checksum:
-                    return FileColumns(self.file).has_the_rows_of(FileColumns(file))
-        return False
+            places = {scratch / "good": self._path("good"), scratch / "raw": self.ref.path}
+            found = (file for file, path in places.items() if storage.get(path, file))
+            yield next((file for file in found if layout.checksum(file) == checksum), None)
 
     def accept(self) -> None:
         """The warehouse holds this file."""

@@ -55,6 +55,8 @@ def _stored_credentials(table: str) -> list[str]:
 
 
 def check_private(table: str, converted: "Converted", options: "Options") -> None:
+    from elt.readers.columns import FileColumns
+
     columns = converted.source_columns
     _check_still_hashed(table, columns, options)
     if options.private:
@@ -64,8 +66,10 @@ def check_private(table: str, converted: "Converted", options: "Options") -> Non
         _check_no_namesake(converted, options, new if known else [])
         if options.hash_columns:
             _check_key()
-        if not known.issuperset(columns):
-            storage.write_json(layout.settled_path(table, "columns"), sorted({*known, *columns}))
+        # One that is still empty may yet be filled with a private one's values.
+        empty = {c for c in new if not FileColumns(converted.path).has_values(c)}
+        if not known.issuperset(seen := set(columns) - empty):
+            storage.write_json(layout.settled_path(table, "columns"), sorted(known | seen))
     named = (c for c in columns if names.is_credential(c) and c not in options.private)
     fates = {column: "left out" if options.is_withheld(column) else "stored" for column in named}
     for column, fate in fates.items():

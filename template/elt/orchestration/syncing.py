@@ -159,6 +159,8 @@ def _sync(source: database.Rows, table: str, key: Sequence[str] | None, **how: A
 def _for_table(part: Any, table: str) -> Any:
     if isinstance(part, Option) and part.name in ("types", "renamed") and part.value:
         return Option(part.name, {f"{table}.{column}": each for column, each in part.value.items()})
+    if isinstance(part, Option) and part.name == "drop_columns" and part.value:
+        return Option(part.name, [f"{table}.{column}" for column in part.value])
     if part == Option("row_security", True):
         return Option("row_security", [table])
     return part

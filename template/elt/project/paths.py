@@ -104,6 +104,7 @@ def private_scratch() -> Iterator[Path]:
         quiet: Any = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
         subprocess.run(watch, stdin=ended, start_new_session=True, check=True, **quiet)
         held.callback(os.write, alive, b"\n")
+        held.callback(shutil.rmtree, folder, ignore_errors=True)  # while the shell still waits
         yield Path(folder)
 
 

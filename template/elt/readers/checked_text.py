@@ -35,6 +35,7 @@ class CheckedText:
     def __init__(self, utf8: IO[bytes], delimiter: str, *, no_quotes: bool | None) -> None:
         self.utf8, self.delimiter, self.size = utf8, delimiter, 0
         self.no_quotes, self.quotes_are_meant = bool(no_quotes), no_quotes is False
+        self.ends_mid_line = False
         edge = rf"{re.escape(delimiter)}\r\n"
         # Text in which each quote is inside a field that began without one, or encloses a field.
         self._sound = re.compile(
@@ -62,6 +63,7 @@ class CheckedText:
             if len(text) > MAX_LINE:
                 _check_lengths(text, line)
             size = self.utf8.write(text.encode()) if self.utf8.writable() else len(text.encode())
+            self.ends_mid_line = text[-1] not in "\r\n"
             yield Piece(line, self.size, size)
             self.size += size
             line += count_lines(text)

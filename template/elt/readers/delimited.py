@@ -95,7 +95,12 @@ def convert(file: Path, target: Path, options: Options, *, tabs: bool) -> dict[s
     for shown in settled["by_column"].values():
         if "decimal" in shown:
             shown["delimiter"] = delimiter
-    return {"delimiter": delimiter, "header_line": header_row.line, **settled}
+    return {
+        "delimiter": delimiter,
+        "header_line": header_row.line,
+        "ends_mid_line": text.ends_mid_line,
+        **settled,
+    }
 
 
 def _first_lines(stream: TextIO, count: int) -> list[str]:

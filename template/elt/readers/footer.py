@@ -13,6 +13,7 @@ TOTAL = (
     r"|(closing|ending) balance|итого|всего|合計|合计|总计|總計|小計|합계)"
 )
 _LABEL = re.compile(rf"{TOTAL}([\s:(].*)?|.*\b{TOTAL}:?", re.IGNORECASE)
+_STATISTIC = re.compile(r"(?i)(average|avg|mean|median|count|min|minimum|max|maximum):?")
 _NUMBER = re.compile(r"[-+(]?[$€£]? ?\d[\d.,' ]*\)? ?[$€£%]?")
 
 
@@ -54,8 +55,10 @@ def as_number(text: str) -> float | None:
 
 def is_sum(total: float, parts: Sequence[float], *, is_whole: bool) -> bool:
     """If the parts are only the last ones, a total is at least their sum."""
+    is_rounded = any(part % 1 for part in parts)  # as three times 33.3 make 100
+    leeway = max(0.015, min(0.05 * len(parts), abs(total) / 500)) if is_rounded else 0.015
     return total != 0 and (
-        abs(total - sum(parts)) < 0.015 or (not is_whole and total > sum(parts) > 0)
+        abs(total - sum(parts)) < leeway or (not is_whole and total > sum(parts) > 0)
     )
 
 
@@ -66,7 +69,7 @@ def _start_of_totals(rows: Sequence[Row]) -> int:
     for index in reversed(range(len(rows))):
         if _is_total(rows[index], rows[:index]):
             first = index
-        elif _is_data(rows[index], rows):
+        elif _is_data(rows[index], rows) and not _STATISTIC.fullmatch(rows[index].cells[0].strip()):
             break
     return first
 

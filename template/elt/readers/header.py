@@ -21,9 +21,10 @@ _SHAPES = re.compile(
     r"|(?P<number>[-+(]?[$€£]?\d[\d.,]*\)?)|(?P<boolean>true|false)|(?P<email>\S+@\S+\.\w+)",
     re.IGNORECASE,
 )
+_NUMBER = re.compile(r"[-+(]?[$€£]?\d[\d.,]*\)?")
 _UNIT = re.compile(
     r"[(\[].*[)\]]|.*[%$€£¥°/].*|[kmcµ]?(g|m[23²³]?|l|s|wh?|v|a|j|b|hz|pa)|t|h|min|days?|years?|lbs?|oz"
-    r"|ft|pcs|units?|count|eur|usd|gbp|chf|jpy",
+    r"|deg ?[cf]?|k|ft|pcs|units?|count|eur|usd|gbp|chf|jpy",
     re.IGNORECASE,
 )
 _YEAR = re.compile(r"(19|20)\d\d")
@@ -86,7 +87,7 @@ def first_line_of_data(rows: Sequence[Row], header: Row, options: Options) -> in
         raise Refused(
             f"Line {below[0].line} has words where the rows below it have numbers or dates, as a row "
             "of units or a second row of names does. Leave it out with the option ",
-            Option("skip_rows", 1), ", or keep it with ", Option("skip_rows", 0), ".",
+            Option("skip_rows", 1), ", or keep it with ", Option("skip_rows", 0), ". To give other names, add ", Option("columns"), ".",
         )  # fmt: skip
     if count and below[count - 1 :] and _has_a_value_above_values(below[count - 1 :]):
         raise Refused(
@@ -98,7 +99,9 @@ def first_line_of_data(rows: Sequence[Row], header: Row, options: Options) -> in
 
 def _of_values(rows: Sequence[Row]) -> list[int]:
     """The columns that hold nothing but numbers or dates below the first row."""
-    columns = enumerate(_columns_below(rows))
+    columns = enumerate(
+        [c for c in cells if c.lower() not in _NO_VALUE] for cells in _columns_below(rows)
+    )
     return [i for i, column in columns if column and all(map(VALUE.fullmatch, column))]
 
 
@@ -189,7 +192,8 @@ def _guess(rows: Sequence[Row]) -> Row:
         # A title can be as wide as the table: it has commas, or the table has one column.
         set_apart = below[0].line > header.line + 1 + sum(map(count_lines, header.cells))
         gap_is_rare = len(below) > 1 and below[1].line == below[0].line + 1
-        names_below = {cell.strip().lower() for cell in below[0].cells} - _NO_VALUE
+        words = (cell.strip().lower() for cell in below[0].cells)
+        names_below = {word for word in words if not _NUMBER.fullmatch(word)} - _NO_VALUE
         second_header = len(below) > 2 and len(names_below) == width > 1
         if (set_apart and gap_is_rare and len(used) == 1 and not below[0].count_values()) or (
             (set_apart or second_header or header.count_values()) and _heads_values(below)

@@ -173,7 +173,7 @@ class Options:
             if {new, old} <= has:
                 raise Refused(
                     f"It has both {new!r} and {old!r}, which ", Option("renamed"),
-                    " says are one column. Leave one of them out at the source.",
+                    " says are one column. Leave one of them out at the source. Or give the empty one another name with ", Option("columns"), ".",
                 )  # fmt: skip
         return [self.old_names.get(names.column_name(name), name) for name in found]
 

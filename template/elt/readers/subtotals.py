@@ -114,7 +114,7 @@ class _Batch:
         return [[(cell or "").strip() for cell in cells] for cells in zip(*columns, strict=True)]
 
     def _weight(self, index: int, label: int | None, ends: Collection[int]) -> float:
-        """1 for a row of totals, and a half for one that only repeats the row above it."""
+        """1 for a row of totals, and a half for one that may be so by chance."""
         last = next((i for i in range(index - 1, -1, -1) if i not in ends), None)
         if last is None:
             return 0
@@ -131,6 +131,8 @@ class _Batch:
             if _adds_up(numbers, group, is_whole, has_label=label is not None) and (
                 label is not None or len(group) > 1
             ):
+                if label is None:  # two small numbers may add up by chance
+                    return 1 if len(group) > 2 or max(numbers.values()) > 5 else 0.5
                 return 1 if len(group) > 1 or _has_a_gap(row, group) else 0.5
             if label is not None and _is_out_of_place(row, label, numbers, group):
                 return 1

@@ -1,7 +1,9 @@
 """Copies one file from a disk, a web server or an object store."""
 
+import fcntl
 import gzip
 import shutil
+import signal
 import time
 import zlib
 from collections.abc import Callable
@@ -19,7 +21,8 @@ from elt.sources.files import version_of
 
 HTTP_TIMEOUT_SECONDS = 60
 HEADERS = {"Accept-Encoding": "gzip"}  # the one encoding whose end is checked
-QUIET_SECONDS = 2  # a file on disk that has not changed for so long is taken to be whole
+# A file on disk is taken to be whole once it has been still for so long, or ten times that while it is open.
+QUIET_SECONDS = 2
 
 T = TypeVar("T")
 
@@ -52,8 +55,28 @@ def read_whole(
 
 def _has_stayed(source: str, version: tuple[datetime, int] | None) -> bool:
     if version and is_local(source):
-        time.sleep(max(min(version[0].timestamp() - time.time(), 0) + QUIET_SECONDS, 0))
+        changed = min(version[0].timestamp(), time.time())
+        time.sleep(max(changed + QUIET_SECONDS - time.time(), 0))
+        while time.time() < changed + QUIET_SECONDS * 10 and _has_a_writer(local_path(source)):
+            time.sleep(0.2)
     return version_of(source) in (version, None)  # it may be moved away once it is read
+
+
+def _has_a_writer(file: Path) -> bool:
+    """Only Linux tells, by refusing a lease. This process may well have a file open that is whole."""
+    try:
+        with file.open("rb") as stream:
+            fcntl.fcntl(
+                stream, fcntl.F_SETSIG, signal.SIGURG
+            )  # or a new writer would end this process
+            fcntl.fcntl(stream, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+    except BlockingIOError:
+        import psutil
+
+        return str(file.resolve()) not in (each.path for each in psutil.Process().open_files())
+    except (OSError, AttributeError):
+        pass
+    return False
 
 
 def download(source: str, folder: Path) -> Path:

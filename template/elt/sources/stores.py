@@ -34,7 +34,7 @@ def explained(place: str) -> Iterator[None]:
         is_ours = isinstance(error, EltError | FileNotFoundError)
         if is_ours or getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
             raise
-        cause = re.sub(r"\?\S+", "", str(error).partition("\n")[0])
+        cause = re.sub(r"""\?[^\s"]+""", "", str(error).partition("\n")[0])
         raise EltError(
             f"Cannot use {place} ({type(error).__name__}: {cause:.200}). "
             "Check that it exists, and its connection and the network."

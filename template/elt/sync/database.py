@@ -11,7 +11,7 @@ from uuid import UUID
 import sqlalchemy as sa
 
 from elt import lake, notices, readers, warehouse
-from elt.errors import Refused
+from elt.errors import Option, Refused
 from elt.lake import candidate, guards, layout
 from elt.readers.columns import FileColumns, open_parquet
 from elt.ref import Loaded, Synced
@@ -19,7 +19,7 @@ from elt.sources.database import Rows, Selection, Table
 from elt.sync import DELETED, OVERLAP
 from elt.sync.changelog import READ_AGAIN, Changelog
 from elt.sync.options import options_for, own_options
-from elt.sync.state import State, tagged, untagged
+from elt.sync.state import State, Tagged, tagged, untagged
 from elt.tables import names
 from elt.tables.losses import MOST_DELETED
 from elt.tables.partitions import WHOLE_TABLE
@@ -27,6 +27,10 @@ from elt.tables.partitions import WHOLE_TABLE
 CHUNK_ROWS = 1_000_000
 # Before a number has a history, so many of its greatest values are read again.
 FIRST_OVERLAP_ROWS = 10_000
+LAST_CHANGES = [
+    *range(8),
+    *(2**n for n in range(3, 11)),
+]  # which are remembered, counted from the newest
 MOST_KEYS_IN_A_QUERY = 1000  # Oracle's limit
 
 
@@ -85,7 +89,10 @@ def copy_whole(source: Rows, *, table: str, **given: Any) -> Loaded:
 class _Reader:
     def __init__(self, source: Rows, log: Changelog, overlap: timedelta) -> None:
         self.source, self.server, self.log, self.overlap = source, source.server, log, overlap
-        self.spelled = {log.options.stored_name(name): name for name in source.names()}
+        has = source.names()
+        self.spelled = dict(
+            zip(names.column_names(log.options.with_old_names(has)), has, strict=True)
+        )
         if absent := [name for name in (*log.sets.key, log.cursor) if name not in self.spelled]:
             raise Refused(
                 f"The source of raw.{log.table} has no column {absent[0]!r}. Correct the key or the "
@@ -112,7 +119,9 @@ class _Reader:
         ):
             raise Refused(
                 f"{self.source.conn_id} may no longer read {', '.join(hidden)}, which raw.{log.table} holds. "
-                "Grant it again, or name it in `drop_columns`."
+                "Grant it again, or give the option ",
+                Option("drop_columns", hidden),
+                ".",
             )
         if gone and not force and (gained := [name for name in self.spelled if name not in before]):
             with warehouse.opened(log.table) as held:
@@ -162,7 +171,7 @@ class _Reader:
         return replace(
             old,
             greatest=tagged(greatest),
-            last_key=self._key_at(greatest),
+            last_changes=self._last_changes(greatest),
             since=since,
             marks=marks,
             columns=list(self.spelled),
@@ -190,7 +199,9 @@ class _Reader:
             if end is None or tagged(end) == todo["after"]:
                 file = self._news(rest, since)
                 has_moved = todo["since"] is None and planned.greatest != self.log.state.greatest
-                has_moved |= todo["since"] is None and planned.last_key != self.log.state.last_key
+                has_moved |= (
+                    todo["since"] is None and planned.last_changes != self.log.state.last_changes
+                )
                 return self.log.finish(file, replace(planned, unfinished=None), is_whole=has_moved)
             within = sa.or_(self.chunked_by <= self.server.literal(end), self.chunked_by.is_(None))
             file = self._news([*rest, within], since)
@@ -315,6 +326,10 @@ class _Reader:
         (found,) = self.server.one(
             self.server.select(self.source.origin, sa.func.max(self.cursor), where=where)
         )
+        return self._as_stored(found)
+
+    def _as_stored(self, found: Any) -> Any:
+        """A time is kept in UTC, with no zone."""
         if self.kind != "time" or found is None:
             return found
         moment = datetime.fromisoformat(str(found))
@@ -330,26 +345,43 @@ class _Reader:
             or greatest < before
         ):
             return True
-        pairs = zip(self.log.sets.key, old.last_key, strict=False)
-        same_key = [
-            self._column(name) == self.server.literal(untagged(value)) for name, value in pairs
-        ]
-        return bool(same_key) and not self._count(
-            [*same_key, self.cursor >= self.server.literal(before)], 1
+        if not old.last_changes:
+            return False
+        (newest, its_cursor), *_ = rows = list(map(self._row_and_cursor, old.last_changes))
+        if not self._count([newest, self.cursor >= its_cursor], 1):
+            return True
+        # A new row may have been given the newest one's id again.
+        return bool(
+            self._count([sa.or_(*(row & (self.cursor < cursor) for row, cursor in rows))], 1)
         )
 
-    def _key_at(self, cursor: Any) -> list[Any]:
-        """Of a row with that cursor. None that is private, or that text could not name exactly."""
+    def _row_and_cursor(self, change: list[Tagged]) -> tuple[Any, Any]:
+        cursor, *key = (self.server.literal(untagged(value)) for value in change)
+        columns = map(self._column, self.log.sets.key)
+        return sa.and_(
+            *(column == value for column, value in zip(columns, key, strict=True))
+        ), cursor
+
+    def _last_changes(self, greatest: Any) -> list[Any]:
+        """None with a key that is private, or that text could not name exactly."""
         key = self.log.sets.key
-        if cursor is None or self.log.options.private.intersection(key):
+        if greatest is None or self.log.options.private.intersection(key):
             return []
-        is_at = self.cursor == self.server.literal(cursor)
-        rows = self.server.records(
-            self.server.select(self.source.origin, *map(self._column, key), where=[is_at], limit=1)
+        query = self.server.select(
+            self.source.origin,
+            self.cursor.label("_elt_cursor"),
+            *map(self._column, key),
+            where=[self.cursor <= self.server.literal(greatest)],
+            order_by=[self.cursor.desc()],
+            limit=LAST_CHANGES[-1] + 1,
         )
-        values = [value for row in list(rows) for value in row.values()]
-        is_exact = all(type(value) in (int, str, bytes, date, UUID) for value in values)
-        return list(map(tagged, values)) if is_exact else []
+        found = [list(row.values()) for row in self.server.records(query)]
+        picked = [found[n] for n in LAST_CHANGES if n < len(found)] + found[-1:]
+        if any(
+            type(value) not in (int, str, bytes, date, UUID) for row in picked for value in row[1:]
+        ):
+            return []
+        return [list(map(tagged, [self._as_stored(cursor), *values])) for cursor, *values in picked]
 
     def _first_mark(self) -> Any:
         return tagged(self._nth(self.cursor, [], FIRST_OVERLAP_ROWS, descending=True))

@@ -39,7 +39,8 @@ class State:
     unfinished: dict[str, Any] | None = None  # a read in chunks, and how far it has come
     seen: str = ""  # the checksum of the file that lists the rows which will be read again
     rows_when_compact: int = 0
-    last_key: list[Tagged] = field(default_factory=list)  # of a row that had the greatest cursor
+    # The cursor and the key of the row that changed last, and of some before it. They show a restore.
+    last_changes: list[list[Tagged]] = field(default_factory=list)
 
 
 def tagged(value: Any) -> Tagged | None:

@@ -11,7 +11,7 @@ _ENDING = re.compile(r"(\.[a-z][a-z0-9]{1,6})?(\.(gz|bz2|zst|zip))?$", re.IGNORE
 _MARK = re.compile(
     r"([ ._-]*\(\d+\)|([ ._-]+|(?<=\d))((v|ver|version|rev|r)[ ._-]?\d+(\.\d+)?|(final|new|old|latest"
     r"|corrected|correction|fixed|fix|updated|update|revised|revision|amended|bak|backup|copy|kopie"
-    r"|copie|copia|neu|korrigiert)([ ._-]?\d{1,2})?))$",
+    r"|copie|copia|neu|korrigiert|draft|prelim|preliminary|checked|edited|original|orig|rerun|resend)([ ._-]?\d{1,2})?))$",
     re.IGNORECASE,
 )
 _PART = re.compile(r"[ ._-]*(part|page|chunk|batch|shard)[ ._-]*\d+")
@@ -33,13 +33,20 @@ def originals(name: str) -> Iterator[str]:
 
 
 def are_versions(one: str, other: str) -> bool:
-    """As `a_v2.csv`, `a (1).csv`, `a-checked.csv` and `a.xlsx` may each be of `a.csv`."""
-    return _base(one) == _base(other) or _extends(one, other) or _extends(other, one)
+    """As `a_v2.csv`, `a (1).csv` and `a.xlsx` are of `a.csv`."""
+    return _base(one) == _base(other)
+
+
+def may_be_versions(one: str, other: str) -> bool:
+    """Also `a2.csv` and `a-anything.csv`, of which only their rows can tell."""
+    return are_versions(one, other) or _extends(one, other) or _extends(other, one)
 
 
 def are_parts(one: str, other: str) -> bool:
     """They differ only in a number, as `part-1.csv` and `part-2.csv` do."""
-    return re.sub(r"\d+", "0", one) == re.sub(r"\d+", "0", other) and not are_versions(one, other)
+    return re.sub(r"\d+", "0", one) == re.sub(r"\d+", "0", other) and not may_be_versions(
+        one, other
+    )
 
 
 def is_in_a_subfolder(one: str, other: str) -> bool:
@@ -52,7 +59,7 @@ def starts_of_versions(name: str) -> set[str]:
     """Each version of this file has a name that starts with one of these, in lower case."""
     base = _base(name)
     folder, slash, last = base.rpartition("/")
-    shorter = (base[: gap.start()] for gap in re.finditer(r"[\W_]", base))
+    shorter = (base[: gap.start()] for gap in re.finditer(r"[\W_]|(?<!\d)\d", base))
     return {base, f"{folder}{slash}{_COPY_OF}{last}", *(f"{stem}." for stem in shorter)}
 
 
@@ -75,7 +82,7 @@ def by_age(modified: Mapping[str, datetime]) -> list[str]:
     previous = ""
     for name in sorted(modified, key=name_order):
         together = previous and abs(modified[name] - modified[previous]) < COPIED_TOGETHER
-        is_version = together and are_versions(name, previous)
+        is_version = together and may_be_versions(name, previous)
         ages[name] = max(modified[name], ages[previous]) if is_version else modified[name]
         previous = name
     return sorted(ages, key=ages.__getitem__)
@@ -92,6 +99,8 @@ def _extends(name: str, other: str) -> bool:
     rest = stem.removeprefix(start)
     return (
         stem.startswith(start)
-        and bool(re.fullmatch(r"[ ._(-][^/]*", rest))
+        and bool(
+            re.fullmatch(r"[ ._(-][^/]*" if start[-1:].isdecimal() else r"[ ._(\d-][^/]*", rest)
+        )
         and not _PART.match(rest)
     )

@@ -17,7 +17,8 @@ SYSTEM_COLUMNS = {"cmax", "cmin", "ctid", "rowid", "tableoid", "xmax", "xmin"}
 
 _CREDENTIAL = re.compile(
     r"(?!(is|must|needs?|use|can|requires?)_|has(?!h)|next|prev|page|continuation|sync)\w*?"
-    r"(pass_?(word|wd|phrase)|pwd|secret|(api|access|secret|private|encryption|signing)_?key"
+    r"(pass_?(word|wd|phrase)\d?|pwd|_pw|secrets?|otp_?(seed|key)|secret_key_base"
+    r"|(api|access|secret|private|encryption|signing)_?keys?"
     r"|token|credentials?|(recovery|backup)_?codes?)"
     r"(_?(hash|hashed|digest|salt|enc|encrypted|ciphertext|sha\d+|md5))?"
 )

@@ -8,10 +8,10 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-from elt.errors import EltError, HeldBack, Refused
+from elt.errors import EltError, HeldBack, Missing, Refused
 from elt.project import connections, settings
 from elt.ref import Loaded, Ref
-from elt.tables import names
+from elt.tables import file_names, names
 from elt.warehouse.contract import StartAgain, Warehouse
 from elt.warehouse.ledger import Entry, Ledger, LedgerRow
 
@@ -84,6 +84,8 @@ def load_all(refs: list[Ref]) -> Iterator[tuple[Ref, Loaded | Refused]]:
         for ref in history.oldest_first(own) if newest_wins else own:
             try:
                 yield ref, load(ref)
+            except Missing as error:
+                yield ref, _replaced_meanwhile(ref) or error
             except Refused as error:
                 yield ref, error
         if newest_wins:
@@ -198,6 +200,18 @@ def _load(found: "Candidate", *, keep_refused: bool) -> Loaded:
     settled.remember_text(table, FileColumns(found.file).types)
     settled.remember_facts(table, "hashed", hashed)
     return loaded
+
+
+def _replaced_meanwhile(ref: Ref) -> Loaded | None:
+    """Another file of the same run may have taken its place, in the lake too."""
+    held = entries(ref.table)
+    for partition in held if ref.partition not in held else ():
+        is_of_its_date = partition.startswith(f"{ref.partition}/")
+        if is_of_its_date or file_names.are_versions(ref.partition, partition):
+            return Loaded(
+                ref.table, ref.partition, 0, True, [f"left out, since {partition} stands for it"]
+            )
+    return None
 
 
 def _until_current(found: "Candidate") -> Loaded:

@@ -1,10 +1,12 @@
 """Holds back a file that would lose rows or values. `force` skips these guards."""
 
 from elt.errors import HeldBack, Option, Refused
-from elt.lake.candidate import Note
+from elt.lake.candidate import Candidate, Note
+from elt.readers import likeness
 from elt.readers.columns import FileColumns
 from elt.ref import Ref
 from elt.tables import losses, names, partitions
+from elt.warehouse.ledger import Entry
 from elt.warehouse.raw_table import RawTable
 
 # What an API's error message is made of.
@@ -23,15 +25,30 @@ def check_rows_stay(ref: Ref, before: int, note: Note) -> None:
         )  # fmt: skip
 
 
+def check_is_not_cut(candidate: Candidate, held: Entry) -> None:
+    """For a text file whose last line has no end."""
+    with candidate.earlier(held.checksum) as whole:
+        if whole and likeness.is_cut_from(FileColumns(candidate.file), FileColumns(whole)):
+            raise HeldBack(
+                "It ends in the middle of a row that was whole before. It is held back, and the table is "
+                f"unchanged. Get the whole file. If it is right, run: elt status {candidate.ref.table} --accept"
+            )
+
+
 def check_no_column_is_renamed(
     ref: Ref, table: RawTable, file: FileColumns, last: str, note: Note
 ) -> None:
     """`last` is the partition whose columns the file should have."""
     dropped = {names.column_name(column) for column in note.options.get("drop_columns", ())}
-    absent = [
-        column for column in table.types if column not in file.types and column not in dropped
-    ]
+    is_new = any(column not in table.types for column in file.types) and not note.is_sparse
+    # The old name may stay in the header, with no values under it.
+    has = {column for column in file.types if not is_new or file.has_values(column)}
+    absent = [column for column in table.types if column not in has and column not in dropped]
     lost = table.filled_in(last, absent, wholly=note.is_sparse) if absent and file.rows else []
+    # A column that is only empty here may well be so by chance, unless it never was before.
+    if emptied := [column for column in lost if column in file.types]:
+        always = table.filled_in(last, emptied, wholly=True)
+        lost = [column for column in lost if column not in emptied or column in always]
     gained = [
         column
         for column in (file.types if lost else ())
@@ -43,7 +60,7 @@ def check_no_column_is_renamed(
     pairs = zip(lost, gained, strict=False) if is_older else zip(gained, lost, strict=False)
     raise HeldBack(
         f"It lacks {', '.join(lost):.200}, which {last} of raw.{ref.table} has, and has "
-        f"{', '.join(gained):.200} instead. It is held back, and the table is unchanged. If a column "
+        f"{', '.join(gained):.200} instead, so it may need `renamed`. It is held back, and the table is unchanged. If a column "
         "was renamed, give the option ", Option("renamed", dict(pairs)),
         f". If these are other columns, run: elt status {ref.table} --accept, or give ",
         Option("force", True), ".",

@@ -69,6 +69,8 @@ def load(target: Warehouse, candidate: Candidate) -> Loaded:
         if seen.doubt:
             raise seen.doubt
         guards.check_rows_stay(ref, before, note)
+        if held and note.ends_mid_line and ref.rows <= held.rows:
+            guards.check_is_not_cut(candidate, held)
     if not candidate.in_lake:  # first, so that the lake is never the older one
         candidate.offer(with_source=False)
     file = FileColumns(candidate.file, target.dialect.column)

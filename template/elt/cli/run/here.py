@@ -38,9 +38,7 @@ class _Progress:
 
     @hookimpl
     def on_task_instance_failed(self, task_instance: Any, error: Any) -> None:
-        from airflow.sdk.log import redact
-
-        cause = str(redact(f"{type(error).__name__}: {error}"))
+        cause = f"{type(error).__name__}: {error}"
         self.say(task_line(task_instance, task_instance.state.value, cause))
 
 

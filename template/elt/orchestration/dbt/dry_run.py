@@ -27,7 +27,7 @@ def main() -> None:
             )
         if fields := [(column, arrow_type(kind)) for column, kind in types.items() if kind]:
             empty = pa.table({column: pa.nulls(0, kind) for column, kind in fields})
-            warehouse.load(lake.write(empty, table=source.table))
+            warehouse.load(lake.write(empty, table=source.table, keep_columns=list(types)))
     os.environ["DBT_EXCLUDE_RESOURCE_TYPES"] = "test"  # with no rows, data tests say nothing
     dbt.build()
 

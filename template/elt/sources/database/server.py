@@ -193,7 +193,9 @@ class Server:
             cause = str(getattr(error, "orig", error)).partition("\n")[0]
             fix: list[Any] = ["Correct it."]
             if "row-level security" in cause:
-                fix = ["Give its user BYPASSRLS. Or if only those rows are meant, give the option "]
+                fix = [
+                    "Give its user BYPASSRLS, or for a view, its owner. Or if only those rows are meant, give the option "
+                ]
                 fix += [Option("row_security", True), "."]
             elif "denied" in cause:
                 fix = ["Grant its user the right to read that."]

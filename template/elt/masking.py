@@ -13,6 +13,7 @@ from typing import Any
 from urllib.parse import parse_qsl, quote, unquote
 
 SHORTEST = 5  # as in Airflow. A shorter password would hide ordinary words.
+_LOGIN = re.compile(r"(://[^\s:/@]*:)[^\s/@]+@")
 _SECRET = re.compile(
     r"(?i)pass(word|wd|phrase)|secret|token|(api|hash|fernet|private|access)_?key(?!_file)|keyfile_dict|alert_url|connection_string"
 )
@@ -20,8 +21,9 @@ _SECRET = re.compile(
 
 def masked(text: str) -> str:
     """Knows the secrets in the environment, and those of the connections that Airflow has looked up."""
-    for secret in _secrets(tuple(os.environ.items())):
+    for secret in _secrets(tuple((name, os.environ.get(name, "")) for name in os.environ)):
         text = text.replace(secret, "***")
+    text = _LOGIN.sub(r"\1***@", text)
     # Only once it is wholly imported: this may run beside that import.
     if masker := getattr(sys.modules.get("airflow.sdk._shared.secrets_masker"), "redact", None):
         text = str(masker(text))
@@ -39,7 +41,9 @@ def masked_file(path: Path) -> Iterator[int]:
             path.open("a", buffering=1) as file,
         ):
             for line in lines:
-                with suppress(OSError):  # a full disk must not block the writer
+                with suppress(
+                    Exception
+                ):  # such as a full disk. If this ended, the writer would block.
                     file.write(masked(line))
 
     path.touch(0o600)
