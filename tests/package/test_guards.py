@@ -222,6 +222,7 @@ def test_another_airflows_own_settings_count(tmp_path):
 def test_the_warehouse_is_free_whenever_the_lake_is_waited_for(store_of, fetch, home, monkeypatch):
     store, is_free = store_of("duckdb"), []
     store.load({"a": ["x"] * 9})
+    monkeypatch.setattr(storage, "is_remote", lambda: True)
 
     def watched(step):
         def call(*given):

@@ -29,6 +29,10 @@ def location() -> str:
     return path.rstrip("/")
 
 
+def is_remote() -> bool:
+    return _folder() is None
+
+
 def root() -> "ObjectStoragePath":
     from airflow.sdk import ObjectStoragePath
 
@@ -124,12 +128,16 @@ def remove(*paths: str) -> None:
 
 def read_json(path: str) -> Any:
     """None if there is no such file."""
-    with paths.scratch() as scratch:
-        file = scratch / "value.json"
-        try:
+    try:
+        if folder := _folder():
+            return json.loads((folder / path).read_bytes())
+        with paths.scratch() as scratch:
+            file = scratch / "value.json"
             return json.loads(file.read_bytes()) if get(path, file) else None
-        except ValueError:
-            raise Refused(f"{path} in the lake at {location()} is damaged. Delete it.") from None
+    except FileNotFoundError:
+        return None
+    except ValueError:
+        raise Refused(f"{path} in the lake at {location()} is damaged. Delete it.") from None
 
 
 def write_json(path: str, value: Any) -> None:

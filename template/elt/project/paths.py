@@ -64,13 +64,16 @@ def is_dag_file(path: str) -> bool:
 
 def home() -> Path:
     """The folder for everything that a run writes."""
-    default = Path(gettempdir(), f"elt-{os.getuid()}") if is_bundle() else ROOT / ".elt"
-    return _made_private(Path(os.environ.get("ELT_HOME") or default).absolute())
+    given = os.environ.get("ELT_HOME")
+    return _private_home(given and os.path.abspath(given))  # noqa: PTH100 (this is called often)
 
 
 @cache
-def _made_private(folder: Path) -> Path:
+def _private_home(given: str | None) -> Path:
     """It holds data and logs. A stack's is a volume, which its services share."""
+    folder = Path(
+        given or (Path(gettempdir(), f"elt-{os.getuid()}") if is_bundle() else ROOT / ".elt")
+    )
     if os.environ.get("ELT_SETUP") != "stack":
         with suppress(OSError):  # whoever writes there says why it cannot
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -4,6 +4,7 @@ import os
 import re
 import tomllib
 from configparser import ConfigParser
+from functools import lru_cache
 
 from elt.errors import Refused
 from elt.project import setup
@@ -34,6 +35,12 @@ DEFAULTS = {
 
 
 def config() -> ConfigParser:
+    return _parsed(CONFIG_FILE.stat().st_mtime_ns if CONFIG_FILE.exists() else 0)
+
+
+@lru_cache(1)
+def _parsed(modified: int) -> ConfigParser:
+    """A load asks for settings many times. `modified` makes an edit count."""
     parser = ConfigParser(interpolation=None)
     parser.read(CONFIG_FILE, encoding="utf-8")
     return parser

@@ -3,11 +3,11 @@
 The swap and the ledger's row are one transaction. Where DDL is transactional, so are all three
 steps. Elsewhere a load that fails may leave a column added or widened, and never a row changed.
 
-It opens the warehouse twice: to look, and to write. All that waits for the lake is done in between.
+It first looks, and then writes. If anything in between may wait for the network, it lets go of the warehouse.
 """
 
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -15,7 +15,7 @@ from functools import partial
 
 from elt.errors import Option, Refused
 from elt.lake import candidate as candidates
-from elt.lake import layout, settled
+from elt.lake import layout, settled, storage
 from elt.lake.candidate import Candidate
 from elt.readers.columns import FileColumns
 from elt.ref import Loaded, Ref
@@ -37,9 +37,26 @@ class _Seen:
 
 def load(target: Warehouse, candidate: Candidate) -> Loaded:
     """Replace the candidate's partition, unless the warehouse holds that very file."""
-    versions, note = Versions(candidate), candidate.note
-    with target.session(candidate.ref) as session, session.transaction(roll_back=True):
-        seen = _look(session, candidate, versions)
+    versions = Versions(candidate)
+    with target.session(candidate.ref) as session:
+        with session.transaction(roll_back=True):
+            seen = _look(session, candidate, versions)
+        is_plain = (
+            seen.near.keys() <= {candidate.ref.partition} and seen.lake != "" and not seen.texts
+        )
+        if is_plain and not storage.is_remote():
+            return _act(target, partial(nullcontext, session), candidate, versions, seen)
+    return _act(target, partial(target.session, candidate.ref), candidate, versions, seen)
+
+
+def _act(
+    target: Warehouse,
+    opened: Callable[[], AbstractContextManager[Session]],
+    candidate: Candidate,
+    versions: Versions,
+    seen: _Seen,
+) -> Loaded:
+    note = candidate.note
     lake = ownership.check(target, seen.lake)
     if seen.texts:
         candidate.read_as_text(seen.texts)
@@ -58,7 +75,7 @@ def load(target: Warehouse, candidate: Candidate) -> Loaded:
             candidate.offer(with_source=False)
         is_later = partitions.period_in(ref.partition) and candidate.read_at > held.read_at
         if is_later or held.checksum != ref.checksum:
-            with target.session(ref) as session:
+            with opened() as session:
                 Ledger(session).record_read(ref, max(candidate.read_at, held.read_at))
         return Loaded(ref.table, ref.partition, ref.rows, skipped=True, changes=[])
 
@@ -78,7 +95,7 @@ def load(target: Warehouse, candidate: Candidate) -> Loaded:
         ref, file, datetime.now(UTC), note.origin, before, lake, held.loaded_at if held else None
     )
     leaving = [layout.place(ref.table, name) for name in others]
-    with candidates.set_aside(leaving), target.session(ref) as session:
+    with candidates.set_aside(leaving), opened() as session:
         check = partial(_check_unchanged, session, candidate, versions, seen)
         plan = _replace(session, load, candidate, others, check)
     if plan.create or not before:
