@@ -45,7 +45,7 @@ def load(target: Warehouse, candidate: Candidate) -> Loaded:
             seen.near.keys() <= {candidate.ref.partition} and seen.lake != "" and not seen.texts
         )
         if is_plain and not storage.is_remote():
-            return _act(target, partial(nullcontext, session), candidate, versions, seen)
+            return _act(target, lambda: nullcontext(session), candidate, versions, seen)
     return _act(target, partial(target.session, candidate.ref), candidate, versions, seen)
 
 
