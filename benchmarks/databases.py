@@ -24,7 +24,7 @@ COLUMNS = {
 SYNC = """
 import sys
 from elt import database
-from elt.sync.database import follow
+from elt.pipeline.sync.database import follow
 print(follow(database.Table("ops", sys.argv[1]), table="t", key=["id"], cursor="updated_at"))
 """
 ADBC = """

@@ -3,23 +3,19 @@
 Names are imported on first use, because the DAG processor pays for this module on every parse.
 """
 
-import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from elt import _moved, _proxies
+from elt import _proxies
+from elt.errors import Missing, Refused
+from elt.ref import Loaded, Ref
 
-sys.meta_path.append(_moved.Finder())
 _proxies.bypass_own_hosts()  # every Airflow process imports this package at its start
 
 if TYPE_CHECKING:
-    from elt.deploy import embedded as embedded
-    from elt.errors import Missing, Refused
-    from elt.orchestration import dbt as dbt
-    from elt.orchestration import pools as pools
-    from elt.orchestration.periodic import load_files, load_periods
-    from elt.orchestration.pools import pool
-    from elt.orchestration.schedules import (
+    from elt.airflow.periodic import load_files, load_periods
+    from elt.airflow.pools import pool
+    from elt.airflow.schedules import (
         chosen_partition,
         current_partition,
         daily,
@@ -27,11 +23,8 @@ if TYPE_CHECKING:
         recent_partitions,
         skip_if_unpublished,
     )
-    from elt.orchestration.syncing import sync_query, sync_records, sync_tables
-    from elt.orchestration.tasks import RETRIES, batches, dbt_build, load
-    from elt.project import settings as settings
-    from elt.ref import Loaded, Ref
-    from elt.sources import database as database
+    from elt.airflow.syncing import sync_query, sync_records, sync_tables
+    from elt.airflow.tasks import RETRIES, batches, dbt_build, load
 
 __all__ = [
     "RETRIES",
@@ -57,21 +50,8 @@ __all__ = [
 ]
 
 
-_HOMES = (
-    "errors",
-    "ref",
-    "orchestration.pools",
-    "orchestration.schedules",
-    "orchestration.tasks",
-    "orchestration.periodic",
-    "orchestration.syncing",
-)
-
-
 def __getattr__(name: str) -> Any:
-    if name in __all__:
-        for module in _HOMES:
-            names = vars(import_module(f"elt.{module}"))
-            if name in names:
-                return names[name]
+    for module in ("pools", "schedules", "tasks", "periodic", "syncing") if name in __all__ else ():
+        if name in (found := vars(import_module(f"elt.airflow.{module}"))):
+            return found[name]
     raise AttributeError(f"module 'elt' has no attribute {name!r}")

@@ -9,8 +9,8 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from elt import warehouse
+from elt.airflow import internals, pools
 from elt.deploy import embedded
-from elt.orchestration import internals, pools
 from elt.project import paths
 
 __all__ = ["ROOT", "build_models", "dags", "declared_pools", "isolate", "run", "sql"]
@@ -48,7 +48,7 @@ def build_models() -> None:
             for name, value in os.environ.items()
             if not name.startswith("AIRFLOW_CONN_")
         }
-        command = [sys.executable, "-P", "-m", "elt.orchestration.dbt.dry_run"]
+        command = [sys.executable, "-P", "-m", "elt.transform.dry_run"]
         done = subprocess.run(
             command,
             cwd=ROOT,

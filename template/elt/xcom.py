@@ -14,9 +14,9 @@ from airflow.sdk.exceptions import AirflowFailException
 from airflow.sdk.serde import deserialize, serialize
 
 from elt import lake
+from elt.airflow import internals
 from elt.errors import Missing
 from elt.lake import storage
-from elt.orchestration import internals
 from elt.project import paths, settings
 from elt.tables import names
 

@@ -13,8 +13,8 @@ from servers import mysql_server
 
 from elt import Refused, database, lake, warehouse
 from elt.errors import EltError
+from elt.pipeline.sync import database as syncing
 from elt.project.connection_formats import Connection, as_json
-from elt.sync import database as syncing
 
 
 def self_signed():

@@ -18,9 +18,9 @@ from tiers import quick_first
 from elt import Refused, lake, readers, warehouse
 from elt.errors import EltError, HeldBack
 from elt.lake import candidate, storage
+from elt.pipeline.sync import records
 from elt.project import settings
 from elt.project.connection_formats import Connection, as_json
-from elt.sync import records
 from elt.warehouse import ownership
 
 

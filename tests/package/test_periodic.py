@@ -17,7 +17,7 @@ from tiers import quick_first
 
 from elt import Refused, daily, lake, load, recent_partitions, warehouse
 from elt.errors import EltError
-from elt.orchestration.periodic_steps import FileSteps, Steps
+from elt.pipeline.periods import FileSteps, Steps
 from elt.sources import database
 from elt.tables.coverage import Coverage
 from elt.tables.partitions import DAY

@@ -10,9 +10,9 @@ from warehouse_under_test import CLOUDS, parameters
 from elt import Refused, database, lake, warehouse
 from elt.errors import EltError
 from elt.lake import storage
-from elt.repair import drop
-from elt.repair.retype import retype
-from elt.sync.database import follow
+from elt.pipeline import drop
+from elt.pipeline.retype import retype
+from elt.pipeline.sync.database import follow
 
 
 class Killed(BaseException):

@@ -21,7 +21,7 @@ from dateutil.relativedelta import relativedelta
 from tiers import quick_first
 
 from elt import chosen_partition, current_partition, daily, monthly, recent_partitions
-from elt.orchestration.periodic_steps import Steps
+from elt.pipeline.periods import Steps
 from elt.tables.coverage import Coverage
 from elt.tables.partitions import DAY, MONTH
 

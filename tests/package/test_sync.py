@@ -12,8 +12,8 @@ from warehouse_under_test import CLOUDS, parameters
 
 from elt import Refused, database, lake, warehouse
 from elt.lake import settled, storage
-from elt.sync import changelog, records
-from elt.sync import database as syncing
+from elt.pipeline.sync import changelog, records
+from elt.pipeline.sync import database as syncing
 
 START = datetime(2024, 3, 1)
 

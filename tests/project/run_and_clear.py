@@ -6,7 +6,7 @@ from airflow.models.taskinstance import clear_task_instances
 from airflow.sdk.definitions.dag import _run_task
 from airflow.utils.session import create_session
 
-from elt.orchestration.internals import parse_dags
+from elt.airflow.internals import parse_dags
 
 dags = [parse_dags().dags[name] for name in sys.argv[1:]]
 runs = [dag.test() for dag in dags]

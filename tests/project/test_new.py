@@ -17,8 +17,8 @@ ODD = 'Order ID;PULocationID;Größe (m²);select;2nd;{{ 1/0 }};"a""b\'";%}$x;�
 RUN_ALL = """
 import sys
 from unittest.mock import patch
-from elt.orchestration import dbt
-from elt.orchestration.internals import parse_dags
+from elt import transform
+from elt.airflow.internals import parse_dags
 from elt.ref import Built
 
 selected = []
@@ -28,7 +28,7 @@ with patch.object(dbt, "build", lambda select: (selected.append(select), (Built(
     for name in sys.argv[1:]:
         run_conf = {"partition": "2024-02"} if name == "web" else None
         assert bag.dags[name].test(run_conf=run_conf).state == "success", name
-print(dbt.build(" ".join(selected))[0])
+print(transform.build(" ".join(selected))[0])
 """
 
 

@@ -12,7 +12,7 @@ shipping.copy(["dags", *shipping.project_folders()], Path(sys.argv[1]))
 shipping.refuse_secrets(Path(sys.argv[1]), env_file.read())
 """
 POLICY = """
-from elt.orchestration.internals import parse_dags
+from elt.airflow.internals import parse_dags
 import os
 os.environ.update(ELT_SETUP="stack", AIRFLOW__CORE__EXECUTOR="KubernetesExecutor")
 dags = parse_dags().dags

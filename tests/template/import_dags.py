@@ -27,8 +27,8 @@ def check(project):
     for parser in (conf, task_conf):
         parser.read(project / "config/airflow.cfg")
         parser.invalidate_cache()
-    policies.register(import_module("elt.orchestration.policies"))
-    pools = import_module("elt.orchestration.pools")
+    policies.register(import_module("elt.airflow.policies"))
+    pools = import_module("elt.airflow.pools")
     assert pools.POOLS_FILE.is_relative_to(project)
 
     bag = DagBag(project / "dags")

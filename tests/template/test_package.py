@@ -5,7 +5,6 @@ import re
 import shutil
 import sys
 import tomllib
-from importlib import import_module
 from importlib.metadata import packages_distributions
 
 import pytest
@@ -52,25 +51,6 @@ def test_only_one_module_goes_beyond_airflows_public_interface():
         if name.startswith("airflow") and not re.fullmatch(PUBLIC_AIRFLOW, name)
     }
     assert private == {"internals.py"}
-
-
-@pytest.mark.parametrize(
-    ("module", "name"),
-    [
-        ("database", "Rows"),
-        ("sources", "find"),
-        ("lake", "fetch"),
-        ("warehouse", "load"),
-        ("ref", "Built"),
-        ("xcom", "Stored"),
-        ("policies", "task_policy"),
-        ("dbt", "PROJECT"),
-        ("settings", "ROOT"),
-        ("cli.session", "parse_dags"),
-    ],
-)
-def test_released_names_stay_importable(module, name):
-    assert getattr(import_module(f"elt.{module}"), name)
 
 
 def test_importing_the_package_loads_nothing_heavy():

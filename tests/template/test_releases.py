@@ -60,7 +60,6 @@ def test_the_files_update_with_no_conflict(source, tmp_path):
     edits = live_in(used)
     commit(without.path)
     (without.path / "dags/nyc_taxi_elt.py").unlink()
-    release_tests = files_of(untouched.path / "tests")
     release_the_working_tree(source)
 
     untouched.update()
@@ -69,8 +68,6 @@ def test_the_files_update_with_no_conflict(source, tmp_path):
     assert not (without.path / "dags/nyc_taxi_elt.py").exists()
     update_and_check(used, [*edits, ("dags/nyc_taxi_elt.py", "timedelta(days=150)")])
     assert files_of(used.path / "elt") == files_of(untouched.path / "elt")
-    for name, content in release_tests.items():  # a user's own tests import what these did
-        (without.path / "tests" / name).write_bytes(content)
     assert "3 passed" in without.run("pytest").stdout
 
 

@@ -14,11 +14,11 @@ from zipfile import ZIP_DEFLATED, ZipFile
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from elt.airflow import pools
 from elt.deploy import programs, shipping
 from elt.errors import Refused
-from elt.orchestration import pools
-from elt.orchestration.dbt import environment
 from elt.project import env_file, paths, settings
+from elt.transform import environment
 
 # That Airflow has its own version and executor, and dbt has an environment of its own.
 NOT_NEEDED = re.compile(r"dbt-|celery|kubernetes|apache-airflow-providers-(celery|cncf)")

@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from elt import lake
+from elt.airflow import internals
 from elt.cli.console import loaded_airflow
 from elt.lake import storage
-from elt.orchestration import internals
-from elt.orchestration.dbt import reports
 from elt.project import connections, paths, settings, setup
+from elt.transform import reports
 
 
 def main(args: Namespace) -> None:

@@ -54,7 +54,7 @@ def loaded_airflow(name: str) -> Iterator[Console]:
                 is_new = not (embedded.airflow_home() / "airflow.db").exists()
                 embedded.migrate()
                 if is_new:
-                    from elt.orchestration import pools
+                    from elt.airflow import pools
 
                     pools.apply()
             yield Console(log, out, err)

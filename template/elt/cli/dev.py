@@ -10,13 +10,13 @@ from pathlib import Path
 
 import psutil
 
+from elt.airflow import pools
 from elt.cli import target
 from elt.cli.console import loaded_airflow, log_file
 from elt.deploy import api_server, embedded, ports
 from elt.deploy.stale_watcher import StaleWatcher
 from elt.errors import EltError, Refused
 from elt.masking import masked_file
-from elt.orchestration import pools
 
 COMPONENTS = {
     "api-server": ["--host", "127.0.0.1"],

@@ -9,7 +9,7 @@ from pathlib import Path
 from elt.cli.console import loaded_airflow
 from elt.deploy import ports
 from elt.errors import Refused
-from elt.orchestration.dbt import docs
+from elt.transform import docs
 
 
 def main(args: Namespace) -> None:

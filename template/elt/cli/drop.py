@@ -6,7 +6,7 @@ from argparse import Namespace
 
 from elt.cli.models import rebuild
 from elt.errors import EltError, Refused
-from elt.repair import drop
+from elt.pipeline import drop
 
 
 def main(args: Namespace) -> None:

@@ -9,8 +9,8 @@ from elt.cli.console import loaded_airflow
 from elt.cli.target import announce_warehouse
 from elt.deploy import embedded
 from elt.errors import Refused
-from elt.orchestration.dbt import packages
 from elt.project import paths, setup
+from elt.transform import packages
 
 DBT_THAT_ONLY_READS = {
     "clean",

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from elt import deploy, sources
 from elt.errors import Missing, Refused
-from elt.orchestration.dbt import packages
+from elt.transform import packages
 
 # Saves standard input under the file's name ($0), and runs the command in that folder.
 WITH_UPLOAD = 'd=$(mktemp -d) && cd "$d" && cat > "$0" && "$@"; s=$?; rm -rf "$d"; exit $s'

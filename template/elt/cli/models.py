@@ -2,11 +2,10 @@
 
 import logging
 
-from elt import warehouse
+from elt import transform, warehouse
 from elt.errors import EltError
-from elt.orchestration import dbt
-from elt.orchestration.dbt import sources
 from elt.tables import names
+from elt.transform import sources
 
 
 def rebuild(table: str, *, with_snapshots: bool = True) -> None:
@@ -14,10 +13,12 @@ def rebuild(table: str, *, with_snapshots: bool = True) -> None:
     selectors = [source.selector for source in sources.raw_tables() if source.table == table]
     if not (selectors and warehouse.exists(table)):
         return
-    logging.getLogger(dbt.__name__).setLevel(logging.WARNING)
+    logging.getLogger(transform.__name__).setLevel(logging.WARNING)
     try:
         print(
-            dbt.build(" ".join(selectors), may_match_nothing=True, with_snapshots=with_snapshots)[0]
+            transform.build(
+                " ".join(selectors), may_match_nothing=True, with_snapshots=with_snapshots
+            )[0]
         )
     except EltError as error:
         raise EltError(f"raw.{table} was changed, but its models need a look. {error}") from None

@@ -4,10 +4,9 @@ import logging
 import sys
 from argparse import Namespace
 
-from elt import lake, warehouse
+from elt import lake, transform, warehouse
 from elt.errors import EltError, Refused
 from elt.lake import candidate
-from elt.orchestration import dbt
 from elt.warehouse import history, ownership
 
 
@@ -34,9 +33,9 @@ def main(args: Namespace) -> None:
         history.put_in_order(table)
     failures = []
     if not args.no_dbt:
-        logging.getLogger(dbt.__name__).setLevel(logging.WARNING)
+        logging.getLogger(transform.__name__).setLevel(logging.WARNING)
         try:
-            print(dbt.build(with_snapshots=not refused)[0])
+            print(transform.build(with_snapshots=not refused)[0])
         except EltError as error:
             failures.append(str(error))
     if refused:

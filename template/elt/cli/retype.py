@@ -3,7 +3,7 @@
 from argparse import Namespace
 
 from elt.cli.models import rebuild
-from elt.repair.retype import retype
+from elt.pipeline.retype import retype
 
 
 def main(args: Namespace) -> None:

@@ -22,9 +22,12 @@ def main(args: Namespace) -> int:
     if args.accept:
         _accept(args.table)
     with loaded_airflow("status"):
+        from elt.airflow import status
         from elt.health import freshness, report
 
-        found = report.gather(args.table)
+        found = report.gather(
+            args.table, *(([], []) if args.table else (status.dags(), status.broken_files()))
+        )
         if args.alert:
             freshness.announce(found["stale"])
     print(json.dumps(found, indent=2) if args.json else _text(found))

@@ -3,10 +3,10 @@
 from argparse import Namespace
 
 from elt import deploy, warehouse
+from elt.airflow import pools
 from elt.errors import Refused
-from elt.orchestration import pools
-from elt.orchestration.dbt import packages
 from elt.project import env_file, settings
+from elt.transform import packages
 
 
 def main(args: Namespace) -> None:

@@ -59,7 +59,7 @@ def migrate() -> None:
             return
         if not done:
             database.unlink(missing_ok=True)  # half made by a run that was killed
-        from elt.orchestration import internals
+        from elt.airflow import internals
 
         internals.migrate()
         with closing(sqlite3.connect(database)) as db:

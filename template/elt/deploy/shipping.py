@@ -9,8 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from elt.errors import Refused
-from elt.orchestration.dbt import packages
 from elt.project import connection_formats, paths, settings
+from elt.transform import packages
 
 JUNK = ("__pycache__", ".*_cache", ".DS_Store", ".git", ".env", ".env.*", ".user.yml", ".venv")
 DBT_OUTPUT = ("target", "logs")

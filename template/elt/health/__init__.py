@@ -1,1 +1,1 @@
-"""What is loaded and what is wrong: for `elt status`, the page in Airflow's UI, and alerts."""
+"""Whether the data is whole and fresh: the status, and alerts."""

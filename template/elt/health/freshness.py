@@ -7,7 +7,7 @@ from typing import Any
 from elt.errors import Refused
 from elt.health import alerts
 from elt.health.tables import TableState
-from elt.orchestration.dbt import sources
+from elt.transform import sources
 
 UNITS = ("minute", "hour", "day")
 

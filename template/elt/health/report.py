@@ -5,15 +5,16 @@ from typing import Any
 
 from elt import warehouse
 from elt.errors import Refused
-from elt.health import freshness, runs, tables
-from elt.orchestration import internals
-from elt.orchestration.dbt import packages, reports
-from elt.project import paths, setup
+from elt.health import freshness, tables
+from elt.project import paths
 from elt.tables import names
+from elt.transform import packages, reports
 
 
-def gather(table: str | None = None) -> dict[str, Any]:
-    """For one table, DAGs and tests are left out, and its loads are listed."""
+def gather(
+    table: str | None, dags: list[dict[str, Any]], broken_files: list[str]
+) -> dict[str, Any]:
+    """For one table, tests are left out, and its loads are listed."""
     ledger = warehouse.ledger_rows()
     if table is not None:
         known, table = (
@@ -31,7 +32,7 @@ def gather(table: str | None = None) -> dict[str, Any]:
             asdict(each) | {"loaded_at": each.loaded_at.isoformat(), "picture": each.picture}
             for each in states
         ],
-        "dags": [] if table else _dags(),
+        "dags": dags,
         "tests": [] if table else _tests(),
         "stale": list(freshness.stale(states)),
     }
@@ -51,7 +52,7 @@ def gather(table: str | None = None) -> dict[str, Any]:
             if t["status"] != "warn"
         ),
         *(each["problem"] for each in report["stale"]),
-        *([] if table else _broken_files()),
+        *broken_files,
     ]
     return report
 
@@ -64,41 +65,3 @@ def _tests() -> list[dict[str, Any]]:
         for key, each in reports.open_results().items()
         if any((folder / each["defined_in"]).exists() for folder in folders)
     ]
-
-
-def _broken_files() -> list[str]:
-    # With no servers, nothing may have parsed the files since they changed.
-    errors = (
-        internals.parse_dags().import_errors if setup.is_embedded() else internals.import_errors()
-    )
-    return [
-        f"{name} does not import, so its DAG cannot run: {why.strip().splitlines()[-1]}"
-        for name, why in errors.items()
-        if _is_ours(name)
-    ]
-
-
-def _is_ours(dag_file: str) -> bool:
-    if paths.is_bundle():  # it may be anywhere below the DAG folder
-        return any(paths.is_dag_file(str(folder / dag_file)) for folder in paths.ROOT.parents)
-    return (paths.ROOT / "dags" / dag_file).exists()
-
-
-def _dags() -> list[dict[str, Any]]:
-    found = []
-    for dag, run in internals.last_runs():
-        if not _is_ours(dag.relative_fileloc):
-            continue
-        has_failed = run is not None and run.state == "failed"
-        found.append(
-            {
-                "dag": dag.dag_id,
-                "paused": dag.is_paused,
-                "state": run and str(run.state),
-                "ended_at": run and run.end_date and run.end_date.isoformat(),
-                "path": run and runs.path_of(run),
-                "partition": run and runs.partition_of(run),
-                "causes": runs.causes(run.dag_id, run.run_id) if has_failed else [],
-            }
-        )
-    return found

@@ -8,8 +8,7 @@ from functools import lru_cache
 
 from elt.errors import Refused
 from elt.project import setup
-from elt.project.paths import CONFIG_FILE
-from elt.project.paths import ROOT as ROOT  # users' tests know it by this module
+from elt.project.paths import CONFIG_FILE, ROOT
 
 PREFIX_VARIABLES = ("ELT_SCHEMA_PREFIX", "AIRFLOW__ELT__SCHEMA_PREFIX")
 DEFAULTS = {

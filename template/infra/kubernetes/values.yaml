@@ -39,7 +39,7 @@ extraEnv: |
   - name: AIRFLOW__LOGGING__BASE_LOG_FOLDER
     value: {{ include "airflow_logs" . }}
   - name: AIRFLOW__LOGGING__LOGGING_CONFIG_CLASS
-    value: elt.orchestration.task_logs.LOGGING_CONFIG
+    value: elt.airflow.task_logs.LOGGING_CONFIG
 
 # The `restricted` Pod Security Standard. The chart's default for containers adds the rest of it.
 securityContexts:

@@ -4,9 +4,9 @@ import json
 from argparse import Namespace
 from typing import Any
 
+from elt.airflow.internals import parse_dags
 from elt.cli.console import loaded_airflow
 from elt.cli.output import table
-from elt.orchestration.internals import parse_dags
 from elt.project import setup
 
 

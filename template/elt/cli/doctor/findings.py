@@ -9,9 +9,9 @@ from typing import Any
 from airflow.sdk import conf
 
 from elt import lake, warehouse
+from elt.airflow import internals, pools
 from elt.cli.doctor.connections import lacking
 from elt.errors import Refused
-from elt.orchestration import internals, pools
 from elt.project import env_file, settings, setup
 
 Finding = dict[str, str]

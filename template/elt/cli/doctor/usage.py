@@ -5,7 +5,7 @@ from typing import Any
 
 from airflow.sdk import conf
 
-from elt.orchestration import internals
+from elt.airflow import internals
 
 POOL_STATES = {"running": "running", "queued": "queued", "waiting": "scheduled"}
 

@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from elt import lake
+from elt.airflow import pools
 from elt.cli.new import dag_file
 from elt.cli.new.dbt_files import Staging, sources_file
 from elt.cli.new.survey import Request, Survey, column_of, survey
 from elt.cli.parser import reader_options
 from elt.errors import Refused
-from elt.orchestration import pools
 from elt.project import paths
 from elt.sources import period_of_pattern
 

@@ -6,8 +6,8 @@ from datetime import timedelta
 
 from elt.cli.new.survey import Request, Survey
 from elt.cli.new.templating import fill
+from elt.pipeline.sync import OVERLAP
 from elt.project import paths
-from elt.sync import OVERLAP
 from elt.tables.coverage import LOOK_BACK
 from elt.tables.partitions import MONTH
 

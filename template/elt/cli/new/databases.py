@@ -11,11 +11,11 @@ from elt import readers
 from elt.cli.new.survey import SAMPLE_ROWS, Request, Survey, column_of, columns_in, note_credentials
 from elt.errors import Option, Refused
 from elt.lake import guards
+from elt.pipeline.sync.options import check_private_names, options_for
+from elt.pipeline.sync.row_sets import RowSets
 from elt.readers.columns import FileColumns
 from elt.sources.database import Rows, Selection, Table, catalogue
 from elt.sources.database.server import server_for
-from elt.sync.options import check_private_names, options_for
-from elt.sync.row_sets import RowSets
 from elt.tables import names
 
 CHANGING_COLUMN = re.compile(r"updat|modif|chang|edit|sync", re.IGNORECASE)

@@ -10,7 +10,7 @@ import duckdb
 
 from elt.cli.new.survey import SampledColumn, Survey, looks_like_an_id
 from elt.cli.new.templating import fill
-from elt.sync import DELETED
+from elt.pipeline.sync import DELETED
 from elt.tables import names, schema
 
 PARTITION = "{{ partition_column() }}"

@@ -7,14 +7,14 @@ from copy import deepcopy
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from elt import notices
+from elt import notices, transform
+from elt.airflow import internals, pools
+from elt.airflow.internals import parse_dags
+from elt.airflow.progress import TICK, Request
 from elt.cli import target
 from elt.cli.console import Console, loaded_airflow
-from elt.cli.run.progress import TICK, Request
 from elt.deploy import api_server, embedded
 from elt.errors import EltError, Refused
-from elt.orchestration import dbt, internals, pools
-from elt.orchestration.internals import parse_dags
 from elt.project import setup
 
 FURTHEST_ZONE = timedelta(hours=14)  # ahead of UTC
@@ -38,7 +38,7 @@ def main(args: Namespace) -> None:
         if is_dbt_owed:  # the last run did not get as far
             for select in _dbt_selections(dag):
                 try:
-                    console.say(str(dbt.build(select)[0]))
+                    console.say(str(transform.build(select)[0]))
                 except EltError as error:
                     console.say(str(error))
                     failed.append("dbt")
@@ -52,9 +52,9 @@ def _run_all(dag: Any, requests: list[Request], console: Console) -> Iterator[An
         from elt.cli.run.scheduled import Scheduler
 
         return Scheduler(address, dag, console).run_all(requests)
-    from elt.cli.run import here
+    from elt.airflow import run_here
 
-    return here.run_all(dag, requests, console)
+    return run_here.run_all(dag, requests, console.say)
 
 
 def _find_dag(dag_id: str) -> Any:
@@ -67,8 +67,8 @@ def _find_dag(dag_id: str) -> Any:
 
 
 def _requests(dag: Any, args: Namespace) -> list[Request]:
-    from elt.orchestration.schedules import IS_RANGE, period_of_dag
-    from elt.orchestration.tasks import DEFER_DBT
+    from elt.airflow.schedules import IS_RANGE, period_of_dag
+    from elt.airflow.tasks import DEFER_DBT
 
     params = _params(dag, args.param) | ({notices.FULL: True} if args.full else {})
     if not (args.first or args.last):

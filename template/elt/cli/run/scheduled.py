@@ -10,11 +10,11 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
+from elt.airflow import holds
+from elt.airflow.progress import OUTCOMES, TICK, Request, task_line
 from elt.cli.console import Console
-from elt.cli.run.progress import OUTCOMES, TICK, Request, task_line
 from elt.deploy.api_client import Api, Conflict
 from elt.errors import EltError
-from elt.orchestration import holds
 
 POLL_SECONDS = 1
 PATIENCE = timedelta(minutes=3)

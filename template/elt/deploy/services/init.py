@@ -7,8 +7,8 @@ import psycopg
 from psycopg import sql
 
 from elt import deploy, warehouse
+from elt.airflow import internals, pools
 from elt.deploy import api_server
-from elt.orchestration import internals, pools
 from elt.project import connections, settings
 from elt.project.connection_formats import Connection
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from elt import lake, warehouse
 from elt.errors import Refused
 from elt.lake import layout, settled, storage
-from elt.sync import state
+from elt.pipeline.sync import checkpoints
 from elt.tables import names
 
 
@@ -53,7 +53,7 @@ def plan(table: str, partition: str | None) -> Removal:
             table, None, files, sum(each.rows for each in entries.values()), len(entries)
         )
 
-    if state.read(table):
+    if checkpoints.read(table):
         raise Refused(
             f"raw.{table} follows a cursor, so its partitions go together. Drop the whole table."
         )

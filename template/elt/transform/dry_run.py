@@ -9,12 +9,11 @@ import sys
 
 import pyarrow as pa
 
-from elt import lake, warehouse
+from elt import lake, transform, warehouse
 from elt.errors import EltError, Refused
-from elt.orchestration import dbt
-from elt.orchestration.dbt import sources
 from elt.readers.columns import arrow_type
 from elt.tables import schema
+from elt.transform import sources
 
 
 def main() -> None:
@@ -29,7 +28,7 @@ def main() -> None:
             empty = pa.table({column: pa.nulls(0, kind) for column, kind in fields})
             warehouse.load(lake.write(empty, table=source.table, keep_columns=list(types)))
     os.environ["DBT_EXCLUDE_RESOURCE_TYPES"] = "test"  # with no rows, data tests say nothing
-    dbt.build()
+    transform.build()
 
 
 if __name__ == "__main__":

@@ -18,10 +18,10 @@ from elt import lake, readers, warehouse
 from elt.errors import Option, Refused
 from elt.lake import candidate, layout, settled
 from elt.lake.candidate import Candidate, Note
+from elt.pipeline.sync import checkpoints
 from elt.readers import arrow
 from elt.readers.columns import FileColumns, batch_rows, open_parquet
 from elt.ref import Loaded, Ref
-from elt.sync import state
 from elt.tables import names, schema
 from elt.warehouse import history
 from elt.warehouse.ledger import Ledger
@@ -164,6 +164,8 @@ def _empty_columns(table: str, types: dict[str, str]) -> None:
 
 
 def _carry_cursor_over(old: Ref, new: Ref) -> None:
-    states = state.read(old.table)
-    if found := states.get(state.file_id(old.partition, old.checksum)):
-        state.write(old.table, states | {state.file_id(new.partition, new.checksum): found})
+    states = checkpoints.read(old.table)
+    if found := states.get(checkpoints.file_id(old.partition, old.checksum)):
+        checkpoints.write(
+            old.table, states | {checkpoints.file_id(new.partition, new.checksum): found}
+        )

@@ -8,7 +8,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from elt.orchestration import internals
+from elt.airflow import internals
 from elt.project import paths, settings
 
 FOLDER = "logs"

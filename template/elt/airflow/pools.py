@@ -3,8 +3,8 @@
 import json
 from typing import Any, Literal, get_args
 
+from elt.airflow import internals
 from elt.errors import Refused
-from elt.orchestration import internals
 from elt.project import paths, settings
 
 Kind = Literal["extract", "warehouse", "heavy", "fanout"]

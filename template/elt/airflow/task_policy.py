@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from elt.orchestration import pods, pools
+from elt.airflow import pods, pools
 from elt.project import settings, setup
 
 

@@ -2,7 +2,7 @@
 
 import os
 import signal
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import timedelta
 from types import FrameType
@@ -11,18 +11,17 @@ from typing import Any
 import psutil
 from airflow.listeners import hookimpl
 
-from elt.cli.console import Console
-from elt.cli.run.progress import Request, task_line
-from elt.health import alerts, plugin, runs
-from elt.orchestration import internals
+from elt.airflow import internals, plugin, runs
+from elt.airflow.progress import Request, task_line
+from elt.health import alerts
 
 # Someone is watching this run, so it does not wait as long as a scheduled one would.
 LONGEST_RETRY_DELAY = timedelta(seconds=2)
 
 
 class _Progress:
-    def __init__(self, console: Console) -> None:
-        self.say = console.say
+    def __init__(self, say: Callable[[str], None]) -> None:
+        self.say = say
 
     @hookimpl
     def on_task_instance_running(self, task_instance: Any) -> None:
@@ -60,17 +59,17 @@ def _stop_on_sigterm() -> None:
 
 
 def run_all(
-    dag: Any, requests: list[Request], console: Console
+    dag: Any, requests: list[Request], say: Callable[[str], None]
 ) -> Iterator[tuple[Request, str, bool]]:
-    internals.add_listener(_Progress(console))
+    internals.add_listener(_Progress(say))
     for task in dag.tasks:
         task.max_retry_delay = LONGEST_RETRY_DELAY
     os.environ[plugin.REPORTS_ITSELF] = "1"
     run_ids = []
     for request in requests:
-        console.say(request.label)
+        say(request.label)
         run = dag.test(logical_date=request.logical_date, run_conf=request.conf)
         run_ids.append(run.run_id)
         yield request, run.run_id, run.state == "success"
     if alerts.is_on() and runs.announce(dag.dag_id, run_ids) is False:
-        console.say("warning: An alert could not be sent. Check ELT_ALERT_URL.")
+        say("warning: An alert could not be sent. Check ELT_ALERT_URL.")

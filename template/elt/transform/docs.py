@@ -4,8 +4,8 @@ import subprocess
 
 from elt import warehouse
 from elt.errors import Refused
-from elt.orchestration.dbt import environment, packages
 from elt.project import paths
+from elt.transform import environment, packages
 
 
 def page() -> bytes:

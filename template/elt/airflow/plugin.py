@@ -14,9 +14,9 @@ from airflow.listeners import hookimpl
 from airflow.plugins_manager import AirflowPlugin
 
 from elt import notices
+from elt.airflow.one_writer import OneWriter
+from elt.airflow.policies import is_ours
 from elt.masking import masked
-from elt.orchestration.one_writer import OneWriter
-from elt.orchestration.policies import is_ours
 
 REPORTS_ITSELF = (
     "ELT_RUN_REPORTS_ITSELF"  # set by `elt run`, which sends one message for all its runs
@@ -42,13 +42,13 @@ class Listener:
 def _report(run: Any) -> None:
     """In a process of its own, so that a slow service never holds the scheduler up."""
     if os.environ.get("ELT_ALERT_URL") and REPORTS_ITSELF not in os.environ:
-        command = [sys.executable, "-P", "-m", "elt.health.runs", run.dag_id, run.run_id]
+        command = [sys.executable, "-P", "-m", "elt.airflow.runs", run.dag_id, run.run_id]
         subprocess.Popen(command, stdin=subprocess.DEVNULL)
 
 
 class Page:
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
-        from elt.health.page import application
+        from elt.airflow.page import application
 
         await application(scope, receive, send)
 

@@ -10,8 +10,8 @@ from airflow.sdk.exceptions import AirflowSkipException
 
 from elt import notices
 from elt.errors import Forbidden, Missing, Refused
-from elt.orchestration.timetables import Timetable
 from elt.tables.partitions import Period, bounds
+from elt.tables.timetables import Timetable
 
 # A bare cron string would date a run by when it starts, not by the period that has just ended.
 daily = CronDataIntervalTimetable("0 0 * * *", timezone="UTC")

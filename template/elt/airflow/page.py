@@ -9,7 +9,7 @@ from fastapi import Depends, FastAPI
 from fastapi.responses import HTMLResponse
 from jinja2 import Environment
 
-from elt.orchestration import internals
+from elt.airflow import internals
 
 # The page has no script, so text that slipped through unescaped could still run none.
 HEADERS = {

@@ -15,8 +15,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from elt.errors import Refused
+from elt.pipeline.sync import DELETED
 from elt.readers.columns import FileColumns, arrow_type, batch_rows, open_parquet
-from elt.sync import DELETED
 from elt.tables import schema
 
 MEMORY = "400MB"  # past this, DuckDB works on disk

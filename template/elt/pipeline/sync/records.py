@@ -9,11 +9,11 @@ from typing import Any
 
 from elt.errors import Option, Refused
 from elt.lake import guards
+from elt.pipeline.sync import OVERLAP
+from elt.pipeline.sync.changelog import Changelog
+from elt.pipeline.sync.checkpoints import tagged, untagged
 from elt.readers.columns import FileColumns
 from elt.ref import Synced
-from elt.sync import OVERLAP
-from elt.sync.changelog import Changelog
-from elt.sync.state import tagged, untagged
 from elt.tables import names, schema
 from elt.tables.losses import MOST_DELETED
 

@@ -20,13 +20,13 @@ from elt import lake, notices, readers, warehouse
 from elt.errors import EltError, Option, Refused
 from elt.lake import candidate, guards, layout, settled, storage
 from elt.lake.candidate import Candidate, Note
+from elt.pipeline.sync import ALLOW_MASS_DELETE, checkpoints, row_sets
+from elt.pipeline.sync.checkpoints import State
+from elt.pipeline.sync.row_sets import RowSets
 from elt.project import paths, settings
 from elt.readers import arrow
 from elt.readers.columns import FileColumns
 from elt.ref import Loaded, Ref, Synced
-from elt.sync import ALLOW_MASS_DELETE, row_sets, state
-from elt.sync.row_sets import RowSets
-from elt.sync.state import State
 from elt.tables import losses, names
 from elt.warehouse import history
 
@@ -49,7 +49,7 @@ class Changelog:
         self.changed = self.deleted = 0
         self._hashed: dict[str, str] = {}
         self._catch_up()
-        found = state.read(table).get(self._last_id, State())
+        found = checkpoints.read(table).get(self._last_id, State())
         self._has_same_key = found.key == list(sets.key)
         if found.key and not (self._has_same_key or self.is_full):
             raise Refused(
@@ -186,7 +186,7 @@ class Changelog:
         new, rows = new or self.state, FileColumns(file).rows
         last = max(self.ledger, default="")
         if last and not rows and (new.columns == self.state.columns or not FileColumns(file).types):
-            state.write(self.table, {self._last_id: new})
+            checkpoints.write(self.table, {self._last_id: new})
             self.state = new
             return
         if new.unfinished and not last:
@@ -238,7 +238,7 @@ class Changelog:
                 storage.remove(ref.path)
                 del self.ledger[name]
         self.state = replace(self.state, rows_when_compact=self._rows)
-        state.write(self.table, {self._last_id: self.state})
+        checkpoints.write(self.table, {self._last_id: self.state})
 
     def _replace_all(self, file: Path, new: State) -> None:
         """In one load, so that no reader sees the table empty."""
@@ -265,7 +265,7 @@ class Changelog:
     @property
     def _last_id(self) -> str:
         last = max(self.ledger, default="")
-        return state.file_id(last, self.ledger[last][0]) if last else ""
+        return checkpoints.file_id(last, self.ledger[last][0]) if last else ""
 
     def _read_ledger(self) -> dict[str, tuple[str, int]]:
         entries = warehouse.entries(self.table)
@@ -296,7 +296,7 @@ class Changelog:
                 f"The lake at {lake.location()} lacks {lost[0]} of raw.{self.table}. Restore the file, "
                 f"or {READ_AGAIN}."
             )
-        is_ahead = state.read(self.table).keys() != {self._last_id}
+        is_ahead = checkpoints.read(self.table).keys() != {self._last_id}
         due = [
             name
             for name in in_lake
@@ -321,7 +321,9 @@ class Changelog:
         ref: Ref = layout.describe(layout.place(self.table, partition), file)
         committed = {self._last_id: self.state} if self.ledger else {}
         if is_last := self.is_full or partition >= max(self.ledger, default=""):
-            state.write(self.table, committed | {state.file_id(partition, ref.checksum): new})
+            checkpoints.write(
+                self.table, committed | {checkpoints.file_id(partition, ref.checksum): new}
+            )
         note = Note(
             ref.checksum,
             datetime.now(UTC).isoformat(),
@@ -338,7 +340,7 @@ class Changelog:
             self.ledger.clear()
         self.ledger[partition], self.state = (ref.checksum, ref.rows), new
         if is_last:
-            state.write(self.table, {self._last_id: new})
+            checkpoints.write(self.table, {self._last_id: new})
         return loaded
 
 

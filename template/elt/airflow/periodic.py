@@ -16,9 +16,9 @@ from typing import Any, Literal
 from airflow.sdk import TriggerRule, get_current_context, task
 
 from elt import sources
+from elt.airflow import pools, tasks
 from elt.errors import Refused
-from elt.orchestration import pools, tasks
-from elt.orchestration.periodic_steps import PROBLEMS, Extracted, FileSteps, Steps
+from elt.pipeline.periods import PROBLEMS, Extracted, FileSteps, Steps
 from elt.ref import Ref
 from elt.tables.coverage import LOOK_BACK, PATIENCE, Coverage
 from elt.tables.partitions import DAY, MONTH

@@ -11,10 +11,10 @@ from typing import Any
 from airflow.providers.standard.operators.empty import EmptyOperator
 from airflow.sdk import Param, TriggerRule, get_current_context, task
 
+from elt.airflow import pools, tasks
 from elt.errors import Option, Refused
-from elt.orchestration import pools, tasks
+from elt.pipeline.sync import ALLOW_MASS_DELETE, OVERLAP
 from elt.sources import database
-from elt.sync import ALLOW_MASS_DELETE, OVERLAP
 from elt.tables import names
 from elt.tables.losses import MOST_DELETED
 
@@ -50,7 +50,7 @@ def sync_tables(
     @task(**_LOADING, map_index_template="{{ table }}", multiple_outputs=False)
     def load(name: str) -> Any:
         get_current_context()["table"] = name  # type: ignore[typeddict-unknown-key]
-        from elt.sync.options import check_private_names
+        from elt.pipeline.sync.options import check_private_names
 
         sources = {
             targets[each]: database.Table(conn_id, each, schema=schema) for each in (name, *tables)
@@ -99,7 +99,7 @@ def sync_query(
             "deletes": deletes,
             "most_deleted": most_deleted,
         }
-        from elt.sync.options import check_private_names
+        from elt.pipeline.sync.options import check_private_names
 
         check_private_names({table: database.Rows(conn_id, query)}, options)
         return _sync(database.Rows(conn_id, query), table, key, **how, **options)
@@ -122,7 +122,7 @@ def sync_records(
 
     @task(**_LOADING, multiple_outputs=False)
     def load() -> Any:
-        from elt.sync.records import follow
+        from elt.pipeline.sync.records import follow
 
         how = _as_allowed(options)
         synced = follow(
@@ -143,7 +143,7 @@ def _as_allowed(how: dict[str, Any]) -> dict[str, Any]:
 
 
 def _sync(source: database.Rows, table: str, key: Sequence[str] | None, **how: Any) -> Any:
-    from elt.sync.database import copy_whole, follow
+    from elt.pipeline.sync.database import copy_whole, follow
 
     how = _as_allowed(how)
     result: Any

@@ -18,7 +18,7 @@ class Request:
 
     @property
     def defers_dbt(self) -> bool:
-        from elt.orchestration.tasks import DEFER_DBT
+        from elt.airflow.tasks import DEFER_DBT
 
         return DEFER_DBT in self.conf
 

@@ -19,8 +19,8 @@ from airflow.sdk import (
 from airflow.sdk.exceptions import AirflowSkipException
 
 from elt import notices
+from elt.airflow.pools import pool
 from elt.errors import Refused
-from elt.orchestration.pools import pool
 from elt.ref import Built, Loaded, Ref
 from elt.tables.partitions import period_in
 
@@ -63,11 +63,11 @@ def load(ref: Ref | Sequence[Ref | None] | None) -> list[Any]:
 @task(outlets=[_DBT_MODELS], **_IN_WAREHOUSE)
 def dbt_build(select: str | None = None) -> Built:
     """Run `dbt build`, and publish `Asset("<schema>.<model>")` for each model built."""
-    from elt.orchestration import dbt
+    from elt import transform
 
     if (get_current_context()["dag_run"].conf or {}).get(DEFER_DBT):
         raise AirflowSkipException("The run for the last period builds the models.")
-    built, relations = dbt.build(select)
+    built, relations = transform.build(select)
     publish(_DBT_MODELS, relations)
     return built
 

@@ -9,8 +9,8 @@ from typing import Any
 from urllib.parse import quote
 
 from elt import notices
+from elt.airflow import internals
 from elt.health import alerts
-from elt.orchestration import internals
 from elt.project import connections, setup
 
 MOST_CAUSES = 3

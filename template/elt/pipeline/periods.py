@@ -12,13 +12,13 @@ from airflow.sdk import conf
 from airflow.sdk.exceptions import AirflowSkipException
 
 from elt import notices, sources
+from elt.airflow import schedules, tasks
 from elt.errors import Ambiguous, Forbidden, Missing, Refused
 from elt.lake import settled
-from elt.orchestration import schedules, tasks
-from elt.orchestration.timetables import Timetable
 from elt.ref import Ref
 from elt.tables import names
 from elt.tables.coverage import FIRST_RUN_PERIODS, Coverage
+from elt.tables.timetables import Timetable
 
 log = logging.getLogger(__name__)
 

@@ -13,9 +13,9 @@ from typing import Any
 from elt import notices, warehouse
 from elt.errors import EltError, Refused
 from elt.lake import settled
-from elt.orchestration.dbt import environment, packages, reports
 from elt.project import paths, settings
 from elt.ref import Built
+from elt.transform import environment, packages, reports
 
 log = logging.getLogger(__name__)
 

@@ -13,13 +13,13 @@ import sqlalchemy as sa
 from elt import lake, notices, readers, warehouse
 from elt.errors import Option, Refused
 from elt.lake import candidate, guards, layout
+from elt.pipeline.sync import DELETED, OVERLAP
+from elt.pipeline.sync.changelog import READ_AGAIN, Changelog
+from elt.pipeline.sync.checkpoints import State, Tagged, tagged, untagged
+from elt.pipeline.sync.options import options_for, own_options
 from elt.readers.columns import FileColumns, open_parquet
 from elt.ref import Loaded, Synced
 from elt.sources.database import Rows, Selection, Table
-from elt.sync import DELETED, OVERLAP
-from elt.sync.changelog import READ_AGAIN, Changelog
-from elt.sync.options import options_for, own_options
-from elt.sync.state import State, Tagged, tagged, untagged
 from elt.tables import names
 from elt.tables.losses import MOST_DELETED
 from elt.tables.partitions import WHOLE_TABLE

@@ -14,7 +14,7 @@ from airflow.policies import hookimpl
 @hookimpl
 def dag_policy(dag: Any) -> None:
     if is_ours(dag):
-        from elt.orchestration import holds, internals
+        from elt.airflow import holds, internals
 
         if holds.is_held(dag.dag_id):
             internals.allow_only_manual_runs(dag)
@@ -23,7 +23,7 @@ def dag_policy(dag: Any) -> None:
 @hookimpl
 def task_policy(task: Any) -> None:
     if is_ours(task.dag):
-        from elt.orchestration.task_policy import apply
+        from elt.airflow.task_policy import apply
 
         apply(task)
 

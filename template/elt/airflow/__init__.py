@@ -1,0 +1,1 @@
+"""All that knows of Airflow's DAGs: it makes tasks of the pipeline's steps, and adds pools, policies and a plugin."""

@@ -1,1 +1,0 @@
-"""What Airflow runs: tasks, schedules, pools, policies and dbt."""

@@ -1,1 +1,0 @@
-"""Changes to the lake and the warehouse together. Each can be killed, and then run again."""
