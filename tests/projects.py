@@ -10,6 +10,7 @@ import sqlite3
 import subprocess
 import sys
 import time
+import tomllib
 from contextlib import closing, contextmanager
 from pathlib import Path
 from urllib.request import Request, urlopen
@@ -138,6 +139,20 @@ class Project:
         copier.run_copy(str(template), path, data, vcs_ref=vcs_ref, defaults=True, quiet=True)
         self.env = clean_environment() | {"PYTHONPATH": str(path)}
         self.env["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{self.env['PATH']}"
+        self._use_entry_points()
+
+    def _use_entry_points(self):
+        """An earlier release has its own, which must outrank those of this environment."""
+        declared = tomllib.loads(self.read("pyproject.toml"))["project"].get("entry-points", {})
+        self.env["PYTHONPATH"] = self.env["PYTHONPATH"].replace(
+            f"{self.path}.release{os.pathsep}", ""
+        )
+        if declared:
+            (folder := Path(f"{self.path}.release/copier_elt-0.dist-info")).mkdir(parents=True)
+            (folder / "METADATA").write_text("Name: copier-elt\nVersion: 0\n")
+            lines = [f"[{group}]\nelt = {names['elt']}\n" for group, names in declared.items()]
+            (folder / "entry_points.txt").write_text("".join(lines))
+            self.env["PYTHONPATH"] = f"{folder.parent}{os.pathsep}{self.env['PYTHONPATH']}"
 
     def run(self, *command, check=True, **variables):
         return run(*command, cwd=self.path, env=self.env | variables, check=check)
@@ -194,6 +209,7 @@ class Project:
         copier.run_update(
             self.path, answers, vcs_ref=vcs_ref, defaults=True, overwrite=True, quiet=True
         )
+        self._use_entry_points()
 
     def call(self, path, body=None, method=None):
         headers = {"Content-Type": "application/json"}

@@ -9,7 +9,7 @@ import socket
 import subprocess
 import tempfile
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -18,6 +18,7 @@ import psycopg
 import pymysql
 from projects import wait_for
 
+from elt.deploy.services.init import create_bucket
 from elt.project.connection_formats import Connection
 
 
@@ -49,6 +50,33 @@ def http_server(folder=".", handler=Files, tls=None):
             yield server
         finally:
             server.shutdown()
+
+
+@contextmanager
+def s3_server():
+    """The stack's object store, in a container. Gives a `lake` connection to it."""
+    keys = ("--env=AWS_ACCESS_KEY_ID=tests", "--env=AWS_SECRET_ACCESS_KEY=made-up-secret")
+    port, image = free_port(), "chrislusf/seaweedfs:4.48"
+    flags = ("server", "-s3", "-dir=/data", "-volume.max=100", "-master.telemetry=false")
+    start = ("docker", "run", "--detach", f"--publish=127.0.0.1:{port}:8333", *keys, image, *flags)
+    container = subprocess.run(start, check=True, capture_output=True, text=True).stdout.strip()
+    extra = {
+        "path": "s3://lake",
+        "endpoint_url": f"http://127.0.0.1:{port}",
+        "region_name": "us-east-1",
+    }
+    lake = Connection("aws", login="tests", password="made-up-secret", extra=extra)
+
+    def has_a_bucket():
+        with suppress(Exception):
+            create_bucket(lake)
+            return True
+
+    try:
+        wait_for(has_a_bucket, "the object store", 120)
+        yield lake
+    finally:
+        subprocess.run(["docker", "rm", "--force", "--volumes", container], capture_output=True)
 
 
 @contextmanager

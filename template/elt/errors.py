@@ -43,6 +43,10 @@ class EltError(Exception):
         return "".join(p.as_flag() if isinstance(p, Option) else str(p) for p in self.args)
 
 
+class Conflict(EltError):
+    """Another writer, or a quota, stood in the way of this step."""
+
+
 class Refused(EltError):
     """The same input would fail the same way, so a task is not retried."""
 

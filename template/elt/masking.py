@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -11,6 +10,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, quote, unquote
+
+from elt.airflow import internals
 
 SHORTEST = 5  # as in Airflow. A shorter password would hide ordinary words.
 _LOGIN = re.compile(r"(://[^\s:/@]*:)[^\s/@]+@")
@@ -23,11 +24,7 @@ def masked(text: str) -> str:
     """Knows the secrets in the environment, and those of the connections that Airflow has looked up."""
     for secret in _secrets(tuple((name, os.environ.get(name, "")) for name in os.environ)):
         text = text.replace(secret, "***")
-    text = _LOGIN.sub(r"\1***@", text)
-    # Only once it is wholly imported: this may run beside that import.
-    if masker := getattr(sys.modules.get("airflow.sdk._shared.secrets_masker"), "redact", None):
-        text = str(masker(text))
-    return text
+    return internals.redacted(_LOGIN.sub(r"\1***@", text))
 
 
 @contextmanager

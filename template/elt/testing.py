@@ -11,11 +11,11 @@ from typing import Any
 from elt import warehouse
 from elt.airflow import internals, pools
 from elt.deploy import embedded
-from elt.project import paths
+from elt.project import current_project
 
 __all__ = ["ROOT", "build_models", "dags", "declared_pools", "isolate", "run", "sql"]
 
-ROOT = paths.ROOT
+ROOT = current_project().root
 
 
 def isolate() -> None:
@@ -34,7 +34,7 @@ def isolate() -> None:
 
 def dags() -> dict[str, Any]:
     """The project's DAGs by id. Fails if a file does not import."""
-    bag = internals.parse_dags()
+    bag = internals.parse_dags(ROOT / "dags")
     if bag.import_errors:
         raise AssertionError("\n".join(map(": ".join, bag.import_errors.items())))
     return dict(bag.dags)

@@ -16,13 +16,13 @@ ENV PATH=/opt/venv/bin:$PATH \
     AIRFLOW__LOGGING__BASE_LOG_FOLDER=/data/logs
 
 RUN useradd --uid 50000 --create-home airflow \
-    && install -d -o airflow -g airflow /opt/venv /project /data \
+    && install -d -o airflow -g airflow /opt/venv /project /project/elt /data \
     && pip install --no-cache-dir uv==0.13.15 dumb-init==1.2.5.post1
 
 USER airflow
 WORKDIR /project
 COPY --chown=airflow pyproject.toml uv.loc[k] ./
-# The empty package stands in for the mounted one, which the install then points to.
-RUN mkdir elt && touch elt/__init__.py \
-    && HATCH_BUILD_NO_HOOKS=1 UV_PROJECT_ENVIRONMENT=/opt/venv UV_SYSTEM_CERTS=1 \
+COPY --chown=airflow elt/pyproject.toml elt/
+# The install only points to /project, where the package is mounted later.
+RUN UV_PROJECT_ENVIRONMENT=/opt/venv UV_SYSTEM_CERTS=1 \
     uv sync --no-group checks --no-cache $(test -f uv.lock && echo --frozen)

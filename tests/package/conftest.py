@@ -1,4 +1,5 @@
-from contextlib import ExitStack
+import re
+from contextlib import ExitStack, suppress
 from functools import partial
 from unittest import mock
 
@@ -7,7 +8,16 @@ import pytest
 from warehouse_under_test import in_its_words, variables_for
 
 from elt import lake, warehouse
+from elt.lake import storage
 from elt.project import settings
+from elt.warehouse.duckdb import DuckDBSession
+from elt.warehouse.postgres.session import PostgresSession
+
+WRITES = re.compile(r"(insert|update|delete|alter|drop|create table|commit)\b")
+
+
+class Killed(BaseException):
+    pass
 
 
 @pytest.fixture(autouse=True)
@@ -107,3 +117,35 @@ def fetch(tmp_path):
 def full_run():
     """A context in which all is as under `elt run --full`."""
     return partial(mock.patch, "elt.notices.is_full_run", lambda: True)
+
+
+@pytest.fixture
+def killed(monkeypatch):
+    """Runs a function up to its nth write, which fails as all later ones do. Returns whether it got there."""
+
+    def run(function, writes):
+        def before(write, counts=lambda *_: True):
+            def guarded(*given):
+                nonlocal writes
+                if counts(*given) and (writes := writes - 1) <= 0:
+                    raise Killed
+                return write(*given)
+
+            return guarded
+
+        with monkeypatch.context() as patched:
+            for name in ("put", "create"):
+                patched.setattr(storage, name, before(getattr(storage, name)))
+            if storage.is_remote():  # on a folder, a copy is a `put`
+                patched.setattr(storage, "copy", before(storage.copy))
+            remove = before(storage.remove)
+            patched.setattr(storage, "remove", lambda *paths: list(map(remove, paths)))
+            for kind in (DuckDBSession, PostgresSession):
+                patched.setattr(
+                    kind, "execute", before(kind.execute, lambda _, sql: WRITES.match(sql))
+                )
+            with suppress(Killed):
+                function()
+        return writes <= 0
+
+    return run

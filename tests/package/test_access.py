@@ -14,6 +14,7 @@ from servers import mysql_server
 from elt import Refused, database, lake, warehouse
 from elt.errors import EltError
 from elt.pipeline.sync import database as syncing
+from elt.project import Project
 from elt.project.connection_formats import Connection, as_json
 
 
@@ -74,7 +75,7 @@ def cipher():
 def test_mysql_has_tls_whenever_it_can_and_checks_what_it_is_asked_to(
     secured, connect_as, monkeypatch, extra, host, outcome
 ):
-    monkeypatch.setattr("elt.project.paths.ROOT", secured.folder)
+    monkeypatch.setattr("elt.project._found", Project(secured.folder))
     connect_as(secured.new_database(), host=host, extra=extra)
     if isinstance(outcome, bool):
         assert bool(cipher()) == outcome

@@ -18,7 +18,7 @@ from warehouse_under_test import CLOUDS, parameters
 from elt import Refused, lake, testing, warehouse
 from elt.tables import names
 from elt.warehouse.duckdb import DIALECT, DuckDBSession
-from elt.warehouse.ledger import Ledger
+from elt.warehouse.ledger import LedgerWriter
 
 NOON = datetime(2024, 3, 1, 12, 0, 0, 123456)
 TEXTS = ["", " a ", "q\"u,o'te", "line\r\nbreak", "\\.", "\\N", "NULL", "日本語 🚕", "%s {x}"]
@@ -65,7 +65,7 @@ def test_where_ddl_commits_a_failed_load_may_widen_a_column_and_changes_no_row(m
     warehouse.load(lake.write([{"a": 1}], table="t"))
     ref = lake.write([{"a": 2.5, "b": 1}], table="t")
     with monkeypatch.context() as patched, pytest.raises(ZeroDivisionError):
-        patched.setattr(Ledger, "record", lambda *_, **__: 1 / 0)
+        patched.setattr(LedgerWriter, "record", lambda *_, **__: 1 / 0)
         warehouse.load(ref)
     assert testing.sql("select a, b from raw.t") == [(1.0, None)]
     warehouse.load(ref)
@@ -303,7 +303,7 @@ def test_awkward_table_and_partition_names(store):
 def test_a_failure_before_the_commit_leaves_everything(store, monkeypatch):
     store.load({"a": [1]})
     before = store.everything()
-    monkeypatch.setattr(Ledger, "record", lambda *_, **__: 1 / 0)
+    monkeypatch.setattr(LedgerWriter, "record", lambda *_, **__: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         store.load({"a": [2.5], "b": [1]})
     assert store.everything() == before
@@ -312,9 +312,9 @@ def test_a_failure_before_the_commit_leaves_everything(store, monkeypatch):
 KILLED_LOAD = """
 import os
 from elt import lake, warehouse
-from elt.warehouse.ledger import Ledger
-record = Ledger.record
-Ledger.record = lambda *given, **named: (record(*given, **named), os.kill(os.getpid(), 9))
+from elt.warehouse.ledger import LedgerWriter
+record = LedgerWriter.record
+LedgerWriter.record = lambda *given, **named: (record(*given, **named), os.kill(os.getpid(), 9))
 warehouse.load(lake.contents()[0])
 """
 

@@ -1,12 +1,12 @@
 import pytest
 
 from elt import Refused
-from elt.project import env_file
+from elt.project import Project, env_file
 
 
 @pytest.fixture
 def file(tmp_path, monkeypatch):
-    monkeypatch.setattr(env_file, "PATH", tmp_path / ".env")
+    monkeypatch.setattr("elt.project._found", Project(tmp_path))
     return tmp_path / ".env"
 
 

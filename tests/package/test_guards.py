@@ -12,12 +12,12 @@ import duckdb
 import pyarrow as pa
 import pytest
 from projects import wait_for
-from test_junk import in_lake
+from test_junk import in_lake, unloaded
 from tiers import quick_first
 
 from elt import Refused, lake, readers, warehouse
 from elt.errors import EltError, HeldBack
-from elt.lake import candidate, storage
+from elt.lake import state, storage, versions
 from elt.pipeline.sync import records
 from elt.project import settings
 from elt.project.connection_formats import Connection, as_json
@@ -30,12 +30,12 @@ def rows(count):
 
 def load_directly(file, **options):
     """As `elt load` does."""
-    with lake.prepare(file, **{"table": "t", "partition": "p"} | options) as prepared:
-        return warehouse.load_prepared(prepared)
+    ref = lake.fetch(file, **{"table": "t", "partition": "p"} | options)
+    return warehouse.load(ref, keep_refused=False)
 
 
 def accept():
-    return [warehouse.load(ref, accept=True) for ref, _ in candidate.refused_files("t")]
+    return [warehouse.load(ref, accept=True) for ref, *_ in versions.refused("t", state.read("t"))]
 
 
 @pytest.mark.parametrize("left", [0, 9])
@@ -51,7 +51,7 @@ def test_a_file_that_loses_most_rows_is_held_back_until_accepted(store, fetch, t
     assert len(store.column("a")) == len(in_lake()) == 20
     accept()
     assert len(store.column("a")) == len(in_lake()) == left
-    assert lake.files_under("pending") == []
+    assert unloaded() == []
 
 
 @pytest.mark.parametrize(
@@ -79,7 +79,7 @@ def test_a_file_that_elt_load_cannot_take_leaves_nothing_behind(store, tmp_path)
     (tmp_path / "f.csv").write_text("a\nx\n")
     with pytest.raises(Refused, match="is integer"):
         load_directly(tmp_path / "f.csv")
-    assert (in_lake(), lake.files_under("pending")) == ([{"a": 1}], [])
+    assert (in_lake(), unloaded()) == ([{"a": 1}], [])
 
 
 def test_a_file_that_is_still_being_written_is_read_again(tmp_path, monkeypatch):
@@ -235,7 +235,7 @@ def test_the_warehouse_is_free_whenever_the_lake_is_waited_for(store_of, fetch, 
 
         return call
 
-    for name in ("get", "put", "copy", "remove", "times_under"):
+    for name in ("get", "put", "create", "copy", "remove", "times_under", "read_many"):
         monkeypatch.setattr(storage, name, watched(getattr(storage, name)))
     with pytest.raises(HeldBack):
         warehouse.load(fetch(rows(1)))

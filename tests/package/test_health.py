@@ -1,26 +1,36 @@
 """What the ledger says of each table, and the alerts that follow from it."""
 
 import json
+import subprocess
+import sys
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from projects import REPOSITORY
 from servers import alert_server, free_port, http_server
 from warehouse_under_test import CLOUDS, parameters
 
 from elt import Refused, lake, warehouse
-from elt.health import alerts, freshness, tables
-from elt.lake import settled
+from elt.health import alerts, freshness, report, tables
+from elt.lake.state import update
+from elt.project import Project
+from elt.warehouse.ledger import Ledger
+
+
+def ledger():
+    with warehouse.connect().read_ledger() as session:
+        return Ledger(session).select()
 
 
 def state():
-    (found,) = tables.states(warehouse.ledger_rows())
+    (found,) = tables.statuses(ledger())
     return found
 
 
 @pytest.mark.parametrize("kind", parameters("duckdb", "postgres", *CLOUDS, slow=CLOUDS))
 def test_gaps_and_drops_stand_out_until_they_are_mended(store_of, kind):
     store = store_of(kind)
-    assert warehouse.ledger_rows() == []
+    assert ledger() == []
     for day, rows in ((1, 8), (2, 6), (4, 1)):
         store.load({"a": range(rows)}, f"2024-03-0{day}")
     found = state()
@@ -36,11 +46,34 @@ def test_gaps_and_drops_stand_out_until_they_are_mended(store_of, kind):
     with pytest.raises(Refused):
         store.load({"a": ["x"]}, "2024-03-04")
     assert state().problems[0] == gap
-    assert "refused pending/t/2024-03-04.refused" in state().problems[1]
+    assert "refused versions/t/2024-03-04/" in state().problems[1]
 
     store.load({"a": range(7)}, "2024-03-04")
-    settled.remember_expected_gaps("t", ["2024-03-03"], is_any=False)
+    update("t", skip=["2024-03-03"])
     assert (state().picture, state().problems) == ("█▆_▇", [])
+
+
+HOLD = """
+import sys
+from elt import warehouse
+with warehouse.connect().locked_for_dbt(), warehouse.connect().write("t", "p"):
+    print(flush=True)
+    sys.stdin.read()
+"""
+
+
+@pytest.mark.parametrize("kind", parameters("duckdb", "postgres", *CLOUDS, slow=CLOUDS))
+def test_the_status_does_not_wait_for_a_writer(store_of, kind, monkeypatch):
+    store_of(kind).load({"a": [1, 2]})
+    monkeypatch.setenv("AIRFLOW__ELT__LOCK_WAIT_SECONDS", "0")
+    program = (
+        HOLD if kind not in CLOUDS else HOLD.replace(', warehouse.connect().write("t", "p")', "")
+    )
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", program], **pipes) as writer:
+        assert writer.stdout.readline()
+        found = report.gather(Project(REPOSITORY / "template"), None, [], [])
+    assert (found["tables"][0]["rows"], bool(found["as_of"])) == (2, kind == "duckdb")
 
 
 def test_the_ledger_keeps_a_files_origin_without_its_secrets(tmp_path):
@@ -52,25 +85,24 @@ def test_the_ledger_keeps_a_files_origin_without_its_secrets(tmp_path):
 
 
 @pytest.fixture
-def rule(tmp_path, monkeypatch):
-    monkeypatch.setattr("elt.project.paths.ROOT", tmp_path)
-    monkeypatch.setattr("elt.project.paths.DBT_PROJECT", tmp_path / "dbt")
+def project(tmp_path):
     (file := tmp_path / "dbt/models/sources.yml").parent.mkdir(parents=True)
     two_days = {"freshness": {"error_after": {"count": 2, "period": "day"}}}
     declared = [{"name": "t"}, {"name": "quiet", "config": {"freshness": None}}, {"name": "new"}]
     source = {"name": "s", "schema": "raw", "config": two_days, "tables": declared}
     file.write_text(json.dumps({"sources": [source]}))
+    return Project(tmp_path)
 
 
-def test_a_stale_source_is_announced_once_for_each_silence(rule, monkeypatch):
+def test_a_stale_source_is_announced_once_for_each_silence(project, monkeypatch):
     def look(days):
         at = (
             datetime(2024, 3, 1, tzinfo=UTC)
             if days is None
             else datetime.now(UTC) - timedelta(days)
         )
-        loaded = [tables.TableState(name, 1, 1, at, None) for name in ("t", "quiet")]
-        freshness.announce(list(freshness.stale(loaded)))
+        loaded = [tables.TableStatus(name, 1, 1, at, None) for name in ("t", "quiet")]
+        freshness.announce(list(freshness.stale(project, loaded)))
 
     monkeypatch.setenv("ELT_ALERT_URL", f"json://127.0.0.1:{free_port()}")
     look(None)  # nobody listens, so this one is still owed

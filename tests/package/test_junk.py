@@ -12,11 +12,18 @@ from servers import http_server
 
 from elt import Refused, lake, sources, warehouse
 from elt.errors import EltError
+from elt.lake import documents, versions
 
 
 def in_lake(partition="p"):
     (ref,) = [ref for ref in lake.contents() if ref.partition == partition]
     return lake.read(ref).to_pylist()
+
+
+def unloaded():
+    """The files that wait for a load, or that one has refused."""
+    records = documents.read_all("versions", versions.Record).values()
+    return [record.offered for record in records if record.offered]
 
 
 def test_an_error_body_is_refused_unless_forced(store, fetch):
@@ -46,12 +53,12 @@ def test_a_refused_file_leaves_the_good_copy_and_can_be_tried_again(store, fetch
         assert in_lake() == [{"a": 1}]
     warehouse.load(fetch("a\n2\n"))
     assert (store.column("a"), in_lake()) == ([2], [{"a": 2}])
-    assert lake.files_under("pending") == []
+    assert unloaded() == []
 
 
 def test_a_refused_first_file_of_a_partition_is_not_kept_as_its_data(store, fetch):
     warehouse.load(fetch("a\n1\n"))
-    with pytest.raises(Refused, match=r"pending/t/q\.refused"):
+    with pytest.raises(Refused, match=r"in the lake, at versions/t/q/.*\.parquet"):
         warehouse.load(fetch("a\njunk\n", "q"))
     assert [ref.partition for ref in lake.contents()] == ["p"]
 
@@ -89,18 +96,17 @@ def put_and_die(*given):
         put(*given)
     os.kill(os.getpid(), 9)
 storage.put = put_and_die
-with lake.prepare(sys.argv[1], table="t", partition="p", force=False) as prepared:
-    warehouse.load_prepared(prepared)
+warehouse.load(lake.fetch(sys.argv[1], table="t", partition="p"))
 """
 
 
-@pytest.mark.parametrize(("when", "in_the_lake"), [("before", 1), ("after", 2)])
-def test_the_warehouse_is_never_newer_than_the_lake(store, tmp_path, when, in_the_lake):
+@pytest.mark.parametrize("when", ["before", "after"])
+def test_the_warehouse_is_never_newer_than_the_lake(store, tmp_path, when):
     store.load({"a": [1]})
     (tmp_path / "f.csv").write_text("a\n2\n")
     done = subprocess.run([sys.executable, "-c", KILLED_AT_THE_LAKE, tmp_path / "f.csv", when])
     assert done.returncode == -signal.SIGKILL
-    assert (store.column("a"), in_lake()) == ([1], [{"a": in_the_lake}])
+    assert (store.column("a"), in_lake()) == ([1], [{"a": 2}])
 
 
 def test_of_racing_loads_the_lakes_final_file_stays_loaded(pg):
@@ -116,7 +122,7 @@ def test_of_racing_loads_the_lakes_final_file_stays_loaded(pg):
 def test_a_load_that_waited_takes_the_file_that_came_meanwhile(pg):
     stale = lake.write([{"a": 1}], table="t", partition="p")
     with ThreadPoolExecutor() as pool:
-        with warehouse.connect().session(stale):
+        with warehouse.connect().write("t", "p"):
             waiting = pool.submit(warehouse.load, stale)
             lake.write([{"a": 2}], table="t", partition="p")
         waiting.result()
@@ -138,7 +144,7 @@ def test_a_text_column_stays_text_for_records(store):
     assert store.column("note") == ["call back", "12"]
 
 
-def test_what_an_earlier_file_settled_reads_a_later_one(store, fetch):
+def test_what_an_earlier_file_showed_reads_a_later_one(store, fetch):
     with pytest.raises(Refused, match=r"decimal|date_order"):
         fetch("day;amount\n01/02/2024;1.500\n", "p2")
     warehouse.load(fetch("day;amount\n31/01/2024;2,5\n", "p1"))

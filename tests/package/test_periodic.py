@@ -4,23 +4,28 @@ import os
 import sqlite3
 import time
 from collections import defaultdict
-from contextlib import closing, suppress
+from contextlib import closing
+from dataclasses import replace
 from datetime import UTC, date, datetime, timedelta
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 from airflow.sdk import DAG
-from airflow.sdk.exceptions import AirflowSkipException
 from airflow.sdk.execution_time.context import set_current_context
 from servers import http_server
 from tiers import quick_first
 
 from elt import Refused, daily, lake, load, recent_partitions, warehouse
 from elt.errors import EltError
-from elt.pipeline.periods import FileSteps, Steps
+from elt.pipeline import plan
+from elt.pipeline.extract import Source, extract
+from elt.pipeline.load import load_periods
+from elt.pipeline.run import Run
 from elt.sources import database
 from elt.tables.coverage import Coverage
 from elt.tables.partitions import DAY
+from elt.tables.timetables import Timetable
 
 COVERAGE = Coverage(DAY, look_back=2, patience=timedelta(days=3))
 
@@ -49,23 +54,20 @@ def context_of(run_type, **conf):
     return {"dag": dag, "dag_run": run, "ti": instance, "outlet_events": defaultdict(set)}
 
 
-def run(steps, run_type="scheduled", **conf):
-    """Returns the periods planned, the warnings and the problems."""
-    with set_current_context(context_of(run_type, **conf)) as context:
-        batches = steps.plan(context)
-        extracted = [steps.extract(batch, is_last_try=True) for batch in reversed(batches)]
-        with suppress(AirflowSkipException):
-            steps.load(extracted[::-1], context)
-    pushed = context["ti"].pushed
-    return SimpleNamespace(
-        planned=[name for batch in batches for name in batch],
-        warnings="\n".join(pushed.get("elt_warnings", [])),
-        problems="\n".join(pushed["problems"]),
-    )
+def run(source, kind="scheduled", **conf):
+    """Returns the periods planned, the warnings and the problems. It needs no Airflow."""
+    due_at = DAY.start(ago(0)) if kind == "scheduled" else datetime.now(UTC)
+    this = Run("d", kind, due_at, conf, Timetable(["0 0 * * *"]))
+    with mock.patch("elt.notices.warn") as warn:
+        planned = plan.periods(source, this)
+        extracted = [extract(source, [name], is_last_try=True) for name in reversed(planned)]
+        problems = load_periods(source, this, extracted[::-1]).problems
+    warnings = "\n".join(call.args[0] for call in warn.call_args_list)
+    return SimpleNamespace(planned=planned, warnings=warnings, problems="\n".join(problems))
 
 
 def held():
-    return sorted(warehouse.read_times("t"))
+    return sorted(warehouse.entries("t"))
 
 
 @pytest.fixture
@@ -88,14 +90,14 @@ def web(site):
     def extract(day):
         return lake.fetch(f"{site.url}/{day}.csv", table="t", partition=day)
 
-    return Steps("t", COVERAGE, extract)
+    return Source("t", COVERAGE, extract)
 
 
 def files_in(folder, pattern="{date}.csv", **options):
     def extract(file, partition):
         return lake.fetch(file, table="t", partition=partition, **options)
 
-    return FileSteps("t", COVERAGE, extract, f"{folder}/{pattern}")
+    return Source("t", COVERAGE, extract, pattern=f"{folder}/{pattern}")
 
 
 def test_a_scheduled_run_fills_every_gap_and_looks_back(store, web, publish):
@@ -119,7 +121,7 @@ def test_a_late_file_is_waited_for_and_fails_past_the_patience(web, publish):
     assert f"lacks {ago(5)}, past the DAG's patience" in done.problems
     assert len(held()) == 5
     publish(2)
-    web.coverage = Coverage(DAY, 2, timedelta(days=3), skip=[ago(5)])
+    web = replace(web, coverage=Coverage(DAY, 2, timedelta(days=3), skip=[ago(5)]))
     done = run(web)
     assert (done.warnings, done.problems, len(held())) == ("", "", 6)
 
@@ -145,7 +147,7 @@ def test_a_bad_day_holds_no_other_back_and_stays_a_problem(web, site, publish):
     publish(6, text="error\nquota\n")
     site.trouble[f"/{ago(4)}.csv"] = [lambda handler: handler.send_error(503)] * 2
     with pytest.raises(EltError, match="503"):
-        web.extract([ago(4)], is_last_try=False)
+        extract(web, [ago(4)], is_last_try=False)
     done = run(web)
     assert "none of the columns" in done.problems and "503" in done.problems
     assert len(held()) == 6
@@ -173,7 +175,7 @@ def test_a_file_before_the_first_period_is_loaded_if_new_and_else_named(publish,
 
 def test_with_include_open_a_scheduled_run_loads_today(web, publish):
     publish(0, 1)
-    web.coverage = Coverage(DAY, 1, None, include_open=True)
+    web = replace(web, coverage=Coverage(DAY, 1, None, include_open=True))
     run(web)
     assert held() == [ago(1), ago(0)]
 
@@ -219,7 +221,7 @@ def test_a_database_loads_its_history_and_its_late_rows(store, tmp_path, monkeyp
         return database.periods("s", "select * from s", date_column="at", every="day")
 
     monkeypatch.setenv("AIRFLOW_CONN_S", f'{{"conn_type": "sqlite", "host": "{tmp_path}/s.db"}}')
-    steps = Steps("t", COVERAGE, extract, history)
+    steps = Source("t", COVERAGE, extract, history)
     insert(9000, 40, 2, 0)
     assert run(steps, "manual").planned == [ago(n) for n in (9000, 40, 2, 1, 0)]
     insert(20, 2)

@@ -11,7 +11,7 @@ from elt import Refused, lake, warehouse
 from elt.errors import EltError
 from elt.project import connections
 from elt.project.connection_formats import as_json
-from elt.warehouse.ledger import Ledger
+from elt.warehouse.ledger import LedgerWriter
 from elt.warehouse.postgres.session import PostgresSession
 
 
@@ -83,7 +83,7 @@ def test_a_view_that_cannot_follow_is_named(pg):
 def test_replacing_a_partition_reads_and_rewrites_no_other(pg, monkeypatch):
     pg.load({"a": range(10_000)}, "large")
     pg.load({"a": [1]}, "small")
-    record, rows_read = Ledger.record, []
+    record, rows_read = LedgerWriter.record, []
 
     def count_then_record(self, *details, **named):
         rows_read.extend(
@@ -94,7 +94,7 @@ def test_replacing_a_partition_reads_and_rewrites_no_other(pg, monkeypatch):
         )
         record(self, *details, **named)
 
-    monkeypatch.setattr(Ledger, "record", count_then_record)
+    monkeypatch.setattr(LedgerWriter, "record", count_then_record)
     pg.load({"a": [2], "added": [1]}, "small")
     assert rows_read == [(0,)]
 
@@ -125,7 +125,7 @@ def test_a_wait_for_a_lock_is_announced_and_bounded(pg, monkeypatch, caplog, hol
     ref, target = lake.write([{"a": 2}], table="t", partition="p"), warehouse.connect()
     holding = {
         "a dbt build": target.locked_for_dbt(),
-        "another load of raw.t p": target.session(ref),
+        "another load of raw.t p": target.write("t", "p"),
         "a query on raw.t": target.query("select * from raw.t"),
     }
     with holding[holder], pytest.raises(EltError, match="lock_wait_seconds") as caught:

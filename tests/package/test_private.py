@@ -3,6 +3,7 @@
 import hashlib
 import hmac
 import json
+import shutil
 import subprocess
 import sys
 
@@ -14,7 +15,7 @@ from projects import wait_for
 from source_under_test import KINDS
 
 from elt import Refused, database, lake, warehouse
-from elt.lake import guards
+from elt.lake import private_columns, state
 from elt.masking import masked_file
 from elt.project import paths
 
@@ -152,17 +153,20 @@ def test_credentials_are_left_out_until_the_dag_names_them(store_of):
     store.load([row])
     store.load([row | {"mfa_secret": "hush"}], "later")
     assert [lake.read(ref).column_names for ref in lake.contents()] == [["id"]] * 2
-    assert guards.credentials("t") == ([], ["apitoken", "mfa_secret", "password_hash"])
+    assert private_columns.credentials(state.read("t")) == (
+        [],
+        ["apitoken", "mfa_secret", "password_hash"],
+    )
     store.load([row], keep_columns=["apitoken"])
     store.load([row], "later")  # a table that holds one goes on
     assert store.column("apitoken") == ["hush"] * 2
-    assert guards.credentials("t")[0] == ["apitoken"]
+    assert private_columns.credentials(state.read("t"))[0] == ["apitoken"]
 
 
 def test_a_table_whose_files_hold_a_credential_goes_on(store_of, home):
     store = store_of("duckdb")
     store.load([{"id": 1, "token": "a"}], "1", keep_columns=["token"])
-    (home / "lake/settled/t.json").unlink()
+    shutil.rmtree(home / "lake/state")
     store.load([{"id": 2, "token": "b"}], "2")
     assert store.column("token") == ["a", "b"]
 

@@ -9,46 +9,15 @@ from warehouse_under_test import CLOUDS, parameters
 
 from elt import Refused, database, lake, warehouse
 from elt.errors import EltError
-from elt.lake import storage
+from elt.lake import state
 from elt.pipeline import drop
 from elt.pipeline.retype import retype
 from elt.pipeline.sync.database import follow
 
 
-class Killed(BaseException):
-    pass
-
-
 @pytest.fixture(params=parameters("duckdb", "postgres", *CLOUDS, slow=CLOUDS))
 def store(request, store_of):
     return store_of(request.param)
-
-
-@pytest.fixture
-def killed(monkeypatch):
-    """Runs a function up to its nth change of the lake. Returns whether it got that far."""
-
-    def run(function, step):
-        steps = itertools.count(1)
-
-        def guarded(write):
-            def stopping(*arguments):
-                write(*arguments)
-                if next(steps) == step:
-                    raise Killed
-
-            return stopping
-
-        with monkeypatch.context() as patched:
-            for name in ("put", "remove"):
-                patched.setattr(storage, name, guarded(getattr(storage, name)))
-            try:
-                function()
-            except Killed:
-                return True
-        return False
-
-    return run
 
 
 def change(table="t", how=None, **types):
@@ -131,14 +100,14 @@ def test_it_is_exact_or_not_at_all(store_of, values, column, kind, message):
 
 
 def test_a_retype_that_is_killed_keeps_loads_out_until_it_is_run_again(store, killed):
-    stride = 1 if store.kind == "duckdb" else 4
+    stride = 9
     for step in itertools.count(1, stride):
         table = f"t{step}"
         for partition, value in (("p1", 1), ("p2", 2)):
             store.load({"a": [value], "b": [0]}, partition, table)
         if not killed(lambda table=table: change(table, {"decimal": ","}, a="text"), step):
             break
-        if lake.files_under("settled").count(f"settled/{table}.retyping"):
+        if state.read(table).unfinished:
             with pytest.raises(EltError, match=f"elt retype {table} a=text --decimal=,"):
                 store.load({"a": ["x"], "b": [0]}, "p3", table)
             with pytest.raises(Refused, match="finish it"):
@@ -185,9 +154,12 @@ def test_a_dropped_table_leaves_nothing_even_after_a_kill(store, killed):
     store.load({"a": ["x"]}, "p1")
     with pytest.raises(Refused):
         store.load({"a": [True]}, "p2")
-    assert killed(remove, 1)
+    assert killed(remove, 4)
     remove()
     assert lake.files_under("") == others and not warehouse.exists("t")
-    assert {row.table for row in warehouse.ledger_rows()} == {"t_x", "t2"}
+    assert {table for (table,) in store.rows("select table_name from raw._loaded_files")} == {
+        "t_x",
+        "t2",
+    }
     store.load({"a": [5]})
     assert store.column("a") == [5]

@@ -21,7 +21,9 @@ from dateutil.relativedelta import relativedelta
 from tiers import quick_first
 
 from elt import chosen_partition, current_partition, daily, monthly, recent_partitions
-from elt.pipeline.periods import Steps
+from elt.airflow.schedules import current_run
+from elt.pipeline import plan
+from elt.pipeline.extract import Source
 from elt.tables.coverage import Coverage
 from elt.tables.partitions import DAY, MONTH
 
@@ -63,6 +65,11 @@ def run_of(run_type, run_after, logical_date=None, end=None, **conf):
     )
 
 
+def planned_for(source, dag, run):
+    with set_current_context({"dag": dag, "dag_run": run}):
+        return plan.periods(source, current_run())
+
+
 def uptime(start, days, chance=None):
     """Each half hour, and with `chance` less some outages."""
     now = start
@@ -87,15 +94,16 @@ def any_schedule(chance, zone):
 
 
 @pytest.mark.parametrize("seed", quick_first(12, range(40)))
-def test_after_any_scheduled_run_every_ended_period_has_been_read_whole(seed):
+def test_after_any_scheduled_run_every_ended_period_has_been_read_whole(seed, monkeypatch):
     chance = random.Random(seed)
     zone, period = chance.choice(ZONES), chance.choice([DAY, DAY, MONTH])
     schedule = any_schedule(chance, zone)
     dag, ledger = dag_on(schedule, zone), {}
     if not isinstance(schedule, str) and not hasattr(schedule, "timezone"):
         zone = zone if hasattr(schedule, "timetables") else "UTC"  # an interval has no zone
-    steps = Steps("t", Coverage(period, chance.choice([0, 1, 3]), None), extract=None)
-    steps._ledger = lambda: ledger
+    source = Source("t", Coverage(period, chance.choice([0, 1, 3]), None), read=None)
+    monkeypatch.setenv("ELT_SETUP", "embedded")
+    monkeypatch.setattr(plan, "_read_times", lambda *_: ledger)
     start = datetime(2024, chance.choice([3, 9]), 1, tzinfo=UTC)  # clocks change within 70 days
     ledger[period.before(period.containing(start))] = start + timedelta(days=1)
 
@@ -103,7 +111,7 @@ def test_after_any_scheduled_run_every_ended_period_has_been_read_whole(seed):
     assert runs
     for run, now in runs:
         before = dict(ledger)
-        planned = [name for batch in steps.plan({"dag": dag, "dag_run": run}) for name in batch]
+        planned = planned_for(source, dag, run)
         ledger.update(dict.fromkeys(planned, now))
         local = run.run_after.astimezone(ZoneInfo(zone))
         assert all(name <= local.strftime(period.pattern) for name in planned)
@@ -113,9 +121,9 @@ def test_after_any_scheduled_run_every_ended_period_has_been_read_whole(seed):
                 assert name in ledger, (schedule, zone, run)
             if max(ends) <= run.run_after:
                 assert ledger[name] >= max(ends), (schedule, zone, run)
-        looked_back = period.longest * steps.coverage.look_back + timedelta(days=1)
-        settled = [n for n in planned if before.get(n, start) > period.end(n) + looked_back]
-        assert len(settled) <= steps.coverage.look_back
+        looked_back = period.longest * source.coverage.look_back + timedelta(days=1)
+        final = [n for n in planned if before.get(n, start) > period.end(n) + looked_back]
+        assert len(final) <= source.coverage.look_back
 
 
 @pytest.mark.parametrize("zone", quick_first(4, ZONES))
@@ -174,9 +182,8 @@ LATER = datetime(2024, 6, 10, 12, tzinfo=UTC)
     ],
 )
 def test_a_backfill_or_a_dated_run_gets_its_own_periods(schedule, run, expected):
-    steps = Steps("t", Coverage(DAY, 3, None), extract=None)
-    batches = steps.plan({"dag": dag_on(schedule), "dag_run": run})
-    assert [name for batch in batches for name in batch] == expected
+    source = Source("t", Coverage(DAY, 3, None), read=None)
+    assert planned_for(source, dag_on(schedule), run) == expected
 
 
 def test_a_run_with_no_date_says_what_it_left_out(caplog):

@@ -11,7 +11,7 @@ from tiers import quick_first
 from warehouse_under_test import CLOUDS, parameters
 
 from elt import Refused, database, lake, warehouse
-from elt.lake import settled, storage
+from elt.lake import state, storage
 from elt.pipeline.sync import changelog, records
 from elt.pipeline.sync import database as syncing
 
@@ -68,7 +68,7 @@ def kill_after(monkeypatch):
     def guarded(write):
         return lambda *arguments: (step(), write(*arguments), step())
 
-    for name in ("put", "remove"):
+    for name in ("put", "create", "remove"):
         monkeypatch.setattr(storage, name, guarded(getattr(storage, name)))
     return lambda steps: left.__setitem__(0, steps)
 
@@ -128,7 +128,7 @@ def test_whatever_happens_the_table_ends_equal_to_the_source(
     source_of, store_of, small, kill_after, monkeypatch, home, kind, into, cursor, seed, turns
 ):
     seeded, source, store = random.Random(seed), source_of(kind), store_of(into)
-    shop, deleted = Shop(source, seeded, cursor), set()
+    shop, deleted, kills = Shop(source, seeded, cursor), set(), 0
     monkeypatch.setattr(syncing, "FIRST_OVERLAP_ROWS", 10)
     for turn in range(turns):
         for row in sorted(deleted)[: seeded.choice([0, 1])]:
@@ -138,9 +138,11 @@ def test_whatever_happens_the_table_ends_equal_to_the_source(
                 shop.change()
             if seeded.random() < 0.15:
                 shop.add_column()
-            kill_after(seeded.randrange(1, 25))
-            with suppress(Killed):
+            kill_after(seeded.randrange(1, 60))
+            try:
                 sync(deletes=True, most_deleted=1)
+            except Killed:
+                kills += 1
             kill_after(-1)
         if seeded.random() < 0.15:  # a new warehouse, filled as `elt reload` does
             (home / "warehouse.duckdb").unlink(missing_ok=True)
@@ -152,6 +154,8 @@ def test_whatever_happens_the_table_ends_equal_to_the_source(
         rows = source(f"select {listed} from s order by id")
         assert latest(store, listed) == rows, turn
         deleted = set(range(30)) - {row[0] for row in rows}
+        assert {ref.partition for ref in lake.contents()} == warehouse.entries("t").keys()
+    assert kills
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -188,18 +192,19 @@ def test_a_retry_repeats_no_chunk_and_a_new_warehouse_no_read(
     source_of, store_of, small, monkeypatch, home
 ):
     source, store = filled(source_of("postgres"), 20), store_of("duckdb")
-    load, loads = warehouse.load_prepared, []
+    load, loads = warehouse.load, []
 
-    def failing_third(prepared):
-        loads.append(prepared.ref.rows)
+    def failing_third(ref, **how):
+        loads.append(ref.rows)
         if len(loads) == 3:
             raise Killed
-        return load(prepared)
+        return load(ref, **how)
 
-    monkeypatch.setattr(warehouse, "load_prepared", failing_third)
+    monkeypatch.setattr(warehouse, "load", failing_third)
     with pytest.raises(Killed):
         sync()
-    assert sync().changed == 6 and loads == [7, 7, 6, 6]
+    assert sync().changed == 0 and loads[:3] == [7, 7, 6]  # the third was in the lake already
+    assert len(latest(store)) == 20
     (home / "warehouse.duckdb").unlink()
     assert sync().changed == 0 and latest(store) == source("select id, v from s order by id")
 
@@ -431,9 +436,9 @@ def test_a_first_read_that_has_not_ended_is_marked_for_dbt(source_of, small, mon
     with monkeypatch.context() as patched, pytest.raises(ZeroDivisionError):
         patched.setattr(changelog.Changelog, "finish", lambda *_, **__: 1 / 0)
         sync()
-    assert list(settled.incomplete_tables()) == ["t"]
+    assert state.read("t").incomplete == "has not been read to its end"
     sync()
-    assert settled.incomplete_tables() == {}
+    assert not state.read("t").incomplete
 
 
 def test_a_whole_copy_that_loses_most_rows_is_held_back(source_of, store_of):

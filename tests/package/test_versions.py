@@ -4,9 +4,11 @@ import os
 import time
 
 import pytest
+from test_junk import unloaded
 
 from elt import Refused, lake, sources, warehouse
-from elt.project import paths
+from elt.pipeline.load import load_all
+from elt.project import Project
 from elt.tables import file_names
 
 
@@ -24,12 +26,11 @@ class Folder:
         """The table's values, which the lake must have too."""
         found = sources.find(f"{self.path}/{self.pattern}")
         refs = [lake.fetch(file, table="t", partition=name, **options) for name, file in found]
-        for _, outcome in list(warehouse.load_all(refs)):
-            if isinstance(outcome, Refused):
-                raise outcome
+        if problems := load_all(refs).problems:
+            raise Refused(problems[0])
         values = [value for (value,) in self.store.rows("select a from raw.t order by _loaded_at")]
         stored = [value for ref in lake.contents() for value in lake.read(ref)["a"].to_pylist()]
-        assert sorted(stored) == sorted(values) and not lake.files_under("pending")
+        assert sorted(stored) == sorted(values) and not unloaded()
         return values
 
 
@@ -41,11 +42,11 @@ def folder(tmp_path, store_of):
 @pytest.fixture
 def keyed(tmp_path, monkeypatch):
     def with_order(order):
-        (tmp_path / "models").mkdir()
-        (tmp_path / "models/stg_t.sql").write_text(
+        (tmp_path / "dbt/models").mkdir(parents=True)
+        (tmp_path / "dbt/models/stg_t.sql").write_text(
             f"order by {order}, position_in_file() source('s', 't')"
         )
-        monkeypatch.setattr(paths, "DBT_PROJECT", tmp_path)
+        monkeypatch.setattr("elt.project._found", Project(tmp_path))
 
     return with_order
 

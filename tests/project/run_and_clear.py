@@ -7,8 +7,9 @@ from airflow.sdk.definitions.dag import _run_task
 from airflow.utils.session import create_session
 
 from elt.airflow.internals import parse_dags
+from elt.project import current_project
 
-dags = [parse_dags().dags[name] for name in sys.argv[1:]]
+dags = [parse_dags(current_project().dags).dags[name] for name in sys.argv[1:]]
 runs = [dag.test() for dag in dags]
 for task_id in ("flaky", "after_flaky"):
     with create_session() as session:

@@ -6,7 +6,7 @@ import shutil
 import pytest
 from warehouse_under_test import CLOUDS, parameters
 
-BUILD = "import sys; from elt import transform; print(transform.build(*sys.argv[1:])[0])"
+BUILD = "import sys; from elt import project, transform; print(transform.build(project.current_project(), *sys.argv[1:])[0])"
 LOAD = """
 import sys
 from elt import lake, warehouse

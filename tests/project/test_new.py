@@ -18,17 +18,18 @@ RUN_ALL = """
 import sys
 from unittest.mock import patch
 from elt import transform
+from elt.project import current_project
 from elt.airflow.internals import parse_dags
 from elt.ref import Built
 
 selected = []
-bag = parse_dags()
+bag = parse_dags(current_project().dags)
 assert not bag.import_errors, bag.import_errors
 with patch.object(dbt, "build", lambda select: (selected.append(select), (Built(0, 0, 0), set()))[1]):
     for name in sys.argv[1:]:
         run_conf = {"partition": "2024-02"} if name == "web" else None
         assert bag.dags[name].test(run_conf=run_conf).state == "success", name
-print(transform.build(" ".join(selected))[0])
+print(transform.build(current_project(), " ".join(selected))[0])
 """
 
 

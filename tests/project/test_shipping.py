@@ -8,14 +8,16 @@ import sys
 from pathlib import Path
 from elt.deploy import shipping
 from elt.project import env_file
-shipping.copy(["dags", *shipping.project_folders()], Path(sys.argv[1]))
+from elt.project import current_project
+shipping.copy(current_project(), ["dags", *shipping.project_folders(current_project())], Path(sys.argv[1]))
 shipping.refuse_secrets(Path(sys.argv[1]), env_file.read())
 """
 POLICY = """
+from pathlib import Path
 from elt.airflow.internals import parse_dags
 import os
 os.environ.update(ELT_SETUP="stack", AIRFLOW__CORE__EXECUTOR="KubernetesExecutor")
-dags = parse_dags().dags
+dags = parse_dags(Path("dags").absolute()).dags
 task = dags["pods"].get_task("heavy")
 print("said", type(task.pool).__name__, task.executor_config["pod_override"].spec.containers[0].resources.limits)
 print("said", [task.task_id for task in dags["nyc_taxi_elt"].tasks if task.executor_config])

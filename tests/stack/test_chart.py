@@ -110,7 +110,7 @@ def test_the_values_file_is_enough_for_helm(project, chart):
     objects = manifests.rendered(chart, "ours", [(project.folder / "values.yaml").read_text()])
     assert not [each for each in objects if each["kind"] in ("Secret", "StatefulSet")]
     version = yaml.safe_load((project.folder / "values.yaml").read_text())["airflowVersion"]
-    assert f'"apache-airflow=={version}"' in project.read("pyproject.toml")
+    assert f'"apache-airflow=={version}"' in project.read("elt/pyproject.toml")
 
 
 @pytest.mark.skipif(not shutil.which("kubectl"), reason="needs kubectl; see docs/testing.md")

@@ -29,7 +29,7 @@ def check(project):
         parser.invalidate_cache()
     policies.register(import_module("elt.airflow.policies"))
     pools = import_module("elt.airflow.pools")
-    assert pools.POOLS_FILE.is_relative_to(project)
+    assert Path(pools.__file__).is_relative_to(project)
 
     bag = DagBag(project / "dags")
     assert not bag.import_errors, bag.import_errors

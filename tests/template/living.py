@@ -14,6 +14,7 @@ def live_in(project):
     project.edit("dags/nyc_taxi_elt.py", "timedelta(days=125)", "timedelta(days=150)")
     (project.path / "dbt/tests/nyc_taxi_each_day_appears_once.sql").unlink()
     project.run("uv", "add", "--frozen", "humanize")
+    project.run("uv", "add", "--frozen", "--dev", "tabulate")
     project.edit("config/airflow.cfg", "parallelism = 16", "parallelism = 24")
     project.write(
         "config/airflow.cfg", project.read("config/airflow.cfg") + "\n[api]\ninstance_name = Ours\n"

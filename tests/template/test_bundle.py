@@ -1,6 +1,7 @@
 """`elt bundle`, on a plain Airflow that has never seen the project's config, image or packages."""
 
 import json
+import re
 import shutil
 import signal
 import sqlite3
@@ -13,10 +14,10 @@ import psycopg
 import pytest
 from projects import clean_environment, files_of, run, wait_for
 
-from elt.cli.bundle import OLDEST
 from elt.deploy import ports
 from elt.project.connection_formats import as_json
 
+OLDEST = {"apache-airflow": "3.3.1", "pyarrow": "25.0.0"}
 THEIRS = """
 from airflow.sdk import dag, task
 from elt import RETRIES  # even a DAG that borrows from the package is not ours
@@ -158,7 +159,7 @@ def test_the_bundle_runs_on_a_plain_airflow(make_project, postgres, tmp_path):
     assert list((tmp_path / "their_xcom").rglob("*"))
 
     # With no policy, and with dbt installed beforehand.
-    (entry_points,) = tmp_path.glob("venv/lib/*/site-packages/*_pipelines-*/entry_points.txt")
+    (entry_points,) = tmp_path.glob("venv/lib/*/site-packages/copier_elt-*/entry_points.txt")
     entry_points.unlink()
     (python,) = tmp_path.glob("elt-*/dbt-*/bin/python")
     airflow.env |= {"AIRFLOW__ELT__DBT_PYTHON": str(python), "ELT_HOME": str(tmp_path / "new")}
@@ -177,7 +178,7 @@ def test_a_bundle_is_refused_where_it_would_do_harm(make_project):
 
 @pytest.mark.slow
 def test_a_bundle_replaces_only_itself_and_names_no_private_package_for_pypi(make_project):
-    project = make_project(warehouse="postgres", example=False)
+    project = make_project(warehouse="postgres")
     project.edit("pyproject.toml", "\ndependencies = [", '\ndependencies = ["Corp_Util", "six",')
     project.write(
         "pyproject.toml",
@@ -188,7 +189,10 @@ def test_a_bundle_replaces_only_itself_and_names_no_private_package_for_pypi(mak
     needs = project.read("build/bundle/requirements.txt")
     assert "six" in needs.split() and "corp" not in needs.lower()
     (project.path / "dags/old.py").unlink()
-    project.elt("bundle")
-    assert not (project.path / "build/bundle/dags/old.py").exists()
+    assert {"psycopg[binary]==3.3.11", "pymysql==1.1.3", "pgpq==0.12.0"} <= set(needs.split())
+    project.elt("bundle", "--no-example")
+    bundled = files_of(project.path / "build/bundle/dags")
+    assert "elt_project/dbt/dbt_project.yml" in bundled
+    assert [name for name in bundled if re.search("old.py|nyc_taxi|sample", name)] == []
     project.write("build/bundle/dags/theirs.py", "")
     assert "such as dags/theirs.py" in project.elt("bundle", check=False).stderr

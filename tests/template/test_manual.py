@@ -79,21 +79,29 @@ def test_a_project_with_no_example_passes_its_own_tests(make_project):
 
 
 def test_the_reference_names_everything():
+    def unnamed(names, text):
+        return [name for name in names if not re.search(rf"(?<![\w-]){name}(?![\w-])", text)]
+
+    def code_in(page):
+        return " ".join(re.findall(r"`[^`\n]+`", (REPOSITORY / "docs" / page).read_text()))
+
     commands = parser.build()._subparsers._group_actions[0].choices
-    flags = {
-        flag for c in commands.values() for action in c._actions for flag in action.option_strings
+    rows = (REPOSITORY / "docs/commands.md").read_text().splitlines()
+    shared = {
+        "-h",
+        "--help",
+        "--stack",
+        *(f"--{name.replace('_', '-')}" for name in Options.names()),
     }
-    pages = {
-        "commands.md": [*(f"`{name}" for name in commands), *(flags - {"-h"})],
-        "package.md": [
-            f"`{name}" for name in [*elt.__all__, *(f"testing.{n}" for n in testing.__all__)]
-        ],
-        "files.md": [f"`{name}`" for name in Options.names()],
-        "settings.md": [f"`{name}`" for name in settings.DEFAULTS],
-    }
-    for page, names in pages.items():
-        text = (REPOSITORY / "docs" / page).read_text()
-        assert [name for name in names if name not in text] == [], page
+    for name, command in commands.items():
+        (row,) = (row for row in rows if re.match(rf"\| `{name}[ `]", row))
+        flags = {flag for action in command._actions for flag in action.option_strings}
+        has_a_table = name in ("new", "load")  # their flags are listed below the commands
+        assert unnamed(flags - shared, code_in("commands.md") if has_a_table else row) == [], name
+    names = [*elt.__all__, *(f"testing.{name}" for name in testing.__all__)]
+    assert unnamed(names, code_in("package.md")) == []
+    assert unnamed(Options.names(), code_in("files.md")) == []
+    assert unnamed(settings.DEFAULTS, code_in("settings.md")) == []
 
 
 def test_links_lead_somewhere():

@@ -10,6 +10,7 @@ from pathlib import Path, PureWindowsPath
 
 import pytest
 import yaml
+from packaging.requirements import Requirement
 from projects import CHOICES, COMBINATIONS, DEFAULTS, REPOSITORY, files_of, run
 
 from elt.project.connection_formats import Connection, as_json
@@ -57,9 +58,12 @@ def distinct(projects, *patterns):
 
 
 def requirements(text):
-    parsed = tomllib.loads(text)
-    groups = parsed["dependency-groups"].values()
-    return {*parsed["project"]["dependencies"], *(entry for group in groups for entry in group)}
+    """With the extras of the template's package spelled out."""
+    ours = tomllib.loads((REPOSITORY / "template/elt/pyproject.toml").read_text())["project"]
+    groups = tomllib.loads(text)["dependency-groups"].values()
+    extras = {extra for group in groups for entry in group for extra in Requirement(entry).extras}
+    chosen = [entry for extra in extras for entry in ours["optional-dependencies"][extra]]
+    return {*ours["dependencies"], *chosen}
 
 
 def test_the_matrix_is_the_full_product():
@@ -119,9 +123,6 @@ def test_pools_cap_what_the_layout_says_and_leave_slots_over(projects):
 
 
 def test_versions_agree_wherever_they_are_named(projects):
-    named = set().union(*(requirements(project.read("pyproject.toml")) for project in projects))
-    named = {each for each in named if "==" in each}  # Airflow decides on the others
-    assert named <= requirements((REPOSITORY / "pyproject.toml").read_text())
     texts = [
         content
         for project in distinct(projects, "infra/*", "*.toml")

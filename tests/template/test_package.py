@@ -6,33 +6,56 @@ import shutil
 import sys
 import tomllib
 from importlib.metadata import packages_distributions
+from itertools import chain
 
 import pytest
 from projects import REPOSITORY, clean_environment, run
 
 PACKAGE = REPOSITORY / "template" / "elt"
-PUBLIC_AIRFLOW = r"airflow\.(sdk(\.(exceptions|io|log|serde))?|exceptions|listeners|plugins_manager|policies|providers\..*)"
-# Imported only to handle the user's own object or choice, or by the build.
+PUBLIC_AIRFLOW = r"airflow\.(sdk(\.(exceptions|io|log|serde))?|exceptions|listeners|plugins_manager|policies|providers\.[a-z_.]+)\.[A-Za-z]\w*"
+# Imported only to handle the user's own object or choice.
 NOT_OURS = {
     "celery",
-    "hatchling",
     "polars",
     "selection",
 }  # the last is beside the file that imports it
+
+
+WITH_NO_AIRFLOW = """
+import sys
+from datetime import UTC, datetime
+sys.modules["airflow"] = None
+from elt import lake
+from elt.pipeline import extract, load, plan
+from elt.pipeline.run import Run
+from elt.tables.coverage import Coverage
+from elt.tables.partitions import DAY
+
+def read(file, partition):
+    return lake.fetch(file, table="t", partition=partition)
+
+source = extract.Source("t", Coverage(DAY, 0, None), read, pattern="{date}.csv")
+run = Run("p", "manual", datetime(2024, 3, 1, 12, tzinfo=UTC))
+done = load.load_periods(source, run, [extract.extract(source, plan.periods(source, run), is_last_try=True)])
+print(done.loaded[0].rows, done.problems)
+"""
 
 
 def imports():
     for file in PACKAGE.rglob("*.py"):
         for node in ast.walk(ast.parse(file.read_text())):
             if isinstance(node, ast.Import):
-                yield from ((file.name, alias.name) for alias in node.names)
+                yield from ((str(file.relative_to(PACKAGE)), alias.name) for alias in node.names)
             elif isinstance(node, ast.ImportFrom):
-                yield file.name, node.module
+                yield from (
+                    (str(file.relative_to(PACKAGE)), f"{node.module}.{each.name}")
+                    for each in node.names
+                )
 
 
 def test_every_import_is_declared():
-    text = re.sub(r"\{%.*%\}", "", (PACKAGE.parent / "pyproject.toml.jinja").read_text())
-    platform = tomllib.loads(text)["dependency-groups"]["platform"]
+    ours = tomllib.loads((PACKAGE / "pyproject.toml").read_text())["project"]
+    platform = [*ours["dependencies"], *chain(*ours["optional-dependencies"].values())]
     declared = {re.match(r"[\w-]+", requirement)[0] for requirement in platform}
     providers = packages_distributions()
     outside = {name.partition(".")[0] for _, name in imports()} - {"elt", *sys.stdlib_module_names}
@@ -50,7 +73,40 @@ def test_only_one_module_goes_beyond_airflows_public_interface():
         for file, name in imports()
         if name.startswith("airflow") and not re.fullmatch(PUBLIC_AIRFLOW, name)
     }
-    assert private == {"internals.py"}
+    # A private module or variable can also be named in a string.
+    named = re.compile(r"airflow(\.\w+)*\._[a-z]|\b_AIRFLOW_")
+    private |= {
+        str(f.relative_to(PACKAGE)) for f in PACKAGE.rglob("*.py") if named.search(f.read_text())
+    }
+    assert private == {"airflow/internals.py"}
+
+
+def test_other_folders_take_from_airflow_only_its_connections_settings_and_stores():
+    taken = {
+        name.rpartition(".")[2]
+        for file, name in imports()
+        if name.startswith("airflow") and not file.startswith(("airflow/", "xcom.py"))
+    }
+    connections = {"Connection", "BaseHook", "AirflowException", "AirflowNotFoundException"}
+    assert taken == {*connections, "conf", "ObjectStoragePath", "attach", "has_fs"}
+
+
+def test_a_pipeline_runs_with_no_airflow(tmp_path):
+    (tmp_path / "2024-03-01.csv").write_text("a\n1\n")
+    assert run(sys.executable, "-c", WITH_NO_AIRFLOW, cwd=tmp_path).stdout == "1 []\n"
+
+
+def test_the_version_heads_the_changelog_and_reviews_fold_the_package_away(make_project):
+    project = make_project(example=False)
+    name, number = project.elt("--version").stdout.split()
+    assert (name, number) == (
+        "elt",
+        re.search(r"^## (\S+)", project.read("elt/CHANGELOG.md"), re.M)[1],
+    )
+    project.run("git", "init", "--quiet")
+    files = ("elt/ref.py", "infra/Dockerfile", "dbt/macros/elt/logic.sql", "dags/mine.py")
+    marked = project.run("git", "check-attr", "linguist-vendored", *files).stdout.splitlines()
+    assert [line.endswith(": set") for line in marked] == [True, True, True, False]
 
 
 def test_importing_the_package_loads_nothing_heavy():
@@ -69,12 +125,19 @@ def test_the_users_linters_leave_the_package_alone(make_project):
 @pytest.mark.slow
 def test_the_wheel_runs_the_example_with_the_project_elsewhere(make_project, tmp_path):
     project = make_project()
-    run("uv", "build", "--wheel", "--out-dir", tmp_path, cwd=project.path)
+    run("uv", "build", "elt", "--wheel", "--out-dir", tmp_path, cwd=project.path)
     shutil.rmtree(project.path / "elt")
     (wheel,) = tmp_path.glob("*.whl")
     run("uv", "venv", "--python", sys.executable, "clean", cwd=tmp_path)
     newest = tomllib.loads(project.read("pyproject.toml"))["tool"]["uv"]["exclude-newer"]
-    install = ("uv", "pip", "install", "--python=clean", f"--exclude-newer={newest}", wheel)
+    install = (
+        "uv",
+        "pip",
+        "install",
+        "--python=clean",
+        f"--exclude-newer={newest}",
+        f"{wheel}[tested,dbt]",
+    )
     run(*install, cwd=tmp_path)
 
     def elt(*arguments):

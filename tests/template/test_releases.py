@@ -1,6 +1,8 @@
 """A project made by any release takes the update, keeps its data, and goes on working."""
 
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -50,6 +52,11 @@ def source(request, tmp_path):
     return folder
 
 
+def source_sql(folder, script):
+    with closing(sqlite3.connect(folder / "ops.db")) as db:
+        db.executescript(script)
+
+
 def release_the_working_tree(folder):
     shutil.rmtree(folder / "template")
     commit(copy_template(folder), "Newer")
@@ -81,9 +88,15 @@ def test_data_dags_and_models_go_on_working(source, tmp_path, request, warehouse
     project.write("dbt/models/marts/sales_so_far.sql", INCREMENTAL)
     project.write("dbt/snapshots/largest_sale.sql", SNAPSHOT)
     project.elt("run", "sales")
+    has_cursors = "--cursor" in project.elt("new", "--help").stdout
+    if has_cursors:
+        project.env["AIRFLOW_CONN_OPS"] = f'{{"conn_type": "sqlite", "host": "{tmp_path}/ops.db"}}'
+        source_sql(tmp_path, "create table s (id int primary key); insert into s values (1), (2)")
+        project.elt("new", "ops", "--from", "connection:ops", "--table", "s", "--cursor", "id")
+        project.elt("run", "ops")
     project.elt("exec", "python", "-c", XCOM, "write")
     rows = [str(value) for (value,) in project.metadata("select value from xcom")]
-    ledger = "select table_name, _partition, path, checksum, row_count, _loaded_at from raw._loaded_files"
+    ledger = "select table_name, _partition, path, checksum, row_count, _loaded_at from raw._loaded_files where table_name = 'sales'"
     before = project.sql(ledger)
 
     release_the_working_tree(source)
@@ -100,3 +113,6 @@ def test_data_dags_and_models_go_on_working(source, tmp_path, request, warehouse
         "(select count(*) from staging.largest_sale), (select min(note) from staging.stg_sales)"
     )
     assert found == ["29.99,2,12"]
+    if has_cursors:
+        source_sql(tmp_path, "insert into s values (3)")
+        assert ": 1 rows new or changed, up to 3" in project.elt("run", "ops").stdout

@@ -37,7 +37,10 @@ jobs:
           uv lock || echo "pyproject.toml needs a look"
           git switch -C template-update
           git add --all
+          {
+            echo "Made by copier update. CI fails while a conflict is left in it. If no check has started, close this and open it again."
+            git diff --cached --unified=0 elt/CHANGELOG.md | sed -n '/^@@/,$ s/^+//p'
+          } > "$RUNNER_TEMP/body.md"
           git commit --message "Update from the template"
           git push --force origin template-update
-          gh pr create --head template-update --title "Update from the template" --body \
-            "Made by copier update. CI fails while a conflict is left in it. If no check has started, close this and open it again."
+          gh pr create --head template-update --title "Update from the template" --body-file "$RUNNER_TEMP/body.md"

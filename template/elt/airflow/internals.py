@@ -5,20 +5,36 @@ started, or in a run with no servers. Each imports what it needs, because those 
 """
 
 import json
+import os
+import sys
 from collections.abc import Collection, Mapping
 from datetime import datetime
+from pathlib import Path
 from typing import Any
-
-from elt.project import paths
 
 ACTIVE = ("queued", "running")
 BRANCH_KEY = "skipmixin_key"  # the XCom value in which a branch says what it skipped
 
 
-def parse_dags() -> Any:
+def allow_database_lookup() -> None:
+    """Outside a task, Airflow looks in its database for a connection only if told that it may."""
+    os.environ["_AIRFLOW_PROCESS_CONTEXT"] = "server"
+
+
+def is_started_by_airflow() -> bool:
+    """Airflow sets the first in its services, and the second for a task and all that it starts."""
+    return "_AIRFLOW_PROCESS_CONTEXT" in os.environ or "AIRFLOW_CTX_DAG_ID" in os.environ
+
+
+def redacted(text: str) -> str:
+    """Only once its masker is wholly imported: this may run beside that import."""
+    redact = getattr(sys.modules.get("airflow.sdk._shared.secrets_masker"), "redact", str)
+    return str(redact(text))
+
+
+def parse_dags(folder: Path) -> Any:
     from airflow.dag_processing.dagbag import BundleDagBag
 
-    folder = paths.ROOT / "dags"
     return BundleDagBag(dag_folder=folder, bundle_path=folder)
 
 

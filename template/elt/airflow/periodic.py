@@ -8,21 +8,34 @@ A period that is late or refused holds no other back. It is `check` that then fa
 whatever follows `load`.
 """
 
+import logging
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 from datetime import timedelta
+from math import ceil
 from typing import Any, Literal
 
-from airflow.sdk import TriggerRule, get_current_context, task
+from airflow.sdk import TriggerRule, conf, get_current_context, task
+from airflow.sdk.exceptions import AirflowSkipException
 
-from elt import sources
+from elt import notices, sources
 from elt.airflow import pools, tasks
-from elt.errors import Refused
-from elt.pipeline.periods import PROBLEMS, Extracted, FileSteps, Steps
+from elt.airflow.schedules import current_run
+from elt.errors import Missing, Refused
+from elt.pipeline import extract as extracting
+from elt.pipeline import load as loading
+from elt.pipeline import plan as planning
+from elt.pipeline.extract import Extracted, Source
 from elt.ref import Ref
 from elt.tables.coverage import LOOK_BACK, PATIENCE, Coverage
 from elt.tables.partitions import DAY, MONTH
 
+log = logging.getLogger(__name__)
+
+PROBLEMS = "problems"  # the XCom key under which `load` tells `check` what is wrong
+MOST_PROBLEMS = 20
+MOST_BATCHES = 8
+SMALLEST_BATCH = 4  # a task's start costs more than most files
 _BY_PERIOD: Any = object()  # the default depends on whether a period is a day or a month
 
 
@@ -46,7 +59,7 @@ def load_periods(
     if every not in ("day", "month"):
         raise Refused(f'`every` is {every!r}. Give "day" or "month".')
     coverage = replace(_coverage(every, look_back, patience, skip), include_open=include_open)
-    return _add_tasks(Steps(table, coverage, extract, history), pool)
+    return _add_tasks(Source(table, coverage, _reader(extract), history), pool)
 
 
 def load_files(
@@ -66,7 +79,7 @@ def load_files(
     if not (period := sources.period_of_pattern(pattern)):
         raise Refused(f"{pattern} has no {{date}} or {{month}}. Use `sources.find` for it.")
     coverage = _coverage(period.name, look_back, patience, skip)
-    return _add_tasks(FileSteps(table, coverage, extract, pattern), pool)
+    return _add_tasks(Source(table, coverage, _reader(extract), pattern=pattern), pool)
 
 
 def _coverage(every: str, look_back: int, patience: Any, skip: Collection[str]) -> Coverage:
@@ -79,26 +92,48 @@ def _coverage(every: str, look_back: int, patience: Any, skip: Collection[str]) 
     )
 
 
-def _add_tasks(steps: Steps, extract_pool: str | None) -> Any:
+def _reader(extract: Callable[..., Ref]) -> Callable[..., Ref]:
+    def read(*given: str) -> Ref:
+        get_current_context()[notices.READS_AGAIN] = True  # type: ignore[literal-required]
+        try:
+            return extract(*given)
+        except AirflowSkipException as error:  # it would skip the whole batch
+            raise Missing(str(error)) from None
+
+    return read
+
+
+def _add_tasks(source: Source, extract_pool: str | None) -> Any:
     @task(pool=pools.pool("warehouse"))
     def plan() -> list[list[str]]:
-        return steps.plan(get_current_context())
+        periods = planning.periods(source, current_run())
+        most = min(MOST_BATCHES, conf.getint("core", "max_map_length"))
+        size = max(SMALLEST_BATCH, ceil(len(periods) / most))
+        return [periods[start : start + size] for start in range(0, len(periods), size)] or [[]]
 
     @task(pool=extract_pool or pools.pool("extract"), multiple_outputs=False)
     def extract(periods: list[str]) -> Extracted:
-        instance = get_current_context()["ti"]
-        return steps.extract(periods, is_last_try=instance.try_number > instance.max_tries)
+        ti = get_current_context()["ti"]
+        return extracting.extract(source, periods, is_last_try=ti.try_number > ti.max_tries)
 
     @task(outlets=[tasks.RAW_TABLES], pool=pools.pool("warehouse"))
     def load(batches: list[Extracted]) -> list[Any]:
-        return steps.load(list(batches), get_current_context())
+        outcome = loading.load_periods(source, current_run(), list(batches))
+        results, problems = tasks.published(outcome.loaded), outcome.problems
+        if problems[MOST_PROBLEMS:]:
+            log.error("%s", "\n".join(problems))
+            problems[MOST_PROBLEMS:] = ["The log of the task `load` has the other problems."]
+        get_current_context()["ti"].xcom_push(PROBLEMS, problems)
+        if outcome.is_empty:
+            raise AirflowSkipException(f"raw.{source.table} has no data yet.")
+        return results
 
     @task(trigger_rule=TriggerRule.NONE_FAILED)
     def check(problems: list[str]) -> None:
         if problems:
             raise Refused("\n".join(problems))
 
-    plan.function.period = steps.coverage.period  # type: ignore[attr-defined]  # for `elt run`
+    plan.function.period = source.coverage.period  # type: ignore[attr-defined]  # for `elt run`
     loaded = load(extract.expand(periods=plan()))  # type: ignore[arg-type]
     check.override(retries=0)(loaded[PROBLEMS])  # type: ignore[index]
     return loaded

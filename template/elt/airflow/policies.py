@@ -1,23 +1,19 @@
-"""Airflow's cluster policy, registered in `pyproject.toml`. It sees every DAG at parse time.
-
-Airflow imports this at its start, before the DAG folder is on Python's path. A bundle's project
-cannot be found until then, so the rest of the package is imported late.
-"""
+"""Airflow's cluster policy, registered in `elt/pyproject.toml`. It sees every DAG at parse time."""
 
 import os
-import sys
 from typing import Any
 
 from airflow.policies import hookimpl
 
+from elt.airflow import internals
+from elt.project import current_project, paths
+
 
 @hookimpl
 def dag_policy(dag: Any) -> None:
-    if is_ours(dag):
-        from elt.airflow import holds, internals
-
-        if holds.is_held(dag.dag_id):
-            internals.allow_only_manual_runs(dag)
+    # A paused DAG runs nothing, so `elt run` unpauses it. Its schedule must not start then.
+    if is_ours(dag) and paths.is_locked(f"{dag.dag_id}.hold"):
+        internals.allow_only_manual_runs(dag)
 
 
 @hookimpl
@@ -37,10 +33,5 @@ def pod_mutation_hook(pod: Any) -> None:
 
 def is_ours(dag: Any) -> bool:
     """On an Airflow that others share, their DAGs are left alone."""
-    if os.environ.get("ELT_SETUP") in ("stack", "embedded"):
-        return True
-    if "elt.project.paths" not in sys.modules:  # no DAG file has used this package
-        return False
-    from elt.project import paths
-
-    return paths.is_dag_file(dag.fileloc)
+    has_only_ours = os.environ.get("ELT_SETUP") in ("stack", "embedded")
+    return has_only_ours or current_project().has_dag_file(dag.fileloc)

@@ -5,13 +5,12 @@ from typing import Any, Literal, get_args
 
 from elt.airflow import internals
 from elt.errors import Refused
-from elt.project import paths, settings
+from elt.project import current_project, settings
 
 Kind = Literal["extract", "warehouse", "heavy", "fanout"]
 DEFAULT_POOL = "default_pool"
 LAYOUTS = ("workload", "minimal", "per_source")
-POOLS_FILE = paths.ROOT / "config" / "pools.json"
-OVERRIDE_FILE = POOLS_FILE.with_suffix(".override.json")
+FILE, OVERRIDES = "config/pools.json", "config/pools.override.json"
 
 # Sources that asked for a pool of their own and have none, for `elt doctor` to name.
 sources_without_pool: set[str] = set()
@@ -50,7 +49,8 @@ def pool(kind: Kind, *, source: str | None = None) -> str:
 def declared() -> dict[str, dict[str, Any]]:
     """`pools.json`, with `pools.override.json` laid over it."""
     found: dict[str, dict[str, Any]] = {}
-    for file in [POOLS_FILE, OVERRIDE_FILE] if OVERRIDE_FILE.exists() else [POOLS_FILE]:
+    base, overrides = (current_project().root / name for name in (FILE, OVERRIDES))
+    for file in [base, overrides] if overrides.exists() else [base]:
         shape = f'Write config/{file.name} as {{"name": {{"slots": 2, "description": "..."}}}}.'
         try:
             entries = json.loads(file.read_text(encoding="utf-8-sig"))

@@ -11,7 +11,7 @@ from urllib.parse import quote
 from elt import notices
 from elt.airflow import internals
 from elt.health import alerts
-from elt.project import connections, setup
+from elt.project import setup
 
 MOST_CAUSES = 3
 MOST_CHARACTERS = 800  # of one cause
@@ -82,7 +82,7 @@ def _pushed(dag_id: str, run_id: str, key: str) -> dict[tuple[str, int], Any]:
 
 
 def _main(dag_id: str, run_id: str) -> None:
-    connections.allow_database_lookup()
+    internals.allow_database_lookup()
     for _ in range(30):  # the scheduler tells its listeners before it commits
         run = internals.run(dag_id, run_id)
         if run is None or run.state not in internals.ACTIVE:

@@ -3,13 +3,15 @@
 from typing import Any
 
 from elt.airflow import internals, runs
-from elt.project import paths, setup
+from elt.project import current_project, setup
 
 
 def broken_files() -> list[str]:
     # With no servers, nothing may have parsed the files since they changed.
     errors = (
-        internals.parse_dags().import_errors if setup.is_embedded() else internals.import_errors()
+        internals.parse_dags(current_project().dags).import_errors
+        if setup.is_embedded()
+        else internals.import_errors()
     )
     return [
         f"{name} does not import, so its DAG cannot run: {why.strip().splitlines()[-1]}"
@@ -19,9 +21,9 @@ def broken_files() -> list[str]:
 
 
 def _is_ours(dag_file: str) -> bool:
-    if paths.is_bundle():  # it may be anywhere below the DAG folder
-        return any(paths.is_dag_file(str(folder / dag_file)) for folder in paths.ROOT.parents)
-    return (paths.ROOT / "dags" / dag_file).exists()
+    if (project := current_project()).is_bundle:  # it may be anywhere below the DAG folder
+        return any(project.has_dag_file(folder / dag_file) for folder in project.root.parents)
+    return (project.dags / dag_file).exists()
 
 
 def dags() -> list[dict[str, Any]]:

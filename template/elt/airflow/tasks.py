@@ -1,7 +1,6 @@
 """The tasks that every pipeline shares."""
 
-import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any, TypeVar
 
@@ -18,13 +17,13 @@ from airflow.sdk import (
 )
 from airflow.sdk.exceptions import AirflowSkipException
 
-from elt import notices
 from elt.airflow.pools import pool
 from elt.errors import Refused
+from elt.pipeline.extract import refs_in
+from elt.pipeline.load import load_all, warn_of_gaps
+from elt.project import current_project
 from elt.ref import Built, Loaded, Ref
-from elt.tables.partitions import period_in
 
-log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 # For a DAG's `default_args`: retry with backoff, except where a retry cannot help.
@@ -52,12 +51,13 @@ def load(ref: Ref | Sequence[Ref | None] | None) -> list[Any]:
     """Replace a partition in schema `raw` with its lake file, and publish `Asset("raw.<table>")`."""
     if not (refs := refs_in(ref)):
         raise AirflowSkipException("There is nothing to load.")
-    results, refusals = load_each(refs)
-    if refusals:
-        raise Refused("\n".join(refusals))
-    if get_current_context()["dag_run"].run_type == "scheduled":
-        _warn_of_gaps(refs)
-    return results if len(results) <= MOST_RESULTS else shortened(results)
+    outcome, context = load_all(refs), get_current_context()
+    results = published(outcome.loaded)
+    if outcome.problems:
+        raise Refused("\n".join(outcome.problems))
+    if context["dag_run"].run_type == "scheduled":
+        warn_of_gaps(refs, context["dag"].dag_id)
+    return results
 
 
 @task(outlets=[_DBT_MODELS], **_IN_WAREHOUSE)
@@ -67,61 +67,19 @@ def dbt_build(select: str | None = None) -> Built:
 
     if (get_current_context()["dag_run"].conf or {}).get(DEFER_DBT):
         raise AirflowSkipException("The run for the last period builds the models.")
-    built, relations = transform.build(select)
+    built, relations = transform.build(current_project(), select)
     publish(_DBT_MODELS, relations)
     return built
 
 
-def refs_in(value: Any) -> list[Ref]:
-    """A task that was skipped gives None, and a mapped one a sequence."""
-    if value is None or isinstance(value, Ref):
-        return [value] if value else []
-    if isinstance(value, str) or not isinstance(value, Iterable):
-        raise Refused(f"{value!r:.80} is no Ref. Return what lake.fetch or lake.write gives.")
-    return [ref for item in value for ref in refs_in(item)]
-
-
-def load_each(refs: list[Ref]) -> tuple[list[Loaded], list[str]]:
-    """Returns what was loaded, and the message for each file that was refused."""
-    from elt import warehouse
-
-    results, refusals = [], []
-    for ref, outcome in warehouse.load_all(refs):
-        if isinstance(outcome, Refused):
-            refusals.append(f"raw.{ref.table} {ref.partition}: {outcome}")
-        else:
-            results.append(outcome)
-            log.info("%s", outcome)
+def published(results: list[Loaded]) -> list[Loaded | str]:
+    """Publishes their tables. Returns, for XCom, those that say most, and a line for the rest."""
     # Also after a skip: an earlier try may have died between its commit and its event.
     publish(RAW_TABLES, {f"raw.{result.table}" for result in results})
-    return results, refusals
-
-
-def shortened(results: list[Loaded]) -> list[Loaded | str]:
-    """For XCom: the results that say most, and a line that sums up the rest."""
     ranked = sorted(results, key=lambda each: (not each.changes, each.skipped))
     kept, rest = ranked[:MOST_RESULTS], ranked[MOST_RESULTS:]
     summary = f"and {len(rest):,} more partitions, with {sum(each.rows for each in rest):,} rows"
     return [*sorted(kept, key=lambda each: each.partition), *([summary] if rest else [])]
-
-
-def _warn_of_gaps(refs: list[Ref]) -> None:
-    """A DAG that extracts one period in each run loses those between its runs."""
-    from elt import lake
-
-    for table, partition in {ref.table: ref.partition for ref in reversed(refs)}.items():
-        if not (period := period_in(partition)):
-            continue
-        own = period.of(partition) or ""
-        held = (period.of(ref.partition) for ref in lake.contents(table))
-        last = max((name for name in held if name and name < own), default=None)
-        if last and period.after(last) != own:
-            first, last = period.after(last), period.before(own)
-            notices.warn(
-                f"raw.{table} lacks {period.as_ranges(period.between(first, last))}. Load that "
-                f"with: elt run {get_current_context()['dag'].dag_id} --from {first} --to {last}. "
-                "A DAG on `load_periods` or `load_files` fills such gaps by itself."
-            )
 
 
 def batches(items: Sequence[T], most: int = 64) -> list[list[T]]:

@@ -8,10 +8,11 @@ import sys
 from argparse import Namespace
 from importlib import import_module
 
+from elt.airflow import internals
 from elt.cli.parser import parse
-from elt.errors import EltError
+from elt.errors import EltError, Refused
 from elt.masking import masked
-from elt.project import connections, paths, setup
+from elt.project import current_project, paths, setup
 
 
 def main() -> None:
@@ -48,13 +49,18 @@ def _is_full_disk(error: Exception) -> bool:
 
 
 def _dispatch(args: Namespace) -> int:
-    paths.require_project()
+    args.project = current_project()
+    if not args.project.config.is_file():
+        raise Refused(
+            f"{args.project.root} is not a project: it has no config/airflow.cfg. Run this in a "
+            "project's folder, or name that folder in ELT_PROJECT."
+        )
     if getattr(args, "stack", False) and not setup.in_stack():
         from elt.cli.forward import forward
 
         return forward(args, sys.argv[1:])
     if not setup.is_embedded():
-        connections.allow_database_lookup()
+        internals.allow_database_lookup()
     elif hasattr(args, "stack"):
         print(f"Using the embedded set-up in {paths.home()}", file=sys.stderr)
     if args.command in ("load", "reload", "sql", "new", "retype", "drop") or getattr(

@@ -1,8 +1,9 @@
 """`elt bundle`: all that an Airflow which is already there needs to run this project."""
 
+import ast
+import codecs
 import json
 import os
-import re
 import shutil
 import sys
 import tomllib
@@ -17,15 +18,8 @@ from packaging.utils import canonicalize_name
 from elt.airflow import pools
 from elt.deploy import programs, shipping
 from elt.errors import Refused
-from elt.project import env_file, paths, settings
+from elt.project import BUNDLED, BUNDLED_DAGS, Project, env_file, paths, settings
 from elt.transform import environment
-
-# That Airflow has its own version and executor, and dbt has an environment of its own.
-NOT_NEEDED = re.compile(r"dbt-|celery|kubernetes|apache-airflow-providers-(celery|cncf)")
-# The oldest that were tested. Its constraints choose the version of every other package.
-OLDEST = {"apache-airflow": "3.3.1", "pyarrow": "25.0.0", "psycopg[binary]": "3.3.4"}
-# Their results must be the same as with the project's own, and we use private parts of PyMySQL.
-PINNED = ("adbc-driver-postgresql", "duckdb", "pgpq", "pymysql")
 
 CONTENTS = "contents.txt"  # so that the next bundle replaces these files and no others
 
@@ -53,7 +47,7 @@ def main(args: Namespace) -> None:
             "Choose another first, such as: uvx copier update --defaults -d warehouse=postgres"
         )
     with paths.scratch() as bundle:
-        _gather(bundle)
+        _gather(args.project, bundle, with_example=not args.no_example)
         shipping.refuse_secrets(bundle, env_file.read())
         _write_lines(bundle / CONTENTS, _files_in(bundle))
         for old in out.glob("*"):
@@ -86,34 +80,37 @@ def _files_in(folder: Path) -> list[str]:
     return sorted(str(each.relative_to(folder)) for each in files if each.suffix != ".pyc")
 
 
-def _gather(bundle: Path) -> None:
-    dags, project = bundle / "dags", bundle / "dags" / paths.BUNDLED
-    shipping.copy(["dags"], bundle)
+def _gather(project: Project, bundle: Path, *, with_example: bool) -> None:
+    dags, copy = bundle / "dags", bundle / "dags" / BUNDLED
+    shipping.copy(project, ["dags"], bundle)
     # It would replace that of the folder's other users.
     ignore = dags / ".airflowignore"
     if ignore.exists() and ignore.read_text().split() in ([], ["__pycache__/"]):
         ignore.unlink()
-    files = sorted(str(file.relative_to(dags)) for file in dags.rglob("*.py"))
-    shipping.copy(shipping.project_folders(), project)
-    (project / paths.BUNDLED_DAGS).write_text(json.dumps(files, indent=2))
+    shipping.copy(project, shipping.project_folders(project), copy)
+    for path in [] if with_example else [*dags.rglob("*nyc_taxi*"), copy / "sample"]:
+        shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+    files = sorted(f.relative_to(dags) for f in dags.rglob("*.py") if not f.is_relative_to(copy))
+    for file in files:
+        _point_at_project(dags / file, len(file.parts) - 1)
+    (copy / BUNDLED_DAGS).write_text(json.dumps(list(map(str, files)), indent=2))
     # Plain names, which work whether Airflow reads globs or regular expressions.
-    _write_lines(
-        project / ".airflowignore", [each.name for each in project.iterdir() if each.is_dir()]
-    )
+    _write_lines(copy / ".airflowignore", [each.name for each in copy.iterdir() if each.is_dir()])
 
-    declared = tomllib.loads((paths.ROOT / "pyproject.toml").read_text(encoding="utf-8"))
-    platform = declared["dependency-groups"]["platform"]
-    for_airflow = [_loosened(each) for each in platform if not NOT_NEEDED.match(each)]
-    for_dbt = [each for each in platform if each.startswith("dbt-") and "duckdb" not in each]
-    _write_lines(bundle / "requirements.txt", for_airflow + _own_packages(declared))
-    for folder in (bundle, project):
-        _write_lines(folder / environment.REQUIREMENTS, for_dbt)
+    theirs, ours = (
+        tomllib.loads((folder / "pyproject.toml").read_text(encoding="utf-8"))
+        for folder in (project.root, project.root / "elt")
+    )
+    extras, kind = ours["project"]["optional-dependencies"], settings.setting("warehouse")
+    needed = [*ours["project"]["dependencies"], *extras[kind], *_own_packages(theirs)]
+    _write_lines(bundle / "requirements.txt", needed)
+    for folder in (bundle, copy):
+        _write_lines(folder / environment.REQUIREMENTS, extras["dbt"] + extras[f"dbt-{kind}"])
 
     (bundle / "pools.json").write_text(json.dumps(pools.declared(), indent=2) + "\n")
     (bundle / "settings.env").write_text(SETTINGS)
     with paths.scratch() as built:
-        command = [os.environ.get("UV", "uv"), "build", "--wheel", f"--out-dir={built}"]
-        programs.run(*command, env={**os.environ, "ELT_BARE_WHEEL": "1"})
+        programs.run(os.environ.get("UV", "uv"), "build", "elt", "--wheel", f"--out-dir={built}")
         (wheel,) = built.glob("*.whl")
         shutil.copy(wheel, bundle)
         with ZipFile(bundle / "plugins.zip", "w", ZIP_DEFLATED) as plugins:  # as MWAA takes a wheel
@@ -136,11 +133,19 @@ def _own_packages(declared: dict[str, Any]) -> list[str]:
     return kept
 
 
-def _loosened(requirement: str) -> str:
-    name = requirement.partition("==")[0]
-    if name in OLDEST:
-        return f"{name}>={OLDEST[name]}"
-    return requirement if name in PINNED else name
+def _point_at_project(file: Path, depth: int) -> None:
+    """The line goes above the first import, and below those that must come first."""
+    try:
+        body = ast.parse(text := file.read_bytes()).body
+    except SyntaxError as error:
+        raise Refused(f"{file.name} is not valid Python: {error}. Correct it.") from None
+    imports = (node for node in body if isinstance(node, ast.Import | ast.ImportFrom))
+    if first := next((n for n in imports if getattr(n, "module", "") != "__future__"), None):
+        lines = text.removeprefix(codecs.BOM_UTF8).splitlines(keepends=True)
+        line = f"from elt.project import use_bundle; use_bundle(__file__, {depth})\n"
+        file.write_bytes(
+            b"".join([*lines[: first.lineno - 1], line.encode(), *lines[first.lineno - 1 :]])
+        )
 
 
 def _write_lines(file: Path, lines: list[str]) -> None:

@@ -13,7 +13,7 @@ from typing import Any
 from elt import lake
 from elt.airflow import internals
 from elt.cli.console import loaded_airflow
-from elt.lake import storage
+from elt.lake import storage, versions
 from elt.project import connections, paths, settings, setup
 from elt.transform import reports
 
@@ -23,6 +23,7 @@ def main(args: Namespace) -> None:
     with loaded_airflow("clean"):
         rows, objects = _clean_xcom(datetime.now(UTC) - timedelta(days=days), dry_run=args.dry_run)
         files = _old_files(args.older_than)
+        kept = versions.clean(dry_run=args.dry_run) if owns_the_lake() else 0
         if not args.dry_run:
             _remove(files)
     if not args.dry_run:
@@ -30,7 +31,8 @@ def main(args: Namespace) -> None:
     verb = "Would remove" if args.dry_run else "Removed"
     print(
         f"{verb} {rows:,} XCom rows of runs that ended over {days:g} days ago, "
-        f"and {objects:,} objects that no row points to. {verb} {len(files):,} files of old logs and dbt results."
+        f"and {objects:,} objects that no row points to. {verb} {len(files):,} files of old logs and dbt results, "
+        f"and {kept:,} old versions of the lake's files."
     )
 
 

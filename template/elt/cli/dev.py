@@ -29,8 +29,12 @@ COMPONENTS = {
 def main(args: Namespace) -> None:
     embedded.activate()
     port = args.port or ports.free_port(8080)
-    if (claim := embedded.claim_scheduler(port)) is None:
-        raise Refused("`elt dev` is already running for this project. Use that one, or stop it.")
+    try:
+        claim = embedded.scheduler_lock(port)
+    except TimeoutError:
+        raise Refused(
+            "`elt dev` is already running for this project. Use that one, or stop it."
+        ) from None
     if not ports.is_free(port):
         raise Refused(f"Port {port} is taken. Choose another with --port.")
     print("Starting Airflow. Stop it with Ctrl+C.", flush=True)

@@ -14,7 +14,7 @@ from elt.transform import docs
 
 def main(args: Namespace) -> None:
     with loaded_airflow("docs"):
-        page = docs.page()
+        page = docs.page(args.project)
     deliver(page, args)
 
 

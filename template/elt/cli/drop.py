@@ -25,7 +25,9 @@ def main(args: Namespace) -> None:
         # A failed test would keep the marts after it from following.
         os.environ["DBT_EXCLUDE_RESOURCE_TYPES"] = "test"
         try:
-            rebuild(removal.table, with_snapshots=False)  # while the table is still there
+            rebuild(
+                args.project, removal.table, with_snapshots=False
+            )  # while the table is still there
         except EltError as error:
             retry = "elt reload" if removal.partitions else f"elt drop {removal.table}"
             raise EltError(

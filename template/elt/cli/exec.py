@@ -9,26 +9,15 @@ from elt.cli.console import loaded_airflow
 from elt.cli.target import announce_warehouse
 from elt.deploy import embedded
 from elt.errors import Refused
-from elt.project import paths, setup
+from elt.project import setup
 from elt.transform import packages
 
-DBT_THAT_ONLY_READS = {
-    "clean",
-    "compile",
-    "debug",
-    "deps",
-    "docs",
-    "list",
-    "ls",
-    "parse",
-    "show",
-    "source",
-}
+DBT_THAT_ONLY_READS = "clean compile debug deps docs list ls parse show source"
 
 
 def main(args: Namespace) -> None:
     if args.program == "dbt" and not {"deps", "clean", "debug"} & set(args.arguments):
-        packages.install()
+        packages.install(args.project)
     if args.program != "dbt":
         with loaded_airflow("exec"):
             os.environ.update(warehouse.dbt_environment(warehouse.connect()))
@@ -38,12 +27,10 @@ def main(args: Namespace) -> None:
         os.environ["AIRFLOW__LOGGING__LOGGING_LEVEL"] = "ERROR"
         os.environ.update(warehouse.dbt_environment(warehouse.connect()))
         command = next((word for word in args.arguments if not word.startswith("-")), None)
-        if command and command not in DBT_THAT_ONLY_READS:
+        if command and command not in DBT_THAT_ONLY_READS.split():
             announce_warehouse()
             warehouse.check_lake()
-    os.environ.update(
-        DBT_PROJECT_DIR=str(paths.DBT_PROJECT), DBT_PROFILES_DIR=str(paths.DBT_PROJECT)
-    )
+    os.environ.update(DBT_PROJECT_DIR=str(args.project.dbt), DBT_PROFILES_DIR=str(args.project.dbt))
     if setup.in_stack():  # where the project's folder is read-only
         output = str(Path.home() / "dbt")
         os.environ.update(DBT_TARGET_PATH=output, DBT_LOG_PATH=output)

@@ -32,7 +32,7 @@ def forward(args: Namespace, arguments: list[str]) -> int:
     if args.command in ("run", "reload", "exec", "retype", "drop", "docs") or getattr(
         args, "accept", False
     ):
-        packages.install()  # the stack cannot write to the project's folder
+        packages.install(args.project)  # the stack cannot write to the project's folder
     if args.command == "docs":  # made there, and served here
         from elt.cli import docs
 

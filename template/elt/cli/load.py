@@ -14,8 +14,8 @@ def main(args: Namespace) -> None:
     place = {"table": args.table, "partition": args.partition}
     if args.partition == WHOLE_TABLE and not args.force:
         _check_has_no_partitions(args.table)
-    with lake.prepare(source, **place, force=args.force, **reader_options(args)) as prepared:
-        print(warehouse.load_prepared(prepared))
+    ref = lake.fetch(source, **place, force=args.force, **reader_options(args))
+    print(warehouse.load(ref, keep_refused=False))
 
 
 def _check_has_no_partitions(table: str) -> None:

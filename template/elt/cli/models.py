@@ -4,20 +4,21 @@ import logging
 
 from elt import transform, warehouse
 from elt.errors import EltError
+from elt.project import Project
 from elt.tables import names
 from elt.transform import sources
 
 
-def rebuild(table: str, *, with_snapshots: bool = True) -> None:
+def rebuild(project: Project, table: str, *, with_snapshots: bool = True) -> None:
     table = names.table_name(table)
-    selectors = [source.selector for source in sources.raw_tables() if source.table == table]
+    selectors = [source.selector for source in sources.raw_tables(project) if source.table == table]
     if not (selectors and warehouse.exists(table)):
         return
     logging.getLogger(transform.__name__).setLevel(logging.WARNING)
     try:
         print(
             transform.build(
-                " ".join(selectors), may_match_nothing=True, with_snapshots=with_snapshots
+                project, " ".join(selectors), may_match_nothing=True, with_snapshots=with_snapshots
             )[0]
         )
     except EltError as error:

@@ -1,7 +1,15 @@
 """Every command and flag."""
 
-from argparse import REMAINDER, ArgumentParser, ArgumentTypeError, Namespace
+from argparse import REMAINDER, Action, ArgumentParser, ArgumentTypeError, Namespace
 from typing import Any
+
+
+class _Version(Action):
+    def __call__(self, parser: ArgumentParser, *_: Any, **__: Any) -> None:
+        from importlib.metadata import version  # too slow an import for every command
+
+        print(f"elt {version('copier-elt')}")
+        parser.exit()
 
 
 def parse(arguments: list[str]) -> Namespace:
@@ -10,6 +18,7 @@ def parse(arguments: list[str]) -> Namespace:
 
 def build() -> ArgumentParser:
     parser = ArgumentParser(prog="elt", description="Run and inspect this project's pipelines.")
+    parser.add_argument("--version", action=_Version, nargs=0, help="print the version")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, summary: str, *, stack: bool = False) -> Any:
@@ -114,6 +123,7 @@ def build() -> ArgumentParser:
 
     flag = command("bundle", "Gather all that an Airflow of your own needs to run the project.")
     flag("--out", default="build/bundle", metavar="FOLDER", help="default: build/bundle")
+    flag("--no-example", action="store_true", help="leave the taxi example out")
 
     flag = command("doctor", "Check the set-up, its concurrency limits and XCom.", stack=True)
     flag("--json", action="store_true", help="print JSON")

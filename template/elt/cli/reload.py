@@ -6,7 +6,7 @@ from argparse import Namespace
 
 from elt import lake, transform, warehouse
 from elt.errors import EltError, Refused
-from elt.lake import candidate
+from elt.lake import versions
 from elt.warehouse import history, ownership
 
 
@@ -19,7 +19,7 @@ def main(args: Namespace) -> None:
     warehouse.check_lake()
     # Files that no warehouse has seen come last, so that they are held against the good ones.
     steps = [(warehouse.restore, ref) for ref in refs]
-    steps += [(warehouse.load, ref) for ref in refs if candidate.is_pending(ref)]
+    steps += [(warehouse.load, ref) for ref in refs if versions.read(ref).waiting]
     for load, ref in steps:
         try:
             if loaded := load(ref):
@@ -35,7 +35,7 @@ def main(args: Namespace) -> None:
     if not args.no_dbt:
         logging.getLogger(transform.__name__).setLevel(logging.WARNING)
         try:
-            print(transform.build(with_snapshots=not refused)[0])
+            print(transform.build(args.project, with_snapshots=not refused)[0])
         except EltError as error:
             failures.append(str(error))
     if refused:

@@ -13,4 +13,4 @@ def main(args: Namespace) -> None:
     types = ", ".join(f"{column} is {kind}" for column, kind in args.types)
     print(f"In raw.{table}, {types}. Later files are read so too.", flush=True)
     if not args.no_dbt:
-        rebuild(table)
+        rebuild(args.project, table)

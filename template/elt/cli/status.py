@@ -12,7 +12,8 @@ from elt.cli.console import loaded_airflow
 from elt.cli.output import table
 from elt.cli.target import announce_warehouse
 from elt.errors import Refused
-from elt.lake import candidate
+from elt.lake import state, versions
+from elt.project import Project
 from elt.tables import names
 
 LOADS_SHOWN = 40
@@ -20,13 +21,15 @@ LOADS_SHOWN = 40
 
 def main(args: Namespace) -> int:
     if args.accept:
-        _accept(args.table)
+        _accept(args.project, args.table)
     with loaded_airflow("status"):
         from elt.airflow import status
         from elt.health import freshness, report
 
         found = report.gather(
-            args.table, *(([], []) if args.table else (status.dags(), status.broken_files()))
+            args.project,
+            args.table,
+            *(([], []) if args.table else (status.dags(), status.broken_files())),
         )
         if args.alert:
             freshness.announce(found["stale"])
@@ -34,19 +37,19 @@ def main(args: Namespace) -> int:
     return 1 if found["problems"] else 0
 
 
-def _accept(given: str | None) -> None:
+def _accept(project: Project, given: str | None) -> None:
     from elt.cli.models import rebuild
 
     if not given:
         raise Refused("--accept needs a table. Name the one whose file is held back.")
     name = names.table_name(given.removeprefix("raw."))
     announce_warehouse()
-    held = [ref for ref, note in candidate.refused_files(name) if note.held_back]
+    held = [ref for ref, _, why in versions.refused(name, state.read(name)) if why]
     with redirect_stdout(sys.stderr):  # standard output may be JSON
         for ref in held:
             print(warehouse.load(ref, accept=True), flush=True)
         if held:
-            rebuild(name)
+            rebuild(project, name)
         else:
             print(f"No file of raw.{name} is held back.")
 
@@ -54,9 +57,9 @@ def _accept(given: str | None) -> None:
 def _text(found: dict[str, Any]) -> str:
     from elt.health.tables import DROP, GAP, SKIPPED
 
-    def periods(state: dict[str, Any]) -> str:
-        shown = state["periods"]
-        return f"{shown[0]['period']} {state['picture']} {shown[-1]['period']}" if shown else ""
+    def periods(each: dict[str, Any]) -> str:
+        shown = each["periods"]
+        return f"{shown[0]['period']} {each['picture']} {shown[-1]['period']}" if shown else ""
 
     tables = [
         (t["table"], t["rows"], t["partitions"], _time(t["loaded_at"]), periods(t))
@@ -77,6 +80,8 @@ def _text(found: dict[str, Any]) -> str:
     ]
     has_marks = any({GAP, DROP, SKIPPED} & set(each["picture"]) for each in found["tables"])
     parts = [
+        found["as_of"]
+        and f"The warehouse is busy, so these are its tables as of {_time(found['as_of'])} UTC.",
         table(("table", "rows", "partitions", "last load, UTC", "rows by period"), tables)
         if tables
         else "No table is loaded yet.",

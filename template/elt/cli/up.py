@@ -13,7 +13,7 @@ def main(args: Namespace) -> None:
     _check_warehouse_connection(env_file.read())
     stack = deploy.stack()
     pools.declared()  # a mistake in it is clearer here than in the init container's log
-    packages.install()  # the stack cannot write to the project's folder
+    packages.install(args.project)  # the stack cannot write to the project's folder
     stack.up()
 
 

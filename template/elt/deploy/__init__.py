@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from typing import Protocol
 
 from elt.errors import Refused
-from elt.project import settings
+from elt.project import current_project, settings
 
 
 class Stack(Protocol):
@@ -44,7 +44,7 @@ def stack() -> Stack:
 
 def new_stack_name() -> str:
     """Two copies of a project must not share volumes, so the name has a random end."""
-    return f"{settings.project_slug()}-{secrets.token_hex(3)}"
+    return f"{current_project().slug}-{secrets.token_hex(3)}"
 
 
 def needs_bundled_lake(values: Mapping[str, str]) -> bool:

@@ -1,21 +1,17 @@
 """Airflow's REST API, logged in as the admin."""
 
 import os
-import time
 from collections.abc import Iterator
 from typing import Any
 
 import requests
+import tenacity
 
 from elt.deploy import api_server
-from elt.errors import EltError, Refused
+from elt.errors import Conflict, EltError, Refused
 
 RESTART_SECONDS = 180  # how long the server may be away
 PAGE = 100
-
-
-class Conflict(Refused):
-    """What was to be made exists already."""
 
 
 class Api:
@@ -58,15 +54,15 @@ class Api:
         self._http.headers["Authorization"] = f"Bearer {response.json()['access_token']}"
 
     def _send(self, method: str, path: str, **details: Any) -> requests.Response:
-        deadline = time.monotonic() + RESTART_SECONDS
-        while True:
-            try:
-                url = f"http://{self.address}{path}"
-                response = self._http.request(method, url, timeout=60, **details)
-                if response.status_code < 500:
-                    return response
-            except requests.RequestException:
-                pass
-            if time.monotonic() > deadline:
-                raise EltError(f"Airflow does not answer at {self.address}. Look at its log.")
-            time.sleep(1)
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type(requests.RequestException)
+            | tenacity.retry_if_result(lambda response: response.status_code >= 500),
+            wait=tenacity.wait_fixed(1),
+            stop=tenacity.stop_after_delay(RESTART_SECONDS),
+        )
+        try:
+            return retrying(
+                self._http.request, method, f"http://{self.address}{path}", timeout=60, **details
+            )
+        except tenacity.RetryError:
+            raise EltError(f"Airflow does not answer at {self.address}. Look at its log.") from None

@@ -6,7 +6,7 @@ import os
 from elt.deploy import docker, needs_bundled_lake, programs
 from elt.deploy.docker_stack import DockerStack
 from elt.errors import EltError, Refused
-from elt.project import paths
+from elt.project import current_project
 
 
 class Compose(DockerStack):
@@ -43,11 +43,11 @@ def _revision() -> str:
 
 
 def _inputs() -> str:
-    return _digest("pyproject.toml", "uv.lock", "infra/Dockerfile")
+    return _digest("pyproject.toml", "uv.lock", "elt/pyproject.toml", "infra/Dockerfile")
 
 
 def _digest(*patterns: str) -> str:
-    files = [file for pattern in patterns for file in paths.ROOT.glob(pattern)]
+    files = [file for pattern in patterns for file in current_project().root.glob(pattern)]
     return hashlib.sha256(b"".join(file.read_bytes() for file in sorted(files))).hexdigest()
 
 

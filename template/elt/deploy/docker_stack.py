@@ -7,7 +7,7 @@ from functools import partial
 from elt import deploy
 from elt.deploy import api_server, docker, ports
 from elt.errors import EltError, Refused
-from elt.project import env_file, paths, settings
+from elt.project import current_project, env_file, settings
 
 # It does no other work, so a command outlives a restart of the scheduler or of a worker.
 COMMAND_SERVICE = "cleaner"
@@ -92,12 +92,8 @@ def _check_port(name: str, variable: str, port: str) -> None:
 
 
 def _check_readable() -> None:
-    for path in (
-        paths.ROOT,
-        paths.CONFIG_FILE,
-        paths.ROOT / "dags",
-        paths.ROOT / "elt",
-    ):
+    project = current_project()
+    for path in (project.root, project.config, project.dags, project.root / "elt"):
         if not path.stat().st_mode & stat.S_IROTH:
             raise Refused(
                 f"The stack's own user may not read {path}. "

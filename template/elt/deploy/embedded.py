@@ -1,16 +1,14 @@
 """Airflow with no servers: SQLite, a lake folder and DuckDB, all under `.elt/`."""
 
-import fcntl
 import os
 import sqlite3
 import sys
-from contextlib import closing
+from contextlib import ExitStack, closing, suppress
 from importlib.metadata import version
 from pathlib import Path
-from typing import IO
 
 from elt import _proxies
-from elt.project import connections, env_file, paths, settings
+from elt.project import connections, current_project, env_file, paths, settings
 from elt.project.connection_formats import as_json
 
 # In `.env` these name the stack's lake and warehouse, which a local run must not touch.
@@ -24,6 +22,7 @@ def airflow_home() -> Path:
 def activate() -> None:
     """Point this process, and those it starts, at the embedded set-up. Call before Airflow loads."""
     airflow_home().mkdir(parents=True, exist_ok=True)
+    project = current_project()
     # The shell's prefix outranks that of `.env`, under either of its names.
     has_prefix = any(name in os.environ for name in settings.PREFIX_VARIABLES)
     left_out = (*_FOR_THE_STACK, *(settings.PREFIX_VARIABLES if has_prefix else ()))
@@ -35,11 +34,11 @@ def activate() -> None:
         os.environ.setdefault(f"AIRFLOW_CONN_{name.upper()}", as_json(connection))
     os.environ.update(
         ELT_SETUP="embedded",
-        ELT_PROJECT=str(paths.ROOT),
+        ELT_PROJECT=str(project.root),
         AIRFLOW_HOME=str(airflow_home()),
-        AIRFLOW_CONFIG=str(paths.CONFIG_FILE),
-        AIRFLOW__CORE__DAGS_FOLDER=str(paths.ROOT / "dags"),
-        AIRFLOW__CORE__PLUGINS_FOLDER=str(paths.ROOT / "plugins"),
+        AIRFLOW_CONFIG=str(project.config),
+        AIRFLOW__CORE__DAGS_FOLDER=str(project.dags),
+        AIRFLOW__CORE__PLUGINS_FOLDER=str(project.root / "plugins"),
         AIRFLOW__CORE__EXECUTOR="LocalExecutor",
         AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_PASSWORDS_FILE=str(airflow_home() / "passwords.json"),
         AIRFLOW__DATABASE__SQL_ALCHEMY_CONN=f"sqlite:///{airflow_home()}/airflow.db?timeout=60",
@@ -52,9 +51,8 @@ def activate() -> None:
 def migrate() -> None:
     """Make or upgrade Airflow's database. A stamp spares later calls the seconds that takes."""
     database, stamp = airflow_home() / "airflow.db", airflow_home() / "migrated"
-    with stamp.open("a+") as file:
-        fcntl.flock(file, fcntl.LOCK_EX)
-        done = stamp.read_text()
+    with paths.lock("migration"):
+        done = stamp.read_text() if stamp.exists() else ""
         if done == version("apache-airflow") and database.exists():
             return
         if not done:
@@ -67,23 +65,17 @@ def migrate() -> None:
         stamp.write_text(version("apache-airflow"))
 
 
-def claim_scheduler(port: int | None = None) -> IO[str] | None:
-    """An open file that marks `elt dev` as running on the port, or None if it already runs."""
-    file = (airflow_home() / "scheduler.lock").open("a")
-    try:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        file.close()
-        return None
-    file.truncate(0)
-    print(port or "", file=file, flush=True)
-    return file
+def scheduler_lock(port: int | None = None) -> ExitStack:
+    """Marks `elt dev` as running on the port. Raises TimeoutError if it runs already."""
+    with ExitStack() as held:
+        held.enter_context(paths.lock("scheduler", waits=False))
+        (airflow_home() / "port").write_text(str(port or ""))
+        return held.pop_all()
 
 
 def api_address() -> str | None:
     """Where `elt dev` serves Airflow's API, if it is running."""
-    if claim := claim_scheduler():
-        claim.close()
+    with suppress(TimeoutError), scheduler_lock():
         return None
-    port = (airflow_home() / "scheduler.lock").read_text().strip()
+    port = (airflow_home() / "port").read_text()
     return f"127.0.0.1:{port}" if port else None

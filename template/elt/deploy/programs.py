@@ -6,7 +6,7 @@ import subprocess
 from collections.abc import Mapping
 
 from elt.errors import EltError, Refused
-from elt.project import paths
+from elt.project import current_project
 
 
 def run(*command: str, env: Mapping[str, str] | None = None, umask: int = -1) -> str:
@@ -15,7 +15,7 @@ def run(*command: str, env: Mapping[str, str] | None = None, umask: int = -1) ->
         raise Refused(f"Cannot find {command[0]}. Install it.")
     done = subprocess.run(
         command,
-        cwd=paths.ROOT,
+        cwd=current_project().root,
         env=env,
         umask=umask,
         stdin=subprocess.DEVNULL,

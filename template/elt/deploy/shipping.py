@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from elt.errors import Refused
-from elt.project import connection_formats, paths, settings
+from elt.project import Project, connection_formats, settings
 from elt.transform import packages
 
 JUNK = ("__pycache__", ".*_cache", ".DS_Store", ".git", ".env", ".env.*", ".user.yml", ".venv")
@@ -19,24 +19,24 @@ SHORTEST_SECRET = 12  # a shorter value, such as `postgres`, is also an ordinary
 PRIVATE_KEY = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY-----(\s|\\n)*[A-Za-z0-9+/]{40}")
 
 
-def project_folders() -> list[str]:
+def project_folders(project: Project) -> list[str]:
     """What tasks read beside the DAGs and the package."""
     extra = settings.setting("ship_folders").replace(",", " ").split()
     for name in extra:
-        if paths.ROOT not in (paths.ROOT / name).resolve().parents:
+        if project.root not in (project.root / name).resolve().parents:
             raise Refused(f"[elt] ship_folders has {name!r}. Name folders inside the project.")
-        if not (paths.ROOT / name).is_dir():
+        if not (project.root / name).is_dir():
             raise Refused(f"[elt] ship_folders has {name!r}, which is no folder. Correct it.")
     shipped = ["config", "dbt", "sample", *extra]
-    _warn_of_sources_left_behind(["dags", "plugins", "elt", *shipped])
+    _warn_of_sources_left_behind(project, ["dags", "plugins", "elt", *shipped])
     return shipped
 
 
-def _warn_of_sources_left_behind(shipped: list[str]) -> None:
-    for dag in sorted((paths.ROOT / "dags").rglob("*.py")):
+def _warn_of_sources_left_behind(project: Project, shipped: list[str]) -> None:
+    for dag in sorted((project.dags).rglob("*.py")):
         named = re.findall(r"""["']((\w[^/"'\n]*)/[^"'\n]*)""", dag.read_text("utf-8", "replace"))
         left = {top for path, top in named if not any(map(Path(path).is_relative_to, shipped))}
-        for folder in sorted(left & {each.name for each in paths.ROOT.iterdir()}):
+        for folder in sorted(left & {each.name for each in project.root.iterdir()}):
             print(
                 f"warning: {dag.name} reads {folder}/, which does not go along. Add "
                 f"`ship_folders = {folder}` under [elt], or move the files to an object store.",
@@ -44,21 +44,23 @@ def _warn_of_sources_left_behind(shipped: list[str]) -> None:
             )
 
 
-def copy(folders: Iterable[str], target: Path) -> None:
+def copy(project: Project, folders: Iterable[str], target: Path) -> None:
     """What git ignores stays behind, unless `ship_folders` names it or it is a package of dbt's."""
-    packages.install()
+    packages.install(project)
     named = settings.setting("ship_folders").replace(",", " ").split()
-    wanted = [packages.folder(), *(paths.ROOT / name for name in named)]
-    left_out = {path for path in _ignored_by_git() if not any(map(path.is_relative_to, wanted))}
-    left_out |= {paths.DBT_PROJECT / name for name in DBT_OUTPUT}
+    wanted = [packages.folder(project), *(project.root / name for name in named)]
+    left_out = {
+        path for path in _ignored_by_git(project) if not any(map(path.is_relative_to, wanted))
+    }
+    left_out |= {project.dbt / name for name in DBT_OUTPUT}
 
     def ignore(folder: str, names: list[str]) -> set[str]:
         junk = shutil.ignore_patterns(*JUNK)(folder, names)
         return junk | {name for name in names if Path(folder, name) in left_out}
 
     for name in folders:
-        if (paths.ROOT / name).is_dir():
-            shutil.copytree(paths.ROOT / name, target / name, ignore=ignore, dirs_exist_ok=True)
+        if (project.root / name).is_dir():
+            shutil.copytree(project.root / name, target / name, ignore=ignore, dirs_exist_ok=True)
 
 
 def refuse_secrets(folder: Path, values: Mapping[str, str]) -> None:
@@ -86,17 +88,9 @@ def refuse_secrets(folder: Path, values: Mapping[str, str]) -> None:
                 )
 
 
-def _ignored_by_git() -> list[Path]:
-    command = [
-        "git",
-        "ls-files",
-        "-z",
-        "--others",
-        "--ignored",
-        "--exclude-standard",
-        "--directory",
-    ]
+def _ignored_by_git(project: Project) -> list[Path]:
+    command = ["git", "ls-files", "-z", "-oi", "--exclude-standard", "--directory"]
     if not shutil.which("git"):
         return []
-    listed = subprocess.run(command, cwd=paths.ROOT, capture_output=True, text=True, check=False)
-    return [paths.ROOT / name for name in listed.stdout.split("\0") if name]
+    listed = subprocess.run(command, cwd=project.root, capture_output=True, text=True, check=False)
+    return [project.root / name for name in listed.stdout.split("\0") if name]

@@ -3,22 +3,21 @@
 from elt.deploy import docker, programs
 from elt.deploy.docker_stack import DockerStack
 from elt.errors import EltError
-from elt.project import paths
+from elt.project import current_project
 
 FOLDER = "infra/terraform"
-BUILD_LOG = paths.ROOT / FOLDER / "build.log"
 
 
 class Terraform(DockerStack):
     def start(self) -> None:
-        BUILD_LOG.unlink(missing_ok=True)
+        (log := current_project().root / FOLDER / "build.log").unlink(missing_ok=True)
         try:
             # The init runs at each start, to apply the pools, and again after it has failed.
             self._terraform("apply", "-replace=docker_container.init")
         except EltError as error:
-            if "docker_image.airflow" not in str(error) or not BUILD_LOG.exists():
+            if "docker_image.airflow" not in str(error) or not log.exists():
                 raise
-            ending = BUILD_LOG.read_text(errors="replace").splitlines()[-20:]
+            ending = log.read_text(errors="replace").splitlines()[-20:]
             raise EltError("\n".join([str(error), "The build's log ends:", *ending])) from None
 
     def stop(self) -> None:

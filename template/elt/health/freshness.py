@@ -6,16 +6,17 @@ from typing import Any
 
 from elt.errors import Refused
 from elt.health import alerts
-from elt.health.tables import TableState
+from elt.health.tables import TableStatus
+from elt.project import Project
 from elt.transform import sources
 
 UNITS = ("minute", "hour", "day")
 
 
-def stale(tables: list[TableState]) -> Iterator[dict[str, Any]]:
+def stale(project: Project, tables: list[TableStatus]) -> Iterator[dict[str, Any]]:
     """A table that was never loaded is not stale: its pipeline has not begun."""
     loaded = {each.table: each.loaded_at for each in tables}
-    for source in sources.raw_tables():
+    for source in sources.raw_tables(project):
         rules = [
             rule for key in ("warn_after", "error_after") if (rule := source.freshness.get(key))
         ]

@@ -6,16 +6,18 @@ from typing import Any
 from elt import warehouse
 from elt.errors import Refused
 from elt.health import freshness, tables
-from elt.project import paths
+from elt.project import Project
 from elt.tables import names
 from elt.transform import packages, reports
+from elt.warehouse.ledger import Ledger
 
 
 def gather(
-    table: str | None, dags: list[dict[str, Any]], broken_files: list[str]
+    project: Project, table: str | None, dags: list[dict[str, Any]], broken_files: list[str]
 ) -> dict[str, Any]:
     """For one table, tests are left out, and its loads are listed."""
-    ledger = warehouse.ledger_rows()
+    with warehouse.connect().read_ledger() as session:
+        ledger, as_of = Ledger(session).select(), session.as_of
     if table is not None:
         known, table = (
             sorted({row.table for row in ledger}),
@@ -26,19 +28,27 @@ def gather(
                 f"raw.{table} has no loads. The tables are: {', '.join(known) or 'none yet'}."
             )
         ledger = [row for row in ledger if row.table == table]
-    states = tables.states(ledger)
+    states = tables.statuses(ledger)
     report: dict[str, Any] = {
+        "as_of": as_of and as_of.isoformat(),
         "tables": [
             asdict(each) | {"loaded_at": each.loaded_at.isoformat(), "picture": each.picture}
             for each in states
         ],
         "dags": dags,
-        "tests": [] if table else _tests(),
-        "stale": list(freshness.stale(states)),
+        "tests": [] if table else _tests(project),
+        "stale": list(freshness.stale(project, states)),
     }
     if table:
         ledger.sort(key=lambda row: row.partition)
-        report["loads"] = [asdict(row) | {"loaded_at": row.loaded_at.isoformat()} for row in ledger]
+        report["loads"] = [
+            {
+                key: getattr(row, key)
+                for key in ("table", "partition", "rows", "source", "rows_before")
+            }
+            | {"loaded_at": row.loaded_at.isoformat()}
+            for row in ledger
+        ]
     report["problems"] = [
         *(f"raw.{each.table}: {problem}" for each in states for problem in each.problems),
         *(
@@ -57,9 +67,9 @@ def gather(
     return report
 
 
-def _tests() -> list[dict[str, Any]]:
+def _tests(project: Project) -> list[dict[str, Any]]:
     """Without those whose file has been deleted since."""
-    folders = [paths.DBT_PROJECT, *packages.folder().glob("*")]
+    folders = [project.dbt, *packages.folder(project).glob("*")]
     return [
         {"name": key.split(".")[2], **each}
         for key, each in reports.open_results().items()

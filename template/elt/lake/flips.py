@@ -47,7 +47,7 @@ def _may_be_swapped(ref: Ref, columns: Collection[str]) -> bool:
 
     from elt.readers.columns import FileColumns
 
-    with candidate.current(ref) as found:
+    with candidate.newest(ref) as found:
         file = FileColumns(found.file)
         dated = [c for c in columns if file.types.get(c) in (schema.DATE, schema.TIMESTAMP)]
         batches = file.batches(dated) if dated else ()

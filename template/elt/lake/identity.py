@@ -5,6 +5,7 @@ import os
 from elt.lake import storage
 
 FOLDER = "identity"
+HASH_KEY = f"{FOLDER}/hash-key.json"  # a digest of the key with which values were hashed
 
 
 def names() -> list[str]:

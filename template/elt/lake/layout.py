@@ -2,7 +2,6 @@
 
 import hashlib
 import re
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from urllib.parse import unquote
@@ -12,8 +11,8 @@ from elt.ref import Ref
 from elt.tables import names
 
 RAW = "raw"
-PENDING = "pending"
-SETTLED = "settled"
+VERSIONS = "versions"
+STATE = "state"
 
 MAX_SEGMENT = 240  # file systems allow 255 bytes
 UNSAFE = re.compile(r"[^\w.-]|^\.")  # a dot at the start could make `..`
@@ -44,27 +43,26 @@ def table_folder(table: str) -> str:
     return f"{RAW}/{_segment(names.table_name(table))}"
 
 
-def pending_folder(table: str) -> str:
-    return f"{PENDING}/{_segment(table)}"
+def versions_folder(ref: Ref) -> str:
+    return f"{VERSIONS}/{_segment(ref.table)}/{_segment(ref.partition)}"
 
 
-def pending_path(ref: Ref, ending: str) -> str:
-    return f"{pending_folder(ref.table)}/{_segment(ref.partition)}.{ending}"
+def place_of_versions(folder: str) -> Ref:
+    return place(*map(unquote, folder.split("/")[1:]))
 
 
-def pending_paths(ref: Ref) -> list[str]:
-    return [pending_path(ref, ending) for ending in ("note", "source", "good", "refused")]
+def state_folder(table: str) -> str:
+    return f"{STATE}/{_segment(names.table_name(table))}"
 
 
-def own_files(table: str, files_under: Callable[[str], list[str]]) -> list[str]:
-    """A table's files outside `raw/`."""
-    stem = settled_path(table, "")
-    notes = [path for path in files_under(SETTLED) if f"{path.rpartition('.')[0]}." == stem]
-    return files_under(pending_folder(table)) + notes
+def seen_rows(table: str) -> str:
+    """A digest of each row that a sync's overlap will read again."""
+    return f"{state_folder(table)}/seen.parquet"
 
 
-def settled_path(table: str, ending: str = "json") -> str:
-    return f"{SETTLED}/{_segment(table)}.{ending}"
+def folders_of(table: str) -> list[str]:
+    """All that a table has in the lake is in these."""
+    return [f"{top}/{_segment(names.table_name(table))}" for top in (RAW, VERSIONS, STATE)]
 
 
 def checksum(file: Path) -> str:
@@ -72,10 +70,10 @@ def checksum(file: Path) -> str:
         return hashlib.file_digest(stream, "sha256").hexdigest()[:32]  # it rides in XCom
 
 
-def describe(ref: Ref, file: Path) -> Ref:
+def describe(ref: Ref, file: Path, known_checksum: str = "") -> Ref:
     from elt.readers.columns import FileColumns
 
-    return replace(ref, rows=FileColumns(file).rows, checksum=checksum(file))
+    return replace(ref, rows=FileColumns(file).rows, checksum=known_checksum or checksum(file))
 
 
 def _segment(name: str) -> str:

@@ -1,16 +1,19 @@
 """Moves whole files in and out of the lake, which is a folder or an object store."""
 
+import errno
 import json
 import os
 import shutil
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from elt import sources
-from elt.errors import Refused
-from elt.project import connections, paths
+from elt.errors import EltError, Refused
+from elt.project import connections, current_project, paths
 from elt.sources import stores
 
 if TYPE_CHECKING:
@@ -60,32 +63,53 @@ def times_under(prefix: str) -> dict[str, datetime]:
     top = root()
     top.fs.invalidate_cache()
     start = len(top.path.rstrip("/")) + 1
-    with _explained():
+    found = {}
+    with (
+        _explained(),
+        suppress(FileNotFoundError),
+    ):  # whoever writes says that the bucket is missing
         found = top.fs.find((top / prefix).path, detail=True)
     return {path[start:]: sources.modified_at(details) for path, details in found.items()}
 
 
 def put(path: str, file: Path) -> None:
     """Put a finished file in place in one step, so that no reader sees half of it."""
-    if (folder := _folder()) is None:
-        target = root() / path
-        try:
-            with _explained():
-                target.fs.put_file(str(file), target.path)
-        except FileNotFoundError:
-            raise Refused(
-                f"The lake's bucket, of {location()}, does not exist. Create it."
-            ) from None
+    if folder := _folder():
+        with _partial(folder / path) as partial:
+            _link_or_copy(file, partial)
+            partial.replace(folder / path)
+    else:
+        with _writing(path) as target:
+            target.fs.put_file(str(file), target.path)
+
+
+def create(path: str, content: bytes) -> None:
+    """The same for a new, small file. Of two writers only one succeeds, where the store can tell."""
+    if folder := _folder():
+        with _partial(final := folder / path) as partial:
+            partial.write_bytes(content)
+            try:
+                final.hardlink_to(partial)
+            except OSError as error:
+                if isinstance(error, FileExistsError) or final.exists():
+                    raise EltError(f"{path} is in the lake already.") from None
+                partial.replace(final)  # a file system without links
         return
-    final = folder / path
-    final.parent.mkdir(parents=True, exist_ok=True)
-    # The lake may be on another disk than the file, and only a rename on one disk is atomic.
-    partial = final.with_name(f".{os.urandom(8).hex()}.partial")
-    try:
-        _link_or_copy(file, partial)
-        partial.replace(final)
-    finally:
-        partial.unlink(missing_ok=True)
+    with _writing(path) as target:
+        try:
+            target.fs.pipe_file(target.path, content, mode="create")
+        except OSError as error:
+            if error.errno != errno.ENOSYS:
+                raise
+            target.fs.pipe_file(target.path, content)
+
+
+def exists(path: str) -> bool:
+    if folder := _folder():
+        return (folder / path).exists()
+    with _explained():
+        (file := root() / path).fs.invalidate_cache()
+        return bool(file.fs.exists(file.path))
 
 
 def get(path: str, file: Path) -> datetime | None:
@@ -120,22 +144,32 @@ def copy(path: str, target: str) -> bool:
 
 
 def remove(*paths: str) -> None:
-    top = _folder() or root()
     for path in paths:
-        with nullcontext() if isinstance(top, Path) else _explained():
+        with _explained(top := _folder() or root()):
             (top / path).unlink(missing_ok=True)
+
+
+def read_many(paths: list[str]) -> dict[str, bytes]:
+    """Of small files. One that is not there is left out."""
+    top = _folder() or root()
+
+    def read(path: str) -> bytes | None:
+        with suppress(FileNotFoundError):
+            file = top / path
+            return (
+                file.read_bytes() if isinstance(file, Path) else bytes(file.fs.cat_file(file.path))
+            )
+        return None
+
+    with _explained(top), ThreadPoolExecutor(16) as pool:
+        texts = pool.map(read, paths) if paths[1:] else map(read, paths)
+        return {path: text for path, text in zip(paths, texts, strict=True) if text is not None}
 
 
 def read_json(path: str) -> Any:
     """None if there is no such file."""
     try:
-        if folder := _folder():
-            return json.loads((folder / path).read_bytes())
-        with paths.scratch() as scratch:
-            file = scratch / "value.json"
-            return json.loads(file.read_bytes()) if get(path, file) else None
-    except FileNotFoundError:
-        return None
+        return json.loads(read_many([path]).get(path, b"null"))
     except ValueError:
         raise Refused(f"{path} in the lake at {location()} is damaged. Delete it.") from None
 
@@ -147,14 +181,34 @@ def write_json(path: str, value: Any) -> None:
         put(path, file)
 
 
-def _explained() -> AbstractContextManager[None]:
-    return stores.explained(f"the lake at {location()}")
+def _explained(top: object = None) -> AbstractContextManager[None]:
+    return nullcontext() if isinstance(top, Path) else stores.explained(f"the lake at {location()}")
+
+
+@contextmanager
+def _writing(path: str) -> Iterator["ObjectStoragePath"]:
+    try:
+        with _explained():
+            yield root() / path
+    except FileNotFoundError:
+        raise Refused(f"The lake's bucket, of {location()}, does not exist. Create it.") from None
+
+
+@contextmanager
+def _partial(final: Path) -> Iterator[Path]:
+    """Beside it, since only a rename on one disk is atomic."""
+    final.parent.mkdir(parents=True, exist_ok=True)
+    partial = final.with_name(f".{os.urandom(8).hex()}.partial")
+    try:
+        yield partial
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def _folder() -> Path | None:
     """A lake on disk is reached without Airflow, whose import outlasts most loads."""
     where = location().removeprefix("file://")
-    return None if "://" in where else paths.ROOT / where
+    return None if "://" in where else current_project().root / where
 
 
 def _link_or_copy(file: Path, target: Path) -> None:

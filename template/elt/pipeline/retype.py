@@ -1,7 +1,7 @@
 """Gives columns of a raw table another type, from what the lake holds.
 
 Every file is converted once to see that it can be. Then the warehouse's columns are emptied and given
-their types, and each partition is loaded again. Meanwhile a mark in the lake keeps other loads out.
+their types, and each partition is loaded again. Meanwhile the table's state keeps other loads out.
 """
 
 import shlex
@@ -16,15 +16,16 @@ import pyarrow.compute as pc
 
 from elt import lake, readers, warehouse
 from elt.errors import Option, Refused
-from elt.lake import candidate, layout, settled
-from elt.lake.candidate import Candidate, Note
-from elt.pipeline.sync import checkpoints
+from elt.lake import candidate, layout, state, versions
+from elt.lake.candidate import Candidate
+from elt.lake.versions import Note
 from elt.readers import arrow
 from elt.readers.columns import FileColumns, batch_rows, open_parquet
 from elt.ref import Loaded, Ref
 from elt.tables import names, schema
+from elt.tables.checkpoint import file_id
 from elt.warehouse import history
-from elt.warehouse.ledger import Ledger
+from elt.warehouse.ledger import LedgerWriter
 from elt.warehouse.raw_table import RawTable
 
 
@@ -34,22 +35,22 @@ def retype(table: str, given: Mapping[str, str], say: Callable[[Loaded], None], 
     types = {names.column_name(column): kind for column, kind in given.items()}
     readers.Options.of({**how, "types": types})
     flags = [f"--{name.replace('_', '-')}={value}" for name, value in sorted(how.items())]
-    words = shlex.join([*(f"{column}={kind}" for column, kind in types.items()), *flags])
-    if (unfinished := settled.unfinished_retype(table)) not in ("", words):
-        raise Refused(
-            f"Another change of type was cut short. Finish it first: elt retype {table} {unfinished}"
-        )
+    pairs = (f"{column}={kind}" for column, kind in types.items())
+    command = f"elt retype {table} {shlex.join([*pairs, *flags])}"
+    if (before := state.read(table)).unfinished != command:
+        before.check_finished(Refused)
     warehouse.check_lake()
     refs, entries = lake.contents(table), warehouse.entries(table)
     _check(table, refs, entries.keys(), types, how)
 
-    settled.remember_retype(table, words)
+    state.update(table, unfinished=command)
     try:
         _empty_columns(table, types)
     except Refused:
-        settled.remember_retype(table, unfinished)
+        state.update(table, unfinished=before.unfinished)
         raise
-    settled.remember_types(table, types, how)
+    retyped = {column: {"type": kind, **how} for column, kind in types.items()}
+    state.update(table, retyped=before.retyped | retyped)
     entries = warehouse.entries(table)
     for ref in refs:
         with _converted(ref, types, how) as (old, file):
@@ -60,17 +61,17 @@ def retype(table: str, given: Mapping[str, str], say: Callable[[Loaded], None], 
                 continue
             new = layout.describe(ref, file)
             _carry_cursor_over(old.ref, new)
-            read_at = held.read_at if held else datetime.now(UTC)
             note = Note(
-                new.checksum,
-                read_at.isoformat(),
+                held.read_at if held else datetime.now(UTC),
+                (held and held.source) or "",
+                private=old.note.private,
                 force=True,
-                origin=(held and held.source) or "",
                 is_repair=True,
             )
-            say(warehouse.load_prepared(Candidate(new, file, note)))
+            versions.write(new, file, note)
+            say(warehouse.load(new, keep_refused=False))
     history.put_in_order(table)
-    settled.remember_retype(table, "")
+    state.update(table, unfinished="")
 
 
 def _check(
@@ -141,7 +142,7 @@ def _has_types(file: Path, types: dict[str, str]) -> bool:
 
 
 def _empty_columns(table: str, types: dict[str, str]) -> None:
-    with warehouse.connect().session_on(table) as session:
+    with warehouse.connect().write(table) as session:
         if not (held := RawTable.find(session, table)):
             return
         wanted = {
@@ -159,13 +160,11 @@ def _empty_columns(table: str, types: dict[str, str]) -> None:
             return
         with session.transaction() if session.dialect.transactional_ddl else nullcontext():
             session.lock_tables()
-            Ledger(session).mark_unloaded(table)
+            LedgerWriter(session).mark_unloaded(table)
             session.evolve(table, schema.Plan(held.types | changed, retype=list(changed)))
 
 
 def _carry_cursor_over(old: Ref, new: Ref) -> None:
-    states = checkpoints.read(old.table)
-    if found := states.get(checkpoints.file_id(old.partition, old.checksum)):
-        checkpoints.write(
-            old.table, states | {checkpoints.file_id(new.partition, new.checksum): found}
-        )
+    if found := state.read(old.table).checkpoints.get(file_id(old.partition, old.checksum)):
+        carried = {file_id(new.partition, new.checksum): found}
+        state.change(old.table, lambda known: known.checkpoints.update(carried))

@@ -1,16 +1,13 @@
 """`.env`: secrets made on first use, and the user's own settings. Git ignores it."""
 
 import base64
-import fcntl
 import os
 import re
 import secrets
 from collections.abc import Callable, Mapping
 
 from elt.errors import Refused
-from elt.project import paths
-
-PATH = paths.ROOT / ".env"
+from elt.project import current_project, paths
 
 # What Compose, Terraform and this module all read alike.
 _LINE = re.compile(r"""(?:export )?(\w+)=(?:'([^']*)'|"([^"$\\]*)"|([^\s$'"#][^\s$]*|))\s*""")
@@ -38,7 +35,8 @@ SECRETS: dict[str, Callable[[], str]] = {
 
 def read() -> dict[str, str]:
     values = {}
-    text = PATH.read_text(encoding="utf-8-sig") if PATH.exists() else ""
+    file = current_project().root / ".env"
+    text = file.read_text(encoding="utf-8-sig") if file.exists() else ""
     for number, line in enumerate(text.splitlines(), 1):
         if match := _LINE.fullmatch(line):
             values[match[1]] = match[2] or match[3] or match[4] or ""
@@ -53,8 +51,8 @@ def read() -> dict[str, str]:
 def ensure(makers: Mapping[str, Callable[[], object]]) -> dict[str, str]:
     """Add the values that are missing, and change none. Returns the whole file's."""
     if not makers.keys() <= read().keys():
-        with open(PATH, "a+", encoding="utf-8", opener=_private) as file:
-            fcntl.flock(file, fcntl.LOCK_EX)
+        path = current_project().root / ".env"
+        with paths.lock("env"), open(path, "a+", encoding="utf-8", opener=_private) as file:
             os.fchmod(file.fileno(), 0o600)
             present = read()
             file.write("\n" if file.tell() else "# Keep this file out of git, and back it up.\n")

@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from elt.errors import Refused
-from elt.project import paths
+from elt.project import current_project
 from elt.project.connection_formats import Connection, check_extra
 
 SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
@@ -24,7 +24,7 @@ def key(conn_id: str, connection: Connection) -> dict[str, Any] | None:
             f"key_path of the connection `{conn_id}` is no path. A key goes in keyfile_dict."
         )
     try:
-        text: Any = (paths.ROOT / path).read_text(encoding="utf-8") if path else given
+        text: Any = (current_project().root / path).read_text(encoding="utf-8") if path else given
         found: dict[str, Any] | None = json.loads(text) if text and isinstance(text, str) else text
     except (OSError, ValueError) as error:
         cause = error.strerror if isinstance(error, OSError) else "it is not JSON"

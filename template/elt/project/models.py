@@ -2,12 +2,12 @@
 
 from typing import Literal
 
-from elt.project import paths
+from elt.project import current_project
 
 
 def latest_row_by(table: str) -> Literal["load", "name"] | None:
     """Whether the file that was loaded last wins, or the last by name. None if it has no key."""
-    for file in (paths.DBT_PROJECT / "models").rglob("*.sql"):
+    for file in (current_project().dbt / "models").rglob("*.sql"):
         text = file.read_text(encoding="utf-8", errors="replace")
         if "position_in_file(" in text and any(f"{q}{table}{q})" in text for q in "'\""):
             return "load" if "_loaded_at desc" in text else "name"

@@ -1,85 +1,56 @@
-"""Where the project is, and where its runs write."""
+"""Where a run writes: its home, its locks and its scratch folders."""
 
-import fcntl
-import json
 import os
 import shutil
 import subprocess
-import sys
-import traceback
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory, gettempdir
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from elt.errors import Refused
+from elt.project import Project, current_project
 
-CONFIG = Path("config", "airflow.cfg")  # the file by which a project's folder is known
-BUNDLED = "elt_project"  # in another Airflow's DAG folder, the folder that holds the project
-BUNDLED_DAGS = "dags.json"  # in that folder: which of the DAG files are this project's
-
-
-def _find_root() -> Path:
-    """ELT_PROJECT, or a bundle's project, or the one around the working folder or on Python's path."""
-    if given := os.environ.get("ELT_PROJECT"):
-        return Path(given).resolve()
-    # A bundle's is beside the DAG file that is being imported, wherever Airflow has put that.
-    importing = [frame.f_code for frame, _ in traceback.walk_stack(None)]
-    files = [Path(code.co_filename) for code in importing if code.co_name == "<module>"]
-    folders = [folder / BUNDLED for file in files for folder in file.parents]
-    folders += [below for file in files for below in file.parent.glob(f"*/{BUNDLED}")]
-    folders += [Path(each, BUNDLED) for each in sys.path]
-    folders += [Path.cwd(), *Path.cwd().parents, *map(Path, sys.path)]
-    return next((each for each in folders if os.path.isfile(each / CONFIG)), Path.cwd()).resolve()  # noqa: PTH113 (Path's raises where access is denied)
-
-
-ROOT = _find_root()
-CONFIG_FILE = ROOT / CONFIG
-DBT_PROJECT = ROOT / "dbt"
-
-
-def require_project() -> None:
-    if not CONFIG_FILE.is_file():
-        raise Refused(
-            f"{ROOT} is not a project: it has no {CONFIG}. Run this in a project's folder, "
-            "or name that folder in ELT_PROJECT."
-        )
-
-
-def is_bundle() -> bool:
-    """True in what `elt bundle` wrote, which may be read-only."""
-    return (ROOT / BUNDLED_DAGS).is_file()
-
-
-def is_dag_file(path: str) -> bool:
-    file = Path(path).resolve()
-    if is_bundle():
-        return file in [
-            ROOT.parent / name for name in json.loads((ROOT / BUNDLED_DAGS).read_bytes())
-        ]
-    return file.is_relative_to(ROOT / "dags") and (DBT_PROJECT / "macros" / "elt").is_dir()
+if TYPE_CHECKING:
+    from filelock import BaseFileLock
 
 
 def home() -> Path:
     """The folder for everything that a run writes."""
     given = os.environ.get("ELT_HOME")
-    return _private_home(given and os.path.abspath(given))  # noqa: PTH100 (this is called often)
+    return _private_home(given and os.path.abspath(given), current_project())  # noqa: PTH100 (this is called often)
 
 
 @cache
-def _private_home(given: str | None) -> Path:
+def _private_home(given: str | None, project: Project) -> Path:
     """It holds data and logs. A stack's is a volume, which its services share."""
-    folder = Path(
-        given or (Path(gettempdir(), f"elt-{os.getuid()}") if is_bundle() else ROOT / ".elt")
-    )
+    temporary = Path(gettempdir(), f"elt-{os.getuid()}")
+    folder = Path(given or (temporary if project.is_bundle else project.root / ".elt"))
     if os.environ.get("ELT_SETUP") != "stack":
         with suppress(OSError):  # whoever writes there says why it cannot
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             if folder.stat().st_mode & 0o1077 in range(1, 0o100):  # and no shared one, like /tmp
                 folder.chmod(0o700)
     return folder
+
+
+def lock(name: str, *, waits: bool = True) -> "BaseFileLock":
+    """Among the processes that share this home. It ends with its holder, however that ends.
+
+    One that is taken and does not wait raises TimeoutError.
+    """
+    from filelock import FileLock
+
+    return FileLock(_made(home() / "locks") / name, blocking=waits)
+
+
+def is_locked(name: str) -> bool:
+    if not (home() / "locks" / name).exists():
+        return False
+    with suppress(TimeoutError), lock(name, waits=False):
+        return False
+    return True
 
 
 @contextmanager
@@ -96,28 +67,26 @@ def private_scratch() -> Iterator[Path]:
     A shell waits for that, and removes them. If it is killed too, as with a whole container, the next
     call finds the folder unlocked and removes it.
     """
-    parent = _made(home() / "plain")
     remove_abandoned_values()
-    with TemporaryDirectory(dir=parent) as folder, ExitStack() as held:
-        lock, (ended, alive) = os.open(folder, os.O_RDONLY), os.pipe()
-        for descriptor in (lock, ended, alive):
+    folder, (ended, alive) = home() / "plain" / os.urandom(8).hex(), os.pipe()
+    with lock(folder.name) as in_use, ExitStack() as held:
+        for descriptor in (ended, alive):
             held.callback(os.close, descriptor)
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        watch = ["/bin/sh", "-c", 'exec 3<&0; (read done <&3 || /bin/rm -rf "$0") &', folder]
+        held.callback(Path(in_use.lock_file).unlink, missing_ok=True)
+        _made(folder).chmod(0o700)
+        watch = ["/bin/sh", "-c", 'exec 3<&0; (read done <&3 || /bin/rm -rf "$0") &', str(folder)]
         quiet: Any = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
         subprocess.run(watch, stdin=ended, start_new_session=True, check=True, **quiet)
         held.callback(os.write, alive, b"\n")
         held.callback(shutil.rmtree, folder, ignore_errors=True)  # while the shell still waits
-        yield Path(folder)
+        yield folder
 
 
 def remove_abandoned_values() -> None:
     for folder in home().glob("plain/*"):
-        with suppress(OSError), ExitStack() as held:  # it is in use, or gone
-            if any(folder.iterdir()):  # an empty one may be about to be locked
-                held.callback(os.close, lock := os.open(folder, os.O_RDONLY))
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                shutil.rmtree(folder)
+        if not is_locked(folder.name):
+            shutil.rmtree(folder, ignore_errors=True)
+            (home() / "locks" / folder.name).unlink(missing_ok=True)
 
 
 def _made(folder: Path) -> Path:

@@ -2,13 +2,12 @@
 
 import os
 import re
-import tomllib
 from configparser import ConfigParser
 from functools import lru_cache
+from pathlib import Path
 
 from elt.errors import Refused
-from elt.project import setup
-from elt.project.paths import CONFIG_FILE, ROOT
+from elt.project import current_project, setup
 
 PREFIX_VARIABLES = ("ELT_SCHEMA_PREFIX", "AIRFLOW__ELT__SCHEMA_PREFIX")
 DEFAULTS = {
@@ -20,6 +19,7 @@ DEFAULTS = {
     "lock_wait_seconds": "60",
     "duckdb_memory": "2GB",
     "xcom_max_bytes": str(2**20),
+    "lake_keep_days": "30",
     "xcom_keep_days": "30",
     "dbt_keep_days": "30",
     "log_keep_days": "90",
@@ -34,14 +34,15 @@ DEFAULTS = {
 
 
 def config() -> ConfigParser:
-    return _parsed(CONFIG_FILE.stat().st_mtime_ns if CONFIG_FILE.exists() else 0)
+    file = current_project().config
+    return _parsed(file, file.stat().st_mtime_ns if file.exists() else 0)
 
 
 @lru_cache(1)
-def _parsed(modified: int) -> ConfigParser:
+def _parsed(file: Path, modified: int) -> ConfigParser:
     """A load asks for settings many times. `modified` makes an edit count."""
     parser = ConfigParser(interpolation=None)
-    parser.read(CONFIG_FILE, encoding="utf-8")
+    parser.read(file, encoding="utf-8")
     return parser
 
 
@@ -93,10 +94,3 @@ def schema_prefix() -> str:
 
 def raw_schema() -> str:
     return f"{schema_prefix()}raw"
-
-
-def project_slug() -> str:
-    """The project's name, fit for a container, an image or a namespace."""
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))
-    stem = re.sub(r"[^a-z0-9]+", "-", project["project"]["name"].lower())
-    return stem.removesuffix("-pipelines")[:30].strip("-")

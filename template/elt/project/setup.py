@@ -3,7 +3,8 @@
 import os
 
 from elt import notices
-from elt.project import paths
+from elt.airflow import internals
+from elt.project import current_project
 
 
 def in_stack() -> bool:
@@ -15,11 +16,11 @@ def in_other_airflow() -> bool:
     """True under an Airflow that `elt` did not set up, such as a managed one."""
     if setup := os.environ.get("ELT_SETUP"):
         return setup not in ("stack", "embedded")
-    if paths.is_bundle():
-        return True
-    # Airflow sets the first in its services, and the second for a task and all that it starts.
-    marks = ("_AIRFLOW_PROCESS_CONTEXT", "AIRFLOW_CTX_DAG_ID")
-    return any(mark in os.environ for mark in marks) or notices.task_context() is not None
+    return (
+        current_project().is_bundle
+        or internals.is_started_by_airflow()
+        or bool(notices.task_context())
+    )
 
 
 def is_embedded() -> bool:

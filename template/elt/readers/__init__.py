@@ -11,6 +11,7 @@ from elt.readers import arrow
 from elt.readers.archives import unpacked
 from elt.readers.columns import FileColumns
 from elt.readers.options import SUFFIXES, Options
+from elt.tables import schema
 
 __all__ = ["Converted", "Options", "data_to_parquet", "file_to_parquet"]
 
@@ -20,7 +21,7 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Converted:
     path: Path
-    settled: dict[str, Any]  # options that make another file read the same way
+    detected: dict[str, Any]  # options that make another file read the same way
     inferred: bool  # False where the input has types of its own
     is_sparse: bool = False  # of records, which may leave a key out
     plain: Path | None = None  # where any column is private: the same rows, with all their values
@@ -33,13 +34,19 @@ class Converted:
     @property
     def readings(self) -> dict[str, dict[str, str]]:
         """The date order or decimal mark that each column has shown."""
-        return dict(self.settled.get("by_column", {}))
+        return dict(self.detected.get("by_column", {}))
+
+    def inferred_columns(self, options: Options) -> list[str]:
+        """Those that a reader, and not the user, made other than text."""
+        types = FileColumns(self.path).types if self.inferred else {}
+        typed = (c for c, kind in types.items() if kind not in (schema.TEXT, schema.NULL))
+        return [column for column in typed if not options.declared(column)]
 
 
 def file_to_parquet(file: Path, options: Options) -> Converted:
     """The result is `file` itself if that needs no change, and else a new file beside it."""
     file = unpacked(file)
-    target, settled = file.with_name("converted.parquet"), {}
+    target, detected = file.with_name("converted.parquet"), {}
     file_format = options.format or _format_of(file)
     match file_format:
         case "parquet":
@@ -47,19 +54,19 @@ def file_to_parquet(file: Path, options: Options) -> Converted:
         case "xlsx":
             from elt.readers import excel
 
-            settled = excel.convert(file, target, options)
+            detected = excel.convert(file, target, options)
         case "json" | "jsonl":
             from elt.readers import json_file
 
-            settled = json_file.convert(file, target, options)
+            detected = json_file.convert(file, target, options)
         case kind:
             from elt.readers import delimited
 
-            settled = delimited.convert(file, target, options, tabs=kind == "tsv")
+            detected = delimited.convert(file, target, options, tabs=kind == "tsv")
     _warn_of_unused_types(target, options)
     is_sparse = file_format in ("json", "jsonl")
     return _without_private(
-        Converted(target, settled, file_format != "parquet", is_sparse), options
+        Converted(target, detected, file_format != "parquet", is_sparse), options
     )
 
 

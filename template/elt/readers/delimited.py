@@ -85,21 +85,21 @@ def convert(file: Path, target: Path, options: Options, *, tabs: bool) -> dict[s
         batches = text.batches(body, header_row, len(header), spare)
         if delimiter != " " and _has_a_space_after_each_separator(trimmed, header_row):
             batches = map(_without_those_spaces, batches)
-        settled = write_typed(
+        detected = write_typed(
             columns,
             without_subtotals(batches, options.totals, lambda: text.rows(body)),
             target,
             points_are_decimal=delimiter == ",",
             doubts=doubts,
         )
-    for shown in settled["by_column"].values():
+    for shown in detected["by_column"].values():
         if "decimal" in shown:
             shown["delimiter"] = delimiter
     return {
         "delimiter": delimiter,
         "header_line": header_row.line,
         "ends_mid_line": text.ends_mid_line,
-        **settled,
+        **detected,
     }
 
 

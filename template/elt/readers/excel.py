@@ -57,8 +57,8 @@ def convert(file: Path, target: Path, options: Options) -> dict[str, Any]:
         column.is_stated_text = True
     grids = (_as_columns(block, columns) for block in body)
     batches = without_subtotals(grids, options.totals, lambda: _rows(body))
-    settled = write_typed(columns, batches, target, doubts=doubts)
-    return {"header_line": header_row.line, **settled}
+    detected = write_typed(columns, batches, target, doubts=doubts)
+    return {"header_line": header_row.line, **detected}
 
 
 def _choose_sheet(book: Workbook, name: str | None) -> str:

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from urllib.parse import unquote
 
-from elt.project import paths
+from elt.project import current_project
 
 
 def is_http(source: str) -> bool:
@@ -18,7 +18,7 @@ def is_local(source: str) -> bool:
 def local_path(source: str) -> Path:
     """A relative path starts at the project's folder, so it is the same file in the stack."""
     path = unquote(source.removeprefix("file://")) if source.startswith("file://") else source
-    return paths.ROOT / Path(path).expanduser()
+    return current_project().root / Path(path).expanduser()
 
 
 def without_secrets(source: str) -> str:

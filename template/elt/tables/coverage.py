@@ -60,10 +60,10 @@ class Coverage:
         return [
             name
             for name in self.period.between(first, newest)
-            if name not in read or name in recent or read[name] < self._settles_at(name)
+            if name not in read or name in recent or read[name] < self._final_at(name)
         ]
 
-    def _settles_at(self, name: str) -> datetime:
+    def _final_at(self, name: str) -> datetime:
         """A read from then on is the last that a period needs, however seldom the DAG runs."""
         last = name
         for _ in range(self.look_back - 1):

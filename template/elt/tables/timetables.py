@@ -1,12 +1,13 @@
-"""Which day or month is the newest for a run, on any of Airflow's timetables.
+"""Which day or month is the newest for a run, on any schedule.
 
 Days and months are those of the schedule's time zone: a Berlin run at midnight on 1 March is for
 February, although in UTC February has an hour to go.
 """
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta, tzinfo
 from typing import Any
-from zoneinfo import ZoneInfo
 
 from croniter import croniter
 
@@ -15,15 +16,11 @@ from elt.tables.partitions import DAY, MONTH, Period
 SECOND = timedelta(seconds=1)
 
 
+@dataclass(frozen=True)
 class Timetable:
-    def __init__(self, timetable: Any) -> None:
-        timetable = getattr(timetable, "timetable", timetable)  # the clock of AssetOrTimeSchedule
-        parts = getattr(timetable, "timetables", [timetable])
-        crons = [part for part in parts if hasattr(part, "expression")]
-        self.expressions: list[str] = [cron.expression for cron in crons]
-        self.delta: Any = getattr(timetable, "delta", None)
-        zone = crons[0].timezone if crons else UTC
-        self.zone: tzinfo = ZoneInfo(zone) if isinstance(zone, str) else zone
+    expressions: Sequence[str] = ()  # of cron
+    delta: Any = None  # or the time between two runs
+    zone: tzinfo = UTC
 
     @property
     def period(self) -> Period:

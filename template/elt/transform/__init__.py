@@ -12,14 +12,13 @@ from typing import Any
 
 from elt import notices, warehouse
 from elt.errors import EltError, Refused
-from elt.lake import settled
-from elt.project import paths, settings
+from elt.lake import state
+from elt.project import Project, paths, settings
 from elt.ref import Built
 from elt.transform import environment, packages, reports
 
 log = logging.getLogger(__name__)
 
-PROJECT = paths.DBT_PROJECT
 PARSE_CACHE = "partial_parse.msgpack"
 TRANSIENT_ERRORS = re.compile(
     r"connection (to server|refused|already closed|timed out)|closed the connection|terminating "
@@ -31,16 +30,21 @@ TRANSIENT_ERRORS = re.compile(
 
 
 def build(
-    select: str | None = None, *, may_match_nothing: bool = False, with_snapshots: bool = True
+    project: Project,
+    select: str | None = None,
+    *,
+    may_match_nothing: bool = False,
+    with_snapshots: bool = True,
 ) -> tuple[Built, set[str]]:
     """Returns the counts, and each model built as `schema.name`.
 
     A snapshot of a table that lacks rows for now would record them as deleted, for good. So what reads
     such a table waits, unless snapshots are left out, as they are during a repair.
     """
-    packages.install()
+    packages.install(project)
     warehouse.check_lake()
-    target, incomplete = warehouse.connect(), settled.incomplete_tables() if with_snapshots else {}
+    target, states = warehouse.connect(), state.read_all() if with_snapshots else {}
+    incomplete = {table: known.incomplete for table, known in states.items() if known.incomplete}
     cache = paths.home() / PARSE_CACHE
     # Two dbt runs that share a target folder race, so each has its own and they share the parse.
     with paths.scratch() as folder, ExitStack() as lock:
@@ -55,7 +59,7 @@ def build(
             "with_snapshots": with_snapshots,
         }
         (folder / "request.json").write_text(json.dumps(request), encoding="utf-8")
-        status, output = _run(folder, warehouse.dbt_environment(target))
+        status, output = _run(project, folder, warehouse.dbt_environment(target))
         lock.close()  # before the lake is written to
         with suppress(FileNotFoundError):
             (folder / PARSE_CACHE).replace(cache)
@@ -97,13 +101,13 @@ def _asset_name(relation: str) -> str:
     return ".".join(map("".join, parts)).removeprefix(settings.schema_prefix())
 
 
-def _run(folder: Path, connection: dict[str, str]) -> tuple[int, str]:
+def _run(project: Project, folder: Path, connection: dict[str, str]) -> tuple[int, str]:
     paths = {"DBT_TARGET_PATH": str(folder), "DBT_LOG_PATH": str(folder)}
     last_lines: deque[str] = deque(maxlen=20)
-    python = environment.python()
+    python = environment.python(project)
     with subprocess.Popen(
         [python, str(Path(__file__).with_name("process")), str(folder)],
-        cwd=PROJECT,
+        cwd=project.dbt,
         env={
             **environment.variables(python),
             **connection,

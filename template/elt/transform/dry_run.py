@@ -11,13 +11,14 @@ import pyarrow as pa
 
 from elt import lake, transform, warehouse
 from elt.errors import EltError, Refused
+from elt.project import Project, current_project
 from elt.readers.columns import arrow_type
 from elt.tables import schema
 from elt.transform import sources
 
 
-def main() -> None:
-    for source in sources.raw_tables():
+def main(project: Project) -> None:
+    for source in sources.raw_tables(project):
         types = {column: schema.parse_type(kind) for column, kind in source.columns.items()}
         if unknown := [column for column, kind in types.items() if kind is None]:
             known = ", ".join(map(str, schema.SIMPLE_TYPES))
@@ -28,12 +29,12 @@ def main() -> None:
             empty = pa.table({column: pa.nulls(0, kind) for column, kind in fields})
             warehouse.load(lake.write(empty, table=source.table, keep_columns=list(types)))
     os.environ["DBT_EXCLUDE_RESOURCE_TYPES"] = "test"  # with no rows, data tests say nothing
-    transform.build()
+    transform.build(project)
 
 
 if __name__ == "__main__":
     logging.basicConfig(stream=sys.stdout, format="%(message)s")
     try:
-        main()
+        main(current_project())
     except EltError as error:
         sys.exit(str(error))

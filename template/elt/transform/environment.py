@@ -1,19 +1,19 @@
 """Finds the Python that has dbt. Another Airflow's own packages may conflict with dbt's."""
 
-import fcntl
 import os
 import subprocess
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 
 from elt.errors import EltError, Refused
-from elt.project import paths, settings
+from elt.project import Project, paths, settings
 from elt.tables import names
 
 REQUIREMENTS = "dbt-requirements.txt"  # in a bundle's project
 
 
-def python() -> str:
+def python(project: Project) -> str:
     if given := settings.setting("dbt_python"):
         if not os.access(given, os.X_OK):
             raise Refused(
@@ -21,7 +21,25 @@ def python() -> str:
                 "Name the Python of dbt's environment, or leave the setting out."
             )
         return given
-    return _installed_on_first_use() if paths.is_bundle() else sys.executable
+    return (
+        _installed_on_first_use(project.root / REQUIREMENTS)
+        if project.is_bundle
+        else sys.executable
+    )
+
+
+def run_dbt(
+    project: Project, logs: Path, *arguments: str, connection: Mapping[str, str] = {}
+) -> subprocess.CompletedProcess[str]:
+    command = [python(project), "-P", "-c", "from dbt.cli.main import cli; cli()", *arguments]
+    return subprocess.run(
+        [*command, "--no-use-colors", f"--log-path={logs}"],
+        cwd=project.dbt,
+        env={**variables(command[0]), **connection},
+        capture_output=True,
+        text=True,
+        check=False,
+    )
 
 
 def variables(interpreter: str) -> dict[str, str]:
@@ -30,13 +48,10 @@ def variables(interpreter: str) -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if name not in hidden}
 
 
-def _installed_on_first_use() -> str:
-    requirements = paths.ROOT / REQUIREMENTS
+def _installed_on_first_use(requirements: Path) -> str:
     folder = paths.home() / f"dbt-{names.digest(requirements.read_text() + sys.version)}"
     interpreter, done = str(folder / "bin" / "python"), folder / "installed"
-    paths.home().mkdir(mode=0o700, parents=True, exist_ok=True)
-    with Path(f"{folder}.lock").open("a") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with paths.lock(folder.name):
         make = [sys.executable, "-m", "venv", "--clear", str(folder)]
         fill = [interpreter, "-m", "pip", "install", "--quiet", "--requirement", str(requirements)]
         for command in () if done.exists() else (make, fill):

@@ -7,7 +7,7 @@ from typing import Any
 import yaml
 
 from elt.errors import Refused
-from elt.project import paths
+from elt.project import Project
 
 
 @dataclass(frozen=True)
@@ -19,9 +19,9 @@ class RawSource:
     columns: dict[str, str]  # those with a `data_type`
 
 
-def raw_tables() -> Iterator[RawSource]:
-    for path in sorted((paths.DBT_PROJECT / "models").rglob("*.y*ml")):
-        file = str(path.relative_to(paths.ROOT))
+def raw_tables(project: Project) -> Iterator[RawSource]:
+    for path in sorted((project.dbt / "models").rglob("*.y*ml")):
+        file = str(path.relative_to(project.root))
         try:
             declared = (yaml.safe_load(path.read_bytes()) or {}).get("sources") or []
         except yaml.YAMLError as error:

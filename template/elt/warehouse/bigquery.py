@@ -12,8 +12,9 @@ from google.api_core import exceptions
 from google.auth.exceptions import RefreshError, TransportError
 from google.cloud import bigquery
 
-from elt.errors import EltError, Refused
+from elt.errors import Conflict, EltError, Refused
 from elt.project import google, settings
+from elt.project.waiting import with_retries
 from elt.tables import schema
 from elt.tables.schema import Plan, Type
 from elt.warehouse.cloud import (
@@ -24,10 +25,9 @@ from elt.warehouse.cloud import (
 )
 from elt.warehouse.contract import Load, Result, would_lose
 from elt.warehouse.dialect import Dialect
-from elt.warehouse.lease import Rival, with_retries
 
 BARRED_START = r"_(partition|table_|file_|row_timestamp|_root__|colidentifier|change_(type|timestamp|sequence_number))"
-RIVALS = re.compile(r"concurrent update|serialize access|rate limit", re.IGNORECASE)
+CONFLICTS = re.compile(r"concurrent update|serialize access|rate limit", re.IGNORECASE)
 
 
 def _is_legal(character: str) -> bool:
@@ -87,8 +87,8 @@ def _explained() -> Iterator[None]:
                 "This project is in BigQuery's sandbox, which cannot change rows, so nothing can be "
                 "loaded. Enable billing for it."
             ) from None
-        if RIVALS.search(text) or isinstance(error, exceptions.TooManyRequests):
-            raise Rival(text) from None
+        if CONFLICTS.search(text) or isinstance(error, exceptions.TooManyRequests):
+            raise Conflict(text) from None
         is_final = isinstance(error, exceptions.ClientError) and "quota" not in text.lower()
         raise (Refused if is_final else EltError)(text) from None
 
@@ -114,8 +114,7 @@ class BigQuerySession(CloudSession):
             with _explained():
                 return [tuple(row) for row in self.client.query(sql, job_retry=None).result()]
 
-        rows: list[tuple[Any, ...]] = with_retries(run)
-        return rows
+        return with_retries(run)
 
     def describe(self, table: str) -> list[tuple[str, str]]:
         """By the API, since INFORMATION_SCHEMA lags."""

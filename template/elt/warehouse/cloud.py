@@ -1,23 +1,21 @@
 """What BigQuery, Snowflake and Redshift share: a copy of the file in a staging table, then SQL."""
 
-import fcntl
 import os
 import re
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, ClassVar
 
-from elt.errors import Refused
+from elt.errors import Conflict, Refused
+from elt.migrations import ledger
 from elt.project import paths, settings
-from elt.ref import Ref
-from elt.tables import names, schema
+from elt.project.waiting import with_retries
+from elt.tables import schema
 from elt.tables.schema import Plan, Type
 from elt.warehouse import lease
-from elt.warehouse.contract import Load, Session, Warehouse
-from elt.warehouse.lease import Rival, with_retries
-from elt.warehouse.ledger import Ledger
+from elt.warehouse.contract import Load, Reader, Warehouse, Writer
 
 ROW_NUMBER = "_elt_row"
 TURNS = "_elt_turns"  # a table of one row
@@ -31,9 +29,9 @@ def as_one_query(sql: str) -> str:
     return sql.strip().rstrip(";")
 
 
-class CloudSession(Session):
+class CloudSession(Writer):
     parse_json: ClassVar[str]  # SQL that turns the text in `{}` into the JSON type
-    can_lock: ClassVar[bool] = False  # whether `transaction` keeps rival swaps out by itself
+    can_lock: ClassVar[bool] = False  # whether `transaction` keeps other swaps out by itself
     staged_as_text: ClassVar[tuple[Type, ...]] = (schema.JSON,)
 
     def __init__(self) -> None:
@@ -48,9 +46,9 @@ class CloudSession(Session):
         """Load a Parquet file into a new table by the bulk path. Returns that table's SQL name."""
 
     def prepare(self) -> None:
-        if not self.describe(names.LEDGER):
+        if not self.ledger_columns:
             self.create_schema()
-        Ledger(self).prepare()
+        ledger.upgrade(self)
         if not (self.can_lock or self.describe(TURNS)):
             self.execute(
                 f"create table if not exists {self.dialect.raw(TURNS)} as select 0 as turn"
@@ -77,7 +75,7 @@ class CloudSession(Session):
         return staged
 
     def make_room(self, load: Load) -> None:
-        self.remove(load.ref)
+        self.remove(load.ref.table, load.ref.partition)
 
     def swap(self, load: Load, plan: Plan, staged: str) -> None:
         dialect, table = self.dialect, self.dialect.raw(load.ref.table)
@@ -127,10 +125,13 @@ class CloudWarehouse(Warehouse):
     @abstractmethod
     def connected(self) -> AbstractContextManager[CloudSession]: ...
 
+    def read(self) -> AbstractContextManager[Reader]:
+        return self.connected()
+
     @contextmanager
-    def session(self, ref: Ref) -> Iterator[Session]:
-        if ref.table.startswith("_elt_"):
-            raise Refused(f"The loader's own tables start with _elt_. Rename {ref.table}.")
+    def write(self, table: str = "", partition: str = "") -> Iterator[Writer]:
+        if table.startswith("_elt_"):
+            raise Refused(f"The loader's own tables start with _elt_. Rename {table}.")
         with self.taking_turns(), self.connected() as session, session.cleanup:
             session.prepare()
             if not session.can_lock:
@@ -144,23 +145,21 @@ class CloudWarehouse(Warehouse):
 
     @contextmanager
     def locked_for_dbt(self) -> Iterator[None]:
-        with self.session_on(names.LEDGER) as session:
+        with self.write() as session:
             session.lock_tables()
             yield
 
     @contextmanager
     def taking_turns(self) -> Iterator[None]:
         """For the tasks and commands of one machine, which then need not wait for a lease."""
-        paths.home().mkdir(parents=True, exist_ok=True)
-        with (paths.home() / f"{settings.raw_schema()}.lock").open("a") as file:
+        lock = paths.lock(settings.raw_schema(), waits=False)
 
-            def lock() -> None:
-                try:
-                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                except BlockingIOError:
-                    raise Rival(f"Another load or a dbt build is using {self}.") from None
+        def take() -> Any:
+            with suppress(TimeoutError):
+                return lock.acquire()
+            raise Conflict(f"Another load or a dbt build is using {self}.")
 
-            with_retries(lock)
+        with with_retries(take):
             yield
 
     def need(self, **values: Any) -> None:

@@ -5,12 +5,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from elt.errors import EltError, Option, Refused
 from elt.project.connection_formats import Connection
 from elt.ref import Ref
-from elt.tables import schema
+from elt.tables import names, schema
 from elt.tables.schema import Plan, Type
 from elt.warehouse.dialect import Dialect
 
@@ -45,10 +46,11 @@ class Load:
             )
 
 
-class Session(ABC):
-    """A connection on which one partition is loaded."""
+class Reader(ABC):
+    """A connection that takes no lock of ours, and changes nothing."""
 
     dialect: ClassVar[Dialect]
+    as_of: datetime | None = None  # if it reads a copy, since the warehouse is busy
 
     @abstractmethod
     def execute(self, sql: str) -> list[tuple[Any, ...]]: ...
@@ -56,6 +58,14 @@ class Session(ABC):
     @abstractmethod
     def describe(self, table: str) -> list[tuple[str, str]]:
         """Name and SQL type of each column of a raw table; none if there is no such table."""
+
+    @cached_property
+    def ledger_columns(self) -> set[str]:
+        return {name for name, _ in self.describe(names.LEDGER)}
+
+
+class Writer(Reader):
+    """A connection on which tables are changed."""
 
     @abstractmethod
     def transaction(self, *, roll_back: bool = False) -> AbstractContextManager[object]:
@@ -90,11 +100,11 @@ class Session(ABC):
     def swap(self, load: Load, plan: Plan, staged: str) -> None:
         """Step 3: put the staged rows in the partition's place, in the ledger's transaction."""
 
-    def remove(self, ref: Ref) -> None:
+    def remove(self, table: str, partition: str) -> None:
         """Remove a partition's rows, in the ledger's transaction."""
         dialect = self.dialect
-        where = f"{dialect.partition_column} = {dialect.literal(ref.partition)}"
-        self.execute(f"delete from {dialect.raw(ref.table)} where {where}")
+        where = f"{dialect.partition_column} = {dialect.literal(partition)}"
+        self.execute(f"delete from {dialect.raw(table)} where {where}")
 
     def drop(self, table: str) -> None:
         self.execute(f"drop table {self.dialect.raw(table)} cascade")
@@ -130,12 +140,15 @@ class Warehouse(ABC):
         return None
 
     @abstractmethod
-    def session(self, ref: Ref) -> AbstractContextManager[Session]:
-        """The ledger exists in it, and no one else loads this partition while it lasts."""
+    def read(self) -> AbstractContextManager[Reader]: ...
 
-    def session_on(self, table: str) -> AbstractContextManager[Session]:
-        """For work on no partition in particular."""
-        return self.session(Ref("", table, "", 0, ""))
+    def read_ledger(self) -> AbstractContextManager[Reader]:
+        """For the status, which must not wait for a writer."""
+        return self.read()
+
+    @abstractmethod
+    def write(self, table: str = "", partition: str = "") -> AbstractContextManager[Writer]:
+        """The ledger exists in it, and no one else writes this partition while it lasts."""
 
     @abstractmethod
     def query(self, sql: str) -> AbstractContextManager[Result]:

@@ -16,7 +16,7 @@ class Dialect:
     decimal_type: Callable[[int, int], str]  # for a precision and a scale
     # Whether CREATE and ALTER can be rolled back together with a change of rows.
     transactional_ddl: bool
-    # What `Session.describe` calls a type, where that is not how `types` spells it.
+    # What `Reader.describe` calls a type, where that is not how `types` spells it.
     described_types: Mapping[str, Type] = field(default_factory=dict)
 
     name_quote: str = '"'

@@ -1,32 +1,31 @@
 """DuckDB: one file, which one process at a time may write."""
 
 import glob
-import logging
 import math
 import re
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from datetime import UTC, datetime
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import duckdb
 
-from elt.errors import EltError, Refused
-from elt.project import connections, paths, settings
+from elt.errors import Conflict, EltError, Refused
+from elt.migrations import ledger
+from elt.project import connections, current_project, settings
 from elt.project.connection_formats import Connection
-from elt.ref import Ref
-from elt.tables import schema
-from elt.warehouse.contract import Load, Result, Session, StartAgain, Warehouse
+from elt.project.waiting import with_retries
+from elt.tables import names, schema
+from elt.warehouse.contract import Load, Reader, Result, StartAgain, Warehouse, Writer
 from elt.warehouse.dialect import Dialect
-from elt.warehouse.ledger import Ledger
-
-log = logging.getLogger(__name__)
 
 EXPLAIN = re.compile(
     r"\A\s*explain\b(\s*\((analy[sz]e|format)[\w\s,]*\)|\s+analy[sz]e\b)?", re.IGNORECASE
 )
+COPY_SECONDS = 5  # how far the ledger's copy may lag behind a run of loads
 ROWS_AT_ONCE = 2048  # however long they are
 LONG_ROW_BYTES = (
     2**14
@@ -52,7 +51,7 @@ DIALECT = Dialect(
 quote, literal, raw = DIALECT.quote, DIALECT.literal, DIALECT.raw
 
 
-class DuckDBSession(Session):
+class DuckDBSession(Writer):
     dialect = DIALECT
 
     def __init__(self, db: duckdb.DuckDBPyConnection) -> None:
@@ -142,7 +141,7 @@ class DuckDB(Warehouse):
     def path(self) -> Path:
         if not self.connection.host:
             raise Refused("The connection `warehouse` has no host. Set it to DuckDB's file.")
-        return paths.ROOT / self.connection.host
+        return current_project().root / self.connection.host
 
     @classmethod
     def bundled(cls) -> Connection:
@@ -158,13 +157,12 @@ class DuckDB(Warehouse):
 
     @contextmanager
     def locked_for_dbt(self) -> Iterator[None]:
-        self._open().close()  # waits for the file; from then on, dbt's own lock keeps others out
+        with self.write() as session:  # waits for the file. Then dbt's own lock keeps others out.
+            self._copy_ledger(session)
         yield
 
     @contextmanager
     def query(self, sql: str) -> Iterator[Result]:
-        if not self.path.exists():
-            self._open().close()
         with closing(self._open(read_only=True)) as db:
             try:
                 # A read-only database still lets COPY write files, also under EXPLAIN ANALYZE.
@@ -179,12 +177,40 @@ class DuckDB(Warehouse):
                 raise Refused(str(error)) from None
 
     @contextmanager
-    def session(self, ref: Ref) -> Iterator[Session]:
+    def read(self) -> Iterator[Reader]:
+        with closing(self._open(read_only=True)) as db:
+            yield DuckDBSession(db)
+
+    @contextmanager
+    def read_ledger(self) -> Iterator[Reader]:
+        """A writer keeps all readers out of the file, so each leaves them a copy of the ledger."""
+        copy = self._ledger_copy
+        try:
+            session = DuckDBSession(
+                self._open(read_only=True, seconds=1 if copy.exists() else None)
+            )
+        except Conflict:
+            if not copy.exists():
+                raise
+            session = DuckDBSession(duckdb.connect())
+            session.as_of = datetime.fromtimestamp(copy.stat().st_mtime, UTC)
+            session.execute(
+                f"create schema {settings.raw_schema()}; create table {raw(names.LEDGER)} as "
+                f"from read_parquet({literal(glob.escape(str(copy)))}, hive_partitioning = false)"
+            )
+        with closing(session.db):
+            yield session
+
+    @contextmanager
+    def write(self, table: str = "", partition: str = "") -> Iterator[Writer]:
         with closing(self._open()) as db:
             session = DuckDBSession(db)
             try:
                 db.execute(f"create schema if not exists {settings.raw_schema()}")
-                Ledger(session).prepare()
+                ledger.upgrade(session)
+                copy = self._ledger_copy
+                if not copy.exists() or time.time() - copy.stat().st_mtime > COPY_SECONDS:
+                    self._copy_ledger(session)
                 yield session
             except (duckdb.OperationalError, duckdb.FatalException) as error:
                 cause = str(error).partition("\n")[0]
@@ -196,29 +222,37 @@ class DuckDB(Warehouse):
                     "Check the free space on its disk, and [elt] duckdb_memory."
                 ) from None
 
-    def _open(self, *, read_only: bool = False) -> duckdb.DuckDBPyConnection:
+    @property
+    def _ledger_copy(self) -> Path:
+        return Path(f"{self.path}.{settings.raw_schema()}-ledger")
+
+    def _copy_ledger(self, session: Writer) -> None:
+        session.execute(
+            f"copy {raw(names.LEDGER)} to {literal(self._ledger_copy)} (format parquet)"
+        )
+
+    def _open(
+        self, *, read_only: bool = False, seconds: int | None = None
+    ) -> duckdb.DuckDBPyConnection:
         self.path.parent.mkdir(parents=True, exist_ok=True)
         # By default each process claims 80% of the machine's memory.
         config: dict[str, Any] = {"memory_limit": settings.setting("duckdb_memory")}
-        patience = settings.number("lock_wait_seconds")
-        deadline, announced = time.monotonic() + patience, False
-        while True:
+        if read_only and not self.path.exists():
+            self._open().close()
+
+        def connect() -> duckdb.DuckDBPyConnection:
             try:
                 return duckdb.connect(str(self.path), read_only=read_only, config=config)
             except duckdb.IOException as error:
                 if "Could not set lock" not in str(error):
                     raise EltError(f"Cannot open {self}: {error}") from None
                 named = re.search(r"held in (.*?\(PID \d+\))", str(error))
-                holder = named[1] if named else "a process in another container"
-            if time.monotonic() >= deadline:
-                raise EltError(
-                    f"{self} is still locked by {holder} after {patience} s. Close that program, "
-                    "or raise [elt] lock_wait_seconds in config/airflow.cfg."
-                )
-            if not announced:
-                log.warning("Waiting up to %s s: %s holds the warehouse.", patience, holder)
-                announced = True
-            time.sleep(0.2)
+            raise Conflict(
+                f"{self} is locked by {named[1] if named else 'a process in another container'}. Close "
+                "that program, or raise [elt] lock_wait_seconds in config/airflow.cfg."
+            )
+
+        return with_retries(connect, longest_pause=0.2, seconds=seconds)
 
 
 WAREHOUSE = DuckDB

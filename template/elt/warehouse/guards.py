@@ -1,7 +1,8 @@
 """Holds back a file that would lose rows or values. `force` skips these guards."""
 
 from elt.errors import HeldBack, Option, Refused
-from elt.lake.candidate import Candidate, Note
+from elt.lake.candidate import Candidate
+from elt.lake.versions import Note
 from elt.readers import likeness
 from elt.readers.columns import FileColumns
 from elt.ref import Ref

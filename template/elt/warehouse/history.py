@@ -1,15 +1,14 @@
 """Keeps the partitions that are loaded already in line with a DAG whose options have changed."""
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import replace
-from datetime import datetime
 from itertools import groupby
 from pathlib import Path
 
+from msgspec import structs
+
 from elt import readers, warehouse
 from elt.errors import Refused
-from elt.lake import candidate, layout, settled
-from elt.lake.candidate import Candidate
+from elt.lake import candidate, layout, state, versions
 from elt.ref import Ref
 from elt.tables import file_names, partitions, schema
 from elt.warehouse.ledger import Entry
@@ -18,19 +17,22 @@ HASH_LENGTH = 64
 
 
 def check_hashes(
-    table: str, hashed: Collection[str], columns: Collection[str], replaced: Collection[str] = ()
-) -> dict[str, str]:
+    table: str,
+    known: state.TableState,
+    hashed: Collection[str],
+    columns: Collection[str],
+    replaced: Collection[str] = (),
+) -> dict[str, bool]:
     """Refuses to leave a column half hashed. Returns what to remember once the load has committed."""
-    before = settled.columns_with(table, "hashed", "yes")
-    changed = {c: "yes" if c in hashed else "no" for c in columns if (c in hashed) != (c in before)}
+    changed = {c: c in hashed for c in columns if (c in hashed) != (c in known.hashed)}
     for column in list(changed):
         unlike = [name for name in _unlike(table, column, column in hashed) if name not in replaced]
-        notes = {name: candidate.read_note(layout.place(table, name)) for name in unlike}
+        notes = {name: _waiting(layout.place(table, name)) for name in unlike}
         # One whose next file waits in the lake is about to follow.
         if staying := [
             name
             for name, note in notes.items()
-            if not note or note.refused or (column in (note.hashed or ())) != (column in hashed)
+            if not note or (column in (note.hashed or ())) != (column in hashed)
         ]:
             raise Refused(
                 f"raw.{table} holds {column!r} {'unhashed' if column in hashed else 'hashed'} in "
@@ -55,7 +57,7 @@ def follow_renames(table: str, renamed: Mapping[str, str]) -> None:
                 split.update(held.partitions_where(condition))
     entries = warehouse.entries(table) if split else {}
     for ref in (layout.place(table, name) for name in sorted(split)):
-        if not candidate.is_pending(ref):
+        if not (note := _waiting(ref)) or note.is_repair:
             _load_again(
                 ref, entries[ref.partition], lambda f: readers.file_to_parquet(f, options).path
             )
@@ -63,7 +65,7 @@ def follow_renames(table: str, renamed: Mapping[str, str]) -> None:
 
 def put_in_order(table: str) -> None:
     """Staging takes a key's row from the last load. So files are loaded again until that is the newest."""
-    if not (times := settled.modified_times(table)):
+    if not (times := state.read(table).modified):
         return
     entries = warehouse.entries(table)
     for _, group in groupby(sorted(entries.keys() & times.keys(), key=_date), _date):
@@ -78,17 +80,19 @@ def put_in_order(table: str) -> None:
 
 def oldest_first(refs: list[Ref]) -> list[Ref]:
     """For a table whose newest file wins. It notes their times, for `put_in_order`."""
-    table, notes = refs[0].table, {ref.partition: candidate.read_note(ref) for ref in refs}
-    times = {
-        name: datetime.fromisoformat(n.modified) for name, n in notes.items() if n and n.modified
-    }
-    if (before := settled.modified_times(table)) | times != before:
-        settled.remember_modified_times(table, before | times)
+    table, notes = refs[0].table, {ref.partition: _waiting(ref) for ref in refs}
+    times = {name: note.modified for name, note in notes.items() if note and note.modified}
+    state.change(table, lambda known: known.modified.update(times))
     ages = {name: rank for rank, name in enumerate(file_names.by_age(times))}
     dates = {
         date: rank for rank, date in enumerate(dict.fromkeys(_date(r.partition) for r in refs))
     }
     return sorted(refs, key=lambda ref: (dates[_date(ref.partition)], ages.get(ref.partition, 0)))
+
+
+def _waiting(ref: Ref) -> versions.Note | None:
+    version = versions.read(ref).waiting
+    return version.note if version else None
 
 
 def _date(partition: str) -> str:
@@ -106,15 +110,14 @@ def _unlike(table: str, column: str, is_hashed: bool) -> list[str]:
         return held.partitions_where(f"length({name}) {'<>' if is_hashed else '='} {HASH_LENGTH}")
 
 
-def _load_again(ref: Ref, entry: Entry, convert: Callable[[Path], Path] = Path) -> None:
+def _load_again(ref: Ref, entry: Entry, convert: Callable[[Path], Path] | None = None) -> None:
     with candidate.last_accepted(ref) as old:
         if old:
-            file = convert(old.file)
-            note = replace(
-                old.note,
-                read_at=entry.read_at.isoformat(),
-                origin=entry.source or "",
-                is_repair=True,
+            origin = entry.source or ""
+            old.note = structs.replace(
+                old.note, read_at=entry.read_at, origin=origin, is_repair=True
             )
-            again = Candidate(layout.describe(ref, file), file, note, in_lake=file == old.file)
-            warehouse.load_prepared(again)
+            if convert:
+                old.ref = layout.describe(ref, file := convert(old.file))
+                old.file, old.version = file, versions.write(old.ref, file, old.note)
+            warehouse.load_candidate(old, keep_refused=False)

@@ -3,46 +3,25 @@
 `raw._elt_lease` has one row. Its holder renews it, so it ends soon after a holder that was killed.
 """
 
-import logging
 import os
 import socket
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
 
-from elt.errors import EltError
-from elt.project import paths, settings
+from elt.errors import Conflict, EltError
+from elt.project import paths
+from elt.project.waiting import with_retries
 from elt.tables import names, schema
-from elt.warehouse.contract import Session
-
-log = logging.getLogger(__name__)
+from elt.warehouse.contract import Writer
 
 TABLE = "_elt_lease"
 SECONDS = 120
 
 
-class Rival(EltError):
-    """Another load or a quota stopped this step, and it can be tried again as it is."""
-
-
-def with_retries(step: Callable[[], Any]) -> Any:
-    """For as long as `lock_wait_seconds`. After that the task's own retries take over."""
-    deadline, pause = time.monotonic() + settings.number("lock_wait_seconds"), 1
-    while True:
-        try:
-            return step()
-        except Rival as error:
-            if time.monotonic() + pause > deadline:
-                raise
-            log.warning("Trying again in %s s: %s", pause, error)
-        time.sleep(pause)
-        pause = min(pause * 2, 8)
-
-
 @contextmanager
-def held(session: Session) -> Iterator[None]:
+def held(session: Writer) -> Iterator[None]:
     """The session is for this alone. The caller has this machine's lock, so a holder from here is dead."""
     dialect, table = session.dialect, session.dialect.raw(TABLE)
     machine = names.digest(f"{socket.gethostname()} {paths.home()}", 16)
@@ -62,7 +41,7 @@ def held(session: Session) -> Iterator[None]:
     def take() -> None:
         extend(SECONDS, f"expires < {int(time.time())} or holder like '{machine}-%'")
         if session.execute(f"select holder from {table}") != [(holder,)]:
-            raise Rival("A load or a dbt build on another machine is using the warehouse.")
+            raise Conflict("A load or a dbt build on another machine is using the warehouse.")
 
     def renew() -> None:
         while not ended.wait(SECONDS / 4):

@@ -1,87 +1,66 @@
-"""`raw._loaded_files`: a row for each loaded partition, written in the load's transaction.
-
-Each row states the format that it was written in. Rows of format 1 have null there, and in the later columns.
-A new format adds columns, which `prepare` adds to an older ledger.
-"""
+"""`raw._loaded_files`: a row for each loaded partition, written in the load's transaction."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from elt.errors import Refused
+from elt.migrations.ledger import FORMAT
 from elt.ref import Ref
-from elt.tables import names, schema
-from elt.warehouse.contract import Load, Session
-
-FORMAT = 3
+from elt.tables import names
+from elt.warehouse.contract import Load, Reader, Writer
 
 
 @dataclass(frozen=True)
 class Entry:
-    checksum: str
-    rows: int
-    read_at: datetime  # when the source was last read
-    source: str | None
-    loaded_at: datetime
-
-
-@dataclass(frozen=True)
-class LedgerRow:
     table: str
     partition: str
+    checksum: str
     rows: int
-    loaded_at: datetime
     source: str | None
     rows_before: int | None
+    loaded_at: datetime
+    read_at: datetime  # when the source was last read
 
 
 class Ledger:
-    def __init__(self, session: Session) -> None:
+    """Of any format, or none at all."""
+
+    def __init__(self, session: Reader) -> None:
         self.session, self.dialect = session, session.dialect
         self.name = self.dialect.raw(names.LEDGER)
 
-    def prepare(self) -> bool:
-        """Make the ledger, or bring it to the present format. Returns whether it had to."""
-        dialect = self.dialect
-        columns = {
-            "table_name": schema.TEXT,
-            dialect.partition_column: schema.TEXT,
-            "path": schema.TEXT,
-            "checksum": schema.TEXT,
-            "row_count": schema.INTEGER,
-            dialect.loaded_at_column: schema.TIMESTAMPTZ,
-            "read_at": schema.TIMESTAMPTZ,
-            "format_version": schema.INTEGER,
-            "source": schema.TEXT,
-            "rows_before": schema.INTEGER,
-            "lake": schema.TEXT,
-        }
-        present = dict(self.session.describe(names.LEDGER))
-        missing = [
-            f"{n} {dialect.sql_type(kind)}" for n, kind in columns.items() if n not in present
-        ]
-        if not present:
-            self.session.execute(f"create table if not exists {self.name} ({', '.join(missing)})")
-        for column in missing if present else ():
-            self.session.execute(f"alter table {self.name} add column {column}")
-        return bool(missing)
+    def select(self, where: str = "") -> list[Entry]:
+        own = (self.dialect.partition_column, self.dialect.loaded_at_column)
+        columns = (
+            "table_name",
+            own[0],
+            "checksum",
+            "row_count",
+            "source",
+            "rows_before",
+            own[1],
+            "read_at",
+        )
+        if not (present := self.session.ledger_columns):
+            return []
+        listed = ", ".join(c if c in present else "null" for c in (*columns, "format_version"))
+        found = []
+        for *row, loaded_at, read_at, version in self.session.execute(
+            f"select {listed} from {self.name} {where}"
+        ):
+            if (version or 1) > FORMAT:
+                raise Refused(
+                    f"A newer version of this project has loaded raw.{row[0]}. Update this copy of it."
+                )
+            found.append(
+                Entry(*row, *(t.astimezone(UTC) for t in (loaded_at, read_at or loaded_at)))
+            )
+        return found
 
     def entries(self, table: str, condition: str = "true") -> dict[str, Entry]:
         """By partition."""
-        loaded_at = self.dialect.loaded_at_column
-        rows = self.session.execute(
-            f"select {self.dialect.partition_column}, checksum, row_count, source, coalesce(read_at, "
-            f"{loaded_at}), {loaded_at}, format_version from {self.name} {self._where(table, None)} "
-            f"and ({condition})"
-        )
-        if any((version or 1) > FORMAT for *_, version in rows):
-            raise Refused(
-                f"A newer version of this project has loaded raw.{table}. Update this copy of it."
-            )
-        return {
-            name: Entry(checksum, count, read_at.astimezone(UTC), source, loaded.astimezone(UTC))
-            for name, checksum, count, source, read_at, loaded, _ in rows
-        }
+        return {e.partition: e for e in self.select(f"{self._where(table)} and ({condition})")}
 
     def near(self, ref: Ref, starts: Collection[str]) -> dict[str, Entry]:
         """The partition's own entry. With `starts`, also those that start so, or have its checksum."""
@@ -96,21 +75,37 @@ class Ledger:
 
     def lake(self) -> str | None:
         """The name of the lake that filled this warehouse. Empty if no row says, and None with no rows."""
-        ((name,),) = self.session.execute(f"select max(coalesce(lake, '')) from {self.name}")
+        if not (present := self.session.ledger_columns):
+            return None
+        column = "coalesce(lake, '')" if "lake" in present else "left(path, 0)"
+        ((name,),) = self.session.execute(f"select max({column}) from {self.name}")
         return None if name is None else str(name)
+
+    def paths(self) -> set[str]:
+        return {path for (path,) in self.session.execute(f"select path from {self.name}")}
+
+    def last_filled(self, table: str) -> str | None:
+        """The partition with rows that was loaded last."""
+        order = f"order by {self.dialect.loaded_at_column} desc limit 1"
+        found = self.select(f"{self._where(table)} and row_count > 0 {order}")
+        return found[0].partition if found else None
+
+    def _where(self, table: str, partition: str | None = None) -> str:
+        literal, column = self.dialect.literal, self.dialect.partition_column
+        also = "" if partition is None else f" and {column} = {literal(partition)}"
+        return f"where table_name = {literal(table)}{also}"
+
+
+class LedgerWriter(Ledger):
+    session: Writer
+
+    def __init__(self, session: Writer) -> None:
+        super().__init__(session)
 
     def set_lake(self, name: str) -> None:
         self.session.execute(
             f"update {self.name} set lake = {self.dialect.literal(name)} where true"
         )
-
-    def last_filled(self, table: str) -> str | None:
-        """The partition with rows that was loaded last."""
-        rows = self.session.execute(
-            f"select {self.dialect.partition_column} from {self.name} {self._where(table, None)} "
-            f"and row_count > 0 order by {self.dialect.loaded_at_column} desc limit 1"
-        )
-        return rows[0][0] if rows else None
 
     def record(self, load: Load, read_at: datetime, *, is_new_table: bool) -> None:
         ref, literal = load.ref, self.dialect.literal
@@ -142,12 +137,7 @@ class Ledger:
 
     def mark_unloaded(self, table: str) -> None:
         """No file has this checksum, so each is loaded again."""
-        self.session.execute(f"update {self.name} set checksum = '' {self._where(table, None)}")
+        self.session.execute(f"update {self.name} set checksum = '' {self._where(table)}")
 
     def forget(self, table: str, partition: str | None = None) -> None:
         self.session.execute(f"delete from {self.name} {self._where(table, partition)}")
-
-    def _where(self, table: str, partition: str | None) -> str:
-        literal, column = self.dialect.literal, self.dialect.partition_column
-        also = "" if partition is None else f" and {column} = {literal(partition)}"
-        return f"where table_name = {literal(table)}{also}"

@@ -8,23 +8,23 @@ It first looks, and then writes. If anything in between may wait for the network
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
 from functools import partial
 
+from elt import warehouse
 from elt.errors import Option, Refused
-from elt.lake import candidate as candidates
-from elt.lake import layout, settled, storage
+from elt.lake import layout, storage, versions
 from elt.lake.candidate import Candidate
 from elt.readers.columns import FileColumns
-from elt.ref import Loaded, Ref
+from elt.ref import Loaded
 from elt.tables import names, partitions, schema
 from elt.warehouse import guards, ownership
-from elt.warehouse.contract import Load, Session, StartAgain, Warehouse
-from elt.warehouse.ledger import Entry, Ledger
+from elt.warehouse.contract import Load, StartAgain, Warehouse, Writer
+from elt.warehouse.ledger import Entry, Ledger, LedgerWriter
 from elt.warehouse.raw_table import RawTable
-from elt.warehouse.versions import Versions
+from elt.warehouse.revisions import Revisions
 
 
 @dataclass
@@ -37,23 +37,24 @@ class _Seen:
 
 def load(target: Warehouse, candidate: Candidate) -> Loaded:
     """Replace the candidate's partition, unless the warehouse holds that very file."""
-    versions = Versions(candidate)
-    with target.session(candidate.ref) as session:
+    revisions = Revisions(candidate)
+    opened = partial(target.write, candidate.ref.table, candidate.ref.partition)
+    with opened() as session:
         with session.transaction(roll_back=True):
-            seen = _look(session, candidate, versions)
+            seen = _look(session, candidate, revisions)
         is_plain = (
             seen.near.keys() <= {candidate.ref.partition} and seen.lake != "" and not seen.texts
         )
         if is_plain and not storage.is_remote():
-            return _act(target, lambda: nullcontext(session), candidate, versions, seen)
-    return _act(target, partial(target.session, candidate.ref), candidate, versions, seen)
+            return _act(target, lambda: nullcontext(session), candidate, revisions, seen)
+    return _act(target, opened, candidate, revisions, seen)
 
 
 def _act(
     target: Warehouse,
-    opened: Callable[[], AbstractContextManager[Session]],
+    opened: Callable[[], AbstractContextManager[Writer]],
     candidate: Candidate,
-    versions: Versions,
+    revisions: Revisions,
     seen: _Seen,
 ) -> Loaded:
     note = candidate.note
@@ -63,20 +64,18 @@ def _act(
         raise StartAgain
 
     ref, held = candidate.ref, seen.near.get(candidate.ref.partition)
-    verdict = versions.judge(seen.near) if not note.replaces_table else None
+    verdict = revisions.judge(seen.near) if not note.replaces_table else None
     others = verdict.replaces if verdict else sorted(seen.near.keys() - {ref.partition})
     if verdict and verdict.left_out:
-        with candidates.set_aside([ref]):
+        with versions.removing([ref]):
             if held:
-                remove(target, ref)
+                warehouse.remove(ref.table, ref.partition)
         return Loaded(ref.table, ref.partition, 0, skipped=True, changes=[verdict.left_out])
     if held and not (others or note.is_repair or note.is_full) and _is_held(candidate, held):
-        if not candidate.in_lake:
-            candidate.offer(with_source=False)
-        is_later = partitions.period_in(ref.partition) and candidate.read_at > held.read_at
+        is_later = partitions.period_in(ref.partition) and note.read_at > held.read_at
         if is_later or held.checksum != ref.checksum:
             with opened() as session:
-                Ledger(session).record_read(ref, max(candidate.read_at, held.read_at))
+                LedgerWriter(session).record_read(ref, max(note.read_at, held.read_at))
         return Loaded(ref.table, ref.partition, ref.rows, skipped=True, changes=[])
 
     before = max(
@@ -88,18 +87,14 @@ def _act(
         guards.check_rows_stay(ref, before, note)
         if held and note.ends_mid_line and ref.rows <= held.rows:
             guards.check_is_not_cut(candidate, held)
-    if not candidate.in_lake:  # first, so that the lake is never the older one
-        candidate.offer(with_source=False)
     file = FileColumns(candidate.file, target.dialect.column)
     load = Load(
         ref, file, datetime.now(UTC), note.origin, before, lake, held.loaded_at if held else None
     )
     leaving = [layout.place(ref.table, name) for name in others]
-    with candidates.set_aside(leaving), opened() as session:
-        check = partial(_check_unchanged, session, candidate, versions, seen)
+    with versions.removing(leaving, note.private), opened() as session:
+        check = partial(_check_unchanged, session, candidate, revisions, seen)
         plan = _replace(session, load, candidate, others, check)
-    if plan.create or not before:
-        settled.mark_incomplete(ref.table, "dropping", is_so=False)
     changes = [f"it takes the place of {name}" for name in others if verdict]
     changes += [
         f"column {given!r} is named {column}"
@@ -109,23 +104,12 @@ def _act(
     return Loaded(ref.table, ref.partition, ref.rows, False, plan.changes + changes)
 
 
-def remove(target: Warehouse, ref: Ref) -> None:
-    """Remove a partition's rows and its row in the ledger. Its file stays in the lake."""
-    with target.session(ref) as session:
-        is_there = session.describe(ref.table)
-        with session.transaction():
-            session.lock_tables()
-            if is_there:
-                session.remove(ref)
-            Ledger(session).forget(ref.table, ref.partition)
-
-
-def _look(session: Session, candidate: Candidate, versions: Versions) -> _Seen:
+def _look(session: Writer, candidate: Candidate, revisions: Revisions) -> _Seen:
     ref, note = candidate.ref, candidate.note
     seen = _Seen(Ledger(session).lake(), {}, [], None)
     if not (table := RawTable.find(session, ref.table)):
         return seen
-    seen.near = _near(session, candidate, versions)
+    seen.near = _near(session, candidate, revisions)
     held = seen.near.get(ref.partition)
     if held and held.checksum == ref.checksum:
         return seen
@@ -141,36 +125,37 @@ def _look(session: Session, candidate: Candidate, versions: Versions) -> _Seen:
     return seen
 
 
-def _near(session: Session, candidate: Candidate, versions: Versions) -> dict[str, Entry]:
+def _near(session: Writer, candidate: Candidate, revisions: Revisions) -> dict[str, Entry]:
     ledger, ref = Ledger(session), candidate.ref
     return (
         ledger.entries(ref.table)
         if candidate.note.replaces_table
-        else ledger.near(ref, versions.starts)
+        else ledger.near(ref, revisions.starts)
     )
 
 
 def _is_held(candidate: Candidate, held: Entry) -> bool:
     ref = candidate.ref
-    return held.checksum == ref.checksum or (
-        held.rows == ref.rows and candidate.has_the_rows_of(held.checksum)
-    )
+    if held.checksum == ref.checksum or held.rows != ref.rows:
+        return held.checksum == ref.checksum
+    with candidate.earlier(held.checksum) as file:
+        return bool(file and FileColumns(candidate.file).has_the_rows_of(FileColumns(file)))
 
 
 def _check_unchanged(
-    session: Session, candidate: Candidate, versions: Versions, seen: _Seen
+    session: Writer, candidate: Candidate, revisions: Revisions, seen: _Seen
 ) -> None:
     def checksums(entries: dict[str, Entry]) -> dict[str, str]:
         return {name: entry.checksum for name, entry in entries.items()}
 
-    if checksums(_near(session, candidate, versions)) != checksums(seen.near):
+    if checksums(_near(session, candidate, revisions)) != checksums(seen.near):
         raise StartAgain
 
 
 def _replace(
-    session: Session, load: Load, candidate: Candidate, others: list[str], check: Callable[[], None]
+    session: Writer, load: Load, candidate: Candidate, others: list[str], check: Callable[[], None]
 ) -> schema.Plan:
-    ref, ledger = load.ref, Ledger(session)
+    ref, ledger = load.ref, LedgerWriter(session)
     with session.transaction(roll_back=True):
         draft = _plan(session, load, candidate)
     is_atomic = session.dialect.transactional_ddl
@@ -182,14 +167,14 @@ def _replace(
         session.evolve(ref.table, plan)
         with nullcontext() if is_atomic else session.transaction():
             for partition in others:
-                session.remove(replace(ref, partition=partition))
+                session.remove(ref.table, partition)
                 ledger.forget(ref.table, partition)
             session.swap(load, plan, staged)
-            ledger.record(load, candidate.read_at, is_new_table=plan.create)
+            ledger.record(load, candidate.note.read_at, is_new_table=plan.create)
     return plan
 
 
-def _plan(session: Session, load: Load, candidate: Candidate) -> schema.Plan:
+def _plan(session: Writer, load: Load, candidate: Candidate) -> schema.Plan:
     session.lock_tables()
     name, note = load.ref.table, candidate.note
     table = RawTable.find(session, name)

@@ -5,12 +5,12 @@ from decimal import Decimal
 from functools import cached_property
 
 from elt.tables import schema
-from elt.warehouse.contract import Session
+from elt.warehouse.contract import Reader
 from elt.warehouse.ledger import Ledger
 
 
 class RawTable:
-    def __init__(self, session: Session, name: str, described: list[tuple[str, str]]) -> None:
+    def __init__(self, session: Reader, name: str, described: list[tuple[str, str]]) -> None:
         self._session, self.dialect = session, session.dialect
         self._table, self._name = name, self.dialect.rows_of(name)
         ours = self.dialect.own_columns
@@ -19,7 +19,7 @@ class RawTable:
         }
 
     @classmethod
-    def find(cls, session: Session, name: str) -> "RawTable | None":
+    def find(cls, session: Reader, name: str) -> "RawTable | None":
         described = session.describe(name)
         return cls(session, name, described) if described else None
 

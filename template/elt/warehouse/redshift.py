@@ -21,7 +21,7 @@ from elt.warehouse.contract import Result, would_lose
 from elt.warehouse.dialect import Dialect
 
 HIDDEN_COLUMNS = ("oid", "insertxid", "deletexid")
-# Connection, rival transaction, resources, shutdown, and error 1023, which has no class of its own.
+# Connection, conflicting transaction, resources, shutdown, and error 1023, which has no class of its own.
 TRANSIENT = re.compile(r"^(08|40|53|57)|serializable isolation", re.IGNORECASE)
 # The fields of Airflow's Redshift connection for IAM, which the driver names the same way.
 IAM = ("cluster_identifier", "region", "profile", "is_serverless", "serverless_work_group")
@@ -97,7 +97,7 @@ class RedshiftSession(CloudSession):
     def transaction(self, *, roll_back: bool = False) -> Iterator[None]:
         self.execute("begin")
         try:
-            if not roll_back:  # first, so that the transaction sees all that its rivals did
+            if not roll_back:  # first, so that the transaction sees all that others did
                 self.execute(f"lock {DIALECT.raw(names.LEDGER)}")
             yield
         except BaseException:

@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives import serialization
 from snowflake import connector
 
 from elt.errors import EltError, Refused
-from elt.project import paths, settings
+from elt.project import current_project, settings
 from elt.project.connection_formats import check_extra
 from elt.tables import schema
 from elt.tables.schema import Plan, Type
@@ -205,7 +205,7 @@ class Snowflake(CloudWarehouse):
             return None
         try:
             if path:
-                pem = (paths.ROOT / path).read_bytes()
+                pem = (current_project().root / path).read_bytes()
             else:
                 pem = content.encode() if content.startswith("-----") else base64.b64decode(content)
             key = serialization.load_pem_private_key(pem, (given.password or "").encode() or None)

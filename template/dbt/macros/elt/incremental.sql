@@ -74,11 +74,13 @@
 
 
 {# Whether the node reads a model that keeps each key's latest row. There, a new load takes rows away
-   from earlier ones, which no model that appends could follow. #}
+   from earlier ones, which no model that appends could follow. A model says that it is one by calling
+   `position_in_file`, or with `meta={'latest_rows': true}`. #}
 {% macro _reads_latest_rows(node) %}
     {% for key in node.depends_on.nodes if key.startswith('model.') %}
         {% set parent = graph.nodes[key] %}
-        {% if 'position_in_file(' in parent.raw_code or _reads_latest_rows(parent) %}
+        {% set orders_rows = 'macro.' ~ project_name ~ '.position_in_file' in parent.depends_on.macros %}
+        {% if orders_rows or parent.config.meta.get('latest_rows') or _reads_latest_rows(parent) %}
             {{ return(true) }}
         {% endif %}
     {% endfor %}

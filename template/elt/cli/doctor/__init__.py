@@ -14,7 +14,7 @@ def main(args: Namespace) -> int:
     with loaded_airflow("doctor"):
         from elt.cli.doctor import findings, usage
 
-        bag = parse_dags()
+        bag = parse_dags(args.project.dags)
         pools, capacity = usage.pools(), usage.capacity()
         report: dict[str, Any] = {
             "setup": "stack" if setup.in_stack() else "embedded",

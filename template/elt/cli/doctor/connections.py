@@ -2,8 +2,9 @@
 
 import re
 
+from elt.airflow import internals
 from elt.errors import Refused
-from elt.project import connections, paths
+from elt.project import connections, current_project
 
 NAMED = re.compile(
     r"""(?:\bCONNECTION(?:: str)? = |conn_id=|(?:Connection\.get|get_connection|database\.\w+|sync_(?:tables|query))\(\s*)["']([\w.-]+)["']"""
@@ -14,15 +15,15 @@ NAMED = re.compile(
 def lacking() -> dict[str, str]:
     """Each with a file that names it."""
     named = {
-        "".join(found): str(file.relative_to(paths.ROOT))
-        for file in sorted((paths.ROOT / "dags").rglob("*.py"))
+        "".join(found): str(file.relative_to(current_project().root))
+        for file in sorted(current_project().dags.rglob("*.py"))
         for found in NAMED.findall(file.read_text(encoding="utf-8", errors="replace"))
     }
     return {conn_id: file for conn_id, file in named.items() if not _exists(conn_id)}
 
 
 def _exists(conn_id: str) -> bool:
-    connections.allow_database_lookup()
+    internals.allow_database_lookup()
     try:
         connections.get(conn_id)
     except Refused:

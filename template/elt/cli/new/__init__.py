@@ -14,10 +14,8 @@ from elt.cli.new.dbt_files import Staging, sources_file
 from elt.cli.new.survey import Request, Survey, column_of, survey
 from elt.cli.parser import reader_options
 from elt.errors import Refused
-from elt.project import paths
+from elt.project import Project, paths
 from elt.sources import period_of_pattern
-
-MODELS = paths.ROOT / "dbt" / "models"
 
 
 def main(args: Namespace) -> None:
@@ -33,15 +31,16 @@ def main(args: Namespace) -> None:
     request = Request(**{each.name: getattr(args, each.name) for each in fields(Request)})
     if request.every == "hour" and (request.date_column or period_of_pattern(request.source)):
         raise Refused("A source with dates is loaded by the day or the month. Leave out --every.")
-    folder, dag = MODELS / "staging" / name, paths.ROOT / "dags" / f"{name}.py"
-    _check_unused(name, [dag, folder / "_sources.yml"])
+    project = args.project
+    folder, dag = project.dbt / "models/staging" / name, project.dags / f"{name}.py"
+    _check_unused(project, name, [dag, folder / "_sources.yml"])
 
     options = reader_options(args)
     for_load = {option: options.pop(option) for option in lake.LOAD_OPTIONS if option in options}
     surveys = _surveys(name, request, options)
     for each in surveys:
         if each.name != name:
-            _check_unused(each.name, [], is_dag=False)
+            _check_unused(project, each.name, [], is_dag=False)
     found = surveys[0]
     found.options |= for_load
     order_by = args.order_by and column_of(found, args.order_by)
@@ -64,9 +63,9 @@ def main(args: Namespace) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("x", encoding="utf-8") as file:
             file.write(text)
-        print(f"Wrote {path.relative_to(paths.ROOT)}")
+        print(f"Wrote {path.relative_to(project.root)}")
     if needs_pool:
-        _add_pool(name)
+        _add_pool(project.root / pools.FILE, name)
     for note in (note for each in surveys for note in each.notes):
         print(note)
     if unindexed := [each.table for each in surveys if each.unindexed]:
@@ -91,11 +90,12 @@ def _surveys(name: str, request: Request, options: dict[str, Any]) -> list[Surve
         return [survey(name, request, options, scratch)]
 
 
-def _check_unused(name: str, files: list[Path], *, is_dag: bool = True) -> None:
+def _check_unused(project: Project, name: str, files: list[Path], *, is_dag: bool = True) -> None:
     import yaml
 
-    taken = [path for path in files if path.exists()] + list(MODELS.rglob(f"stg_{name}.*"))
-    for path in MODELS.rglob("*.y*ml"):
+    models = project.dbt / "models"
+    taken = [path for path in files if path.exists()] + list(models.rglob(f"stg_{name}.*"))
+    for path in models.rglob("*.y*ml"):
         try:
             declared = (yaml.safe_load(path.read_bytes()) or {}).get("sources") or []
         except yaml.YAMLError as error:
@@ -106,19 +106,19 @@ def _check_unused(name: str, files: list[Path], *, is_dag: bool = True) -> None:
     defines_dag = re.compile(
         rf"""dag_id=["']{name}["']|DAG\(\s*["']{name}["']|^def {name}\(""", re.M
     )
-    for path in (paths.ROOT / "dags").rglob("*.py"):
+    for path in project.dags.rglob("*.py"):
         if is_dag and name != "pipeline" and defines_dag.search(path.read_text(encoding="utf-8")):
             taken.append(path)
     if taken:
         raise Refused(
-            f"{taken[0].relative_to(paths.ROOT)} already uses the name {name}. "
+            f"{taken[0].relative_to(project.root)} already uses the name {name}. "
             "Choose another name. Nothing was written."
         )
 
 
-def _add_pool(name: str) -> None:
-    declared = json.loads(pools.POOLS_FILE.read_text(encoding="utf-8-sig"))
+def _add_pool(file: Path, name: str) -> None:
+    declared = json.loads(file.read_text(encoding="utf-8-sig"))
     declared[pools.source_pool(name)] = {"slots": 1, "description": f"The rate limit of {name}"}
     text = json.dumps(declared, indent=2, ensure_ascii=False)
-    pools.POOLS_FILE.write_text(f"{text}\n", encoding="utf-8")
+    file.write_text(f"{text}\n", encoding="utf-8")
     print(f"Added the pool {pools.source_pool(name)} to config/pools.json")

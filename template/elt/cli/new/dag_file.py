@@ -7,7 +7,7 @@ from datetime import timedelta
 from elt.cli.new.survey import Request, Survey
 from elt.cli.new.templating import fill
 from elt.pipeline.sync import OVERLAP
-from elt.project import paths
+from elt.project import current_project
 from elt.tables.coverage import LOOK_BACK
 from elt.tables.partitions import MONTH
 
@@ -44,6 +44,11 @@ def _formatted(text: str) -> str:
     """As the project's own formatter would have it; as it is, where that is not installed."""
     command = [sys.executable, "-m", "ruff", "format", "--stdin-filename", "dags/new.py"]
     done = subprocess.run(
-        command, input=text, capture_output=True, encoding="utf-8", cwd=paths.ROOT, check=False
+        command,
+        input=text,
+        capture_output=True,
+        encoding="utf-8",
+        cwd=current_project().root,
+        check=False,
     )
     return text if done.returncode else done.stdout

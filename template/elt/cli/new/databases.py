@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from elt import readers
 from elt.cli.new.survey import SAMPLE_ROWS, Request, Survey, column_of, columns_in, note_credentials
 from elt.errors import Option, Refused
-from elt.lake import guards
+from elt.lake import private_columns
 from elt.pipeline.sync.options import check_private_names, options_for
 from elt.pipeline.sync.row_sets import RowSets
 from elt.readers.columns import FileColumns
@@ -120,7 +120,7 @@ def _sample(found: Survey, rows: Rows, is_one_of_several: bool, folder: Path) ->
             )
         else:
             found.notes += notes.values()
-            guards.for_source(found.name, rows, options)
+            private_columns.for_source(found.name, rows, options)
             note_credentials(found, rows.names(), options)
             if hidden := ", ".join(rows.unreadable()):
                 found.notes.append(

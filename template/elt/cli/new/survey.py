@@ -13,8 +13,8 @@ import duckdb
 
 from elt import readers, sources
 from elt.errors import Missing, Refused
-from elt.lake import guards
-from elt.project import paths
+from elt.lake import private_columns
+from elt.project import current_project
 from elt.readers.columns import FileColumns
 from elt.tables import names, schema
 from elt.tables.coverage import FIRST_RUN_PERIODS, PATIENCE, WEEKDAYS
@@ -156,7 +156,11 @@ def _as_the_dag_names_it(source: str) -> str:
         return source
     path = sources.local_path(source) if "://" in source else Path.cwd() / Path(source).expanduser()
     path = path.parent.resolve() / path.name
-    return str(path.relative_to(paths.ROOT) if path.is_relative_to(paths.ROOT) else path)
+    return str(
+        path.relative_to(current_project().root)
+        if path.is_relative_to(current_project().root)
+        else path
+    )
 
 
 def _sample_files(found: Survey, partition: str | None, folder: Path) -> list[Path]:
@@ -215,13 +219,13 @@ def _download_recent(found: Survey, partition: str | None, folder: Path) -> tupl
 
 def _convert_all(found: Survey, downloads: list[tuple[str, Path]]) -> list[Path]:
     """What one file settles, such as the order of its dates, may make another one readable."""
-    given, settled = dict(found.options), []
+    given, detected = dict(found.options), []
     for _, file in downloads if len(downloads) > 1 else ():
         try:
-            settled.append(readers.file_to_parquet(file, readers.Options.of(given)).settled)
+            detected.append(readers.file_to_parquet(file, readers.Options.of(given)).detected)
         except Refused:
             continue
-    options = guards.options_for(found.name, _merge(settled, given))
+    options = private_columns.options_for(found.name, _merge(detected, given))
     converted = []
     for source, file in downloads:
         try:
@@ -230,28 +234,28 @@ def _convert_all(found: Survey, downloads: list[tuple[str, Path]]) -> list[Path]
             raise Refused(f"{sources.without_secrets(source)}: ", *error.args) from None
     columns = dict.fromkeys(column for each in converted for column in each.source_columns)
     if options.private:
-        new = guards.check_names(columns, guards.options_for(found.name, given))
-        guards.check_no_copy(converted[-1], options, new)
+        new = private_columns.check_names(columns, private_columns.options_for(found.name, given))
+        private_columns.check_no_copy(converted[-1], options, new)
     note_credentials(found, columns, options)
-    found.options = _merge(settled + [result.settled for result in converted], given)
+    found.options = _merge(detected + [result.detected for result in converted], given)
     return [result.path for result in converted]
 
 
 def note_credentials(found: Survey, columns: Iterable[str], options: readers.Options) -> None:
     if withheld := list(filter(options.is_withheld, columns)):
-        found.notes.append(guards.left_out(found.name, withheld))
+        found.notes.append(private_columns.left_out(found.name, withheld))
 
 
-def _merge(settled: list[dict[str, Any]], given: dict[str, Any]) -> dict[str, Any]:
+def _merge(detected: list[dict[str, Any]], given: dict[str, Any]) -> dict[str, Any]:
     """The options on which the files agree, under those that the user gave."""
     merged: dict[str, Any] = {}
     for key in ("delimiter", "header_line", "decimal", "date_order"):
-        if len(values := {options[key] for options in settled if key in options}) == 1:
+        if len(values := {options[key] for options in detected if key in options}) == 1:
             merged[key] = values.pop()
     merged |= given
     types = {
         names.fold(column): kind
-        for options in (*settled, given)
+        for options in (*detected, given)
         for column, kind in options.get("types", {}).items()
     }
     return merged | {"types": types} if types else merged

@@ -22,7 +22,7 @@ FURTHEST_ZONE = timedelta(hours=14)  # ahead of UTC
 
 def main(args: Namespace) -> None:
     with loaded_airflow("run") as console:
-        dag = _find_dag(args.dag)
+        dag = _find_dag(parse_dags(args.project.dags), args.dag)
         requests = _requests(dag, args)
         console.tell(target.description())
         pools.apply()
@@ -38,7 +38,7 @@ def main(args: Namespace) -> None:
         if is_dbt_owed:  # the last run did not get as far
             for select in _dbt_selections(dag):
                 try:
-                    console.say(str(transform.build(select)[0]))
+                    console.say(str(transform.build(args.project, select)[0]))
                 except EltError as error:
                     console.say(str(error))
                     failed.append("dbt")
@@ -57,8 +57,7 @@ def _run_all(dag: Any, requests: list[Request], console: Console) -> Iterator[An
     return run_here.run_all(dag, requests, console.say)
 
 
-def _find_dag(dag_id: str) -> Any:
-    bag = parse_dags()
+def _find_dag(bag: Any, dag_id: str) -> Any:
     if dag_id in bag.dags:
         return bag.dags[dag_id]
     broken = "".join(f"\n{file} does not import:\n{why}" for file, why in bag.import_errors.items())
@@ -67,14 +66,14 @@ def _find_dag(dag_id: str) -> Any:
 
 
 def _requests(dag: Any, args: Namespace) -> list[Request]:
-    from elt.airflow.schedules import IS_RANGE, period_of_dag
+    from elt.airflow.schedules import IS_RANGE, timetable_of
     from elt.airflow.tasks import DEFER_DBT
 
     params = _params(dag, args.param) | ({notices.FULL: True} if args.full else {})
     if not (args.first or args.last):
         return [Request(dag.dag_id, datetime.now(UTC), params)]
     planned = [getattr(_function(task), "period", None) for task in dag.tasks]
-    period = next(filter(None, planned), None) or period_of_dag(dag)
+    period = next(filter(None, planned), None) or timetable_of(dag).period
     chosen = period.between(args.first or args.last, args.last or args.first)
     # Airflow would run no task outside these dates, and call that a success.
     if dag.start_date and period.start(chosen[0]) < dag.start_date:
@@ -126,8 +125,6 @@ def _dbt_selections(dag: Any) -> list[str | None]:
 
 
 def _params(dag: Any, pairs: list[tuple[str, str]]) -> dict[str, Any]:
-    from airflow.sdk.exceptions import ParamValidationError
-
     params = {}
     for key, text in pairs:
         if key not in dag.params:
@@ -139,7 +136,7 @@ def _params(dag: Any, pairs: list[tuple[str, str]]) -> dict[str, Any]:
             params[key] = text
         try:
             deepcopy(dag.params.get_param(key)).resolve(params[key])
-        except ParamValidationError as error:
+        except ValueError as error:
             cause = str(error).splitlines()[0]
             raise Refused(f"--param {key}: {cause}. A value is JSON, or else text.") from None
     return params

@@ -10,11 +10,11 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-from elt.airflow import holds
 from elt.airflow.progress import OUTCOMES, TICK, Request, task_line
 from elt.cli.console import Console
-from elt.deploy.api_client import Api, Conflict
-from elt.errors import EltError
+from elt.deploy.api_client import Api
+from elt.errors import Conflict, EltError
+from elt.project import paths
 
 POLL_SECONDS = 1
 PATIENCE = timedelta(minutes=3)
@@ -58,11 +58,11 @@ class Scheduler:
     def _unpaused(self) -> Iterator[None]:
         with ExitStack() as undo:
             # A second command waits here, or the first would pause the DAG under it.
-            undo.enter_context(holds.locked(f"{self.dag.dag_id}.run"))
+            undo.enter_context(paths.lock(f"{self.dag.dag_id}.run"))
             known = self.api.call("GET", self.path)
             if known["is_paused"]:
                 undo.callback(self._ask_for_parse, known)
-                undo.enter_context(holds.held(self.dag.dag_id))
+                undo.enter_context(paths.lock(f"{self.dag.dag_id}.hold"))  # see `dag_policy`
                 self._wait_for_parse(lambda known: known["allowed_run_types"] == ["manual"])
                 undo.callback(self.api.call, "PATCH", self.path, {"is_paused": True})
                 self.api.call("PATCH", self.path, {"is_paused": False})

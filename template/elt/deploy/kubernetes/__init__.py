@@ -15,10 +15,9 @@ from elt.deploy import api_server, docker, programs
 from elt.deploy.kubernetes import image
 from elt.deploy.kubernetes.kubectl import Kubectl
 from elt.errors import EltError, Refused
-from elt.project import connection_formats, env_file, paths
+from elt.project import connection_formats, current_project, env_file, paths
 
 FOLDER = "infra/kubernetes"
-VARIABLES = paths.ROOT / FOLDER / "elt.auto.tfvars.json"
 # `elt run` holds a paused DAG's schedule back with a file, which the DAG processor must see.
 COMMAND_SERVICE = "dag-processor"
 PLACE = ("ELT_KUBE_CONTEXT", "ELT_KUBE_SERVER", "ELT_KUBE_NAMESPACE")
@@ -121,7 +120,8 @@ class Cluster:
         files = (os.environ.get("KUBECONFIG") or "~/.kube/config").split(os.pathsep)
         kubeconfig = [str(Path(file).expanduser().absolute()) for file in files if file]
         # In a file, so that a plain `tofu plan` works afterwards.
-        VARIABLES.write_text(json.dumps({"image": image_name, "kubeconfig": kubeconfig}))
+        variables = current_project().root / FOLDER / "elt.auto.tfvars.json"
+        variables.write_text(json.dumps({"image": image_name, "kubeconfig": kubeconfig}))
         programs.terraform(FOLDER, self.values, *arguments)
 
     def _check_lake(self) -> None:

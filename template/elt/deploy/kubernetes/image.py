@@ -9,7 +9,7 @@ from pathlib import Path
 
 from elt.deploy import docker, programs, shipping
 from elt.errors import Refused
-from elt.project import paths, settings
+from elt.project import current_project, paths
 
 # Clusters that run on this machine's own Docker engine, and so see its images.
 SHARE_THE_ENGINE = ("docker-desktop", "rancher-desktop", "orbstack", "colima")
@@ -37,19 +37,28 @@ def delivery(values: Mapping[str, str], context: str) -> list[str]:
 def build(values: Mapping[str, str]) -> str:
     """Returns the image's name. Its tag is a digest of all that goes into it."""
     docker.check()
-    if not (paths.ROOT / "uv.lock").exists():
+    project = current_project()
+    if not (project.root / "uv.lock").exists():
         raise Refused("The image is built from uv.lock, and there is none. Run `uv lock`.")
     platform = {**os.environ, **values}.get("DOCKER_DEFAULT_PLATFORM", "")
     with paths.scratch() as context:
-        shipping.copy(["dags", "plugins", "elt", *shipping.project_folders()], context / "project")
-        for name in ("pyproject.toml", "uv.lock"):
-            shutil.copyfile(paths.ROOT / name, context / name)
-        steps = [paths.ROOT / "infra/Dockerfile", paths.ROOT / "infra/kubernetes/code.Dockerfile"]
+        shipping.copy(
+            project,
+            ["dags", "plugins", "elt", *shipping.project_folders(project)],
+            context / "project",
+        )
+        (context / "elt").mkdir()
+        for name in ("pyproject.toml", "uv.lock", "elt/pyproject.toml"):
+            shutil.copyfile(project.root / name, context / name)
+        steps = [
+            project.root / "infra/Dockerfile",
+            project.root / "infra/kubernetes/code.Dockerfile",
+        ]
         (context / "Dockerfile").write_bytes(b"\n".join(file.read_bytes() for file in steps))
         shipping.refuse_secrets(context, values)
 
         registry = values.get("ELT_REGISTRY", "").rstrip("/")
-        repository = "/".join(filter(None, [registry, settings.project_slug()]))
+        repository = "/".join(filter(None, [registry, project.slug]))
         name = f"{repository}:{_digest(context, platform)}"
         if not programs.run("docker", "images", "--quiet", name):
             print(f"Building {name}. The first build takes minutes.", file=sys.stderr, flush=True)

@@ -9,7 +9,7 @@ from psycopg import sql
 from elt import deploy, warehouse
 from elt.airflow import internals, pools
 from elt.deploy import api_server
-from elt.project import connections, settings
+from elt.project import settings
 from elt.project.connection_formats import Connection
 
 BUCKET = "lake"
@@ -89,7 +89,7 @@ def save_connection(conn_id: str, connection: Connection) -> None:
 
 
 def main() -> None:
-    connections.allow_database_lookup()
+    internals.allow_database_lookup()
     # A cluster whose databases are all managed has no Postgres of its own.
     if has_postgres := bool(os.environ.get("ELT_POSTGRES_PASSWORD")):
         create_database("airflow", os.environ["ELT_METADATA_PASSWORD"])

@@ -2,7 +2,6 @@
 
 database.py, records.py   what to read from a source, given the cursor
 changelog.py              the raw table: numbered partitions, in which a key's last row counts
-state.py                  the cursor, and how it commits with a load
 options.py                which of a DAG's options are for which table
 row_sets.py               compares and cuts Parquet files by key
 """

@@ -6,28 +6,27 @@ Every step is one load of one partition, so a kill between two steps leaves a co
 - Once the table has doubled, rows that later ones have replaced are removed, oldest partition first.
 """
 
-import fcntl
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import datetime
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
 from elt import lake, notices, readers, warehouse
 from elt.errors import EltError, Option, Refused
-from elt.lake import candidate, guards, layout, settled, storage
-from elt.lake.candidate import Candidate, Note
-from elt.pipeline.sync import ALLOW_MASS_DELETE, checkpoints, row_sets
-from elt.pipeline.sync.checkpoints import State
+from elt.lake import candidate, layout, private_columns, state, storage, versions
+from elt.lake.versions import Note
+from elt.pipeline.sync import ALLOW_MASS_DELETE, row_sets
 from elt.pipeline.sync.row_sets import RowSets
 from elt.project import paths, settings
 from elt.readers import arrow
 from elt.readers.columns import FileColumns
 from elt.ref import Loaded, Ref, Synced
 from elt.tables import losses, names
+from elt.tables.checkpoint import Checkpoint, file_id
 from elt.warehouse import history
 
 SMALL_ROWS = 50_000  # up to here, the last partition takes more rows
@@ -43,13 +42,14 @@ class Changelog:
         self.table, self.cursor, self.sets, self.options = table, cursor, sets, options
         self.most_deleted, self.is_full = most_deleted, notices.is_full_run()
         warehouse.check_lake()
+        state.read(table).check_finished(EltError)
         self.ledger = self._read_ledger()
         self.origin = "Python"
         self.changes: list[str] = []
         self.changed = self.deleted = 0
-        self._hashed: dict[str, str] = {}
+        self._hashed: dict[str, bool] = {}
         self._catch_up()
-        found = checkpoints.read(table).get(self._last_id, State())
+        found = state.read(table).checkpoints.get(self._last_id, Checkpoint())
         self._has_same_key = found.key == list(sets.key)
         if found.key and not (self._has_same_key or self.is_full):
             raise Refused(
@@ -58,10 +58,12 @@ class Changelog:
             )
         # Another cursor says nothing of what has been read.
         goes_on = found.cursor == cursor and not self.is_full
-        self.state = found if goes_on else State(list(sets.key), cursor)
-        self._seen, self._seen_before = layout.settled_path(table, "seen"), sets.new_file()
-        is_there = self.state.seen and storage.get(self._seen, self._seen_before)
-        self._has_seen = bool(is_there) and layout.checksum(self._seen_before) == self.state.seen
+        self.checkpoint = found if goes_on else Checkpoint(list(sets.key), cursor)
+        self._seen, self._seen_before = layout.seen_rows(table), sets.new_file()
+        is_there = self.checkpoint.seen and storage.get(self._seen, self._seen_before)
+        self._has_seen = (
+            bool(is_there) and layout.checksum(self._seen_before) == self.checkpoint.seen
+        )
         sets.db.execute("create table seen (fingerprint varchar)")
 
     @classmethod
@@ -78,21 +80,19 @@ class Changelog:
         cursor = options.stored_name(cursor)
         losses.check_share(most_deleted)
         if withheld := list(filter(options.is_withheld, key)):
-            raise Refused(f"A sync needs its key, but {guards.left_out(table, withheld)}")
+            raise Refused(f"A sync needs its key, but {private_columns.left_out(table, withheld)}")
         if not key or any(map(options.is_dropped, key)):
             raise Refused("A cursor needs a key, and no column of the key can be dropped.")
         if cursor in options.private:
             raise Refused(f"The cursor {cursor} is stored, so it cannot be dropped or hashed.")
-        with paths.private_scratch() as folder, RowSets.open(folder, key) as sets:
-            name = f"{settings.raw_schema()}-{names.digest(table)}.sync.lock"
-            with (paths.home() / name).open("a") as lock:
-                fcntl.flock(lock, fcntl.LOCK_EX)
-                yield (log := cls(table, cursor, sets, options, most_deleted))
-                settled.remember_facts(table, "hashed", log._hashed)
-                settled.mark_incomplete(table, "filling", is_so=False)
+        lock = paths.lock(f"{settings.raw_schema()}-{names.digest(table)}.sync")
+        with paths.private_scratch() as folder, RowSets.open(folder, key) as sets, lock:
+            yield (log := cls(table, cursor, sets, options, most_deleted))
+            state.change(table, lambda known: known.set_hashed(log._hashed))
+            state.update(table, lacks_rows="")
 
     def result(self) -> Synced:
-        greatest = self.state.greatest[1] if self.state.greatest else ""
+        greatest = self.checkpoint.greatest[1] if self.checkpoint.greatest else ""
         changes = list(dict.fromkeys(self.changes))
         return Synced(self.table, self.changed, self.deleted, greatest, changes)
 
@@ -103,11 +103,13 @@ class Changelog:
         converted = readers.data_to_parquet(data, folder, options or self.options)
         path = converted.path
         if options is None:
-            guards.check_private(self.table, converted, self.options)
+            private_columns.check(self.table, converted, self.options)
             replaced = self.ledger if self.is_full else ()
             columns = FileColumns(path).types
-            self._hashed = history.check_hashes(self.table, self.options.hashed, columns, replaced)
-        if converted.inferred and (inferred := candidate.inferred_columns(path, self.options)):
+            self._hashed = history.check_hashes(
+                self.table, state.read(self.table), self.options.hashed, columns, replaced
+            )
+        if inferred := converted.inferred_columns(self.options):
             with warehouse.opened(self.table) as held:
                 texts = held.text_among(inferred) if held else []
             path = arrow.with_text(path, texts) if texts else path
@@ -142,7 +144,7 @@ class Changelog:
                 f". If these are other columns, {READ_AGAIN}, or give ", Option("force", True), ".",
             )  # fmt: skip
 
-    def news_in(self, file: Path, since: Any) -> Path:
+    def changes_in(self, file: Path, since: Any) -> Path:
         """The rows that the last read did not have just so. It notes those from `since` on."""
         if not FileColumns(file).rows:
             return file
@@ -165,11 +167,11 @@ class Changelog:
             file, f"select position from {rows} anti join {before} using (fingerprint)"
         )
 
-    def finish(self, file: Path, new: State, *, is_whole: bool = False) -> None:
+    def finish(self, file: Path, new: Checkpoint, *, is_whole: bool = False) -> None:
         """Append the last rows of a read. With no change in the whole read, nothing is written."""
         has_rows = FileColumns(file).rows
         shape = attrgetter("columns", "types", "primary_key", "unfinished")
-        is_as_it_was = shape(new) == shape(self.state) and not (is_whole or self.is_full)
+        is_as_it_was = shape(new) == shape(self.checkpoint) and not (is_whole or self.is_full)
         if self.ledger and is_as_it_was and not has_rows:
             return
         seen = self.sets.new_file()
@@ -182,15 +184,20 @@ class Changelog:
         self._replace_all(file, new) if self.is_full else self.append(file, new)
         self._seen_before, self._has_seen = seen, True
 
-    def append(self, file: Path, new: State | None = None, *, are_deleted: bool = False) -> None:
-        new, rows = new or self.state, FileColumns(file).rows
+    def append(
+        self, file: Path, new: Checkpoint | None = None, *, are_deleted: bool = False
+    ) -> None:
+        new, rows = new or self.checkpoint, FileColumns(file).rows
         last = max(self.ledger, default="")
-        if last and not rows and (new.columns == self.state.columns or not FileColumns(file).types):
-            checkpoints.write(self.table, {self._last_id: new})
-            self.state = new
+        if (
+            last
+            and not rows
+            and (new.columns == self.checkpoint.columns or not FileColumns(file).types)
+        ):
+            self._commit(new)
             return
         if new.unfinished and not last:
-            settled.mark_incomplete(self.table, "filling")
+            state.update(self.table, lacks_rows="has not been read to its end")
         partition = self._next_partition
         if last and max(self.ledger[last][1], rows) < SMALL_ROWS:
             files = self._download(last), file
@@ -225,22 +232,25 @@ class Changelog:
     def compact_if_due(self) -> None:
         if not (self.changed or self.deleted):
             return
-        if self._rows < 2 * max(self.state.rows_when_compact, SMALL_ROWS):
+        if self._rows < 2 * max(self.checkpoint.rows_when_compact, SMALL_ROWS):
             return
         for name, file in self.latest().items():
             live = f"select position from latest where part = {int(name)} and not is_deleted"
             kept, ref = self.sets.only(file, live), layout.place(self.table, name)
             # Also if the file is unchanged: a killed run may have left the warehouse behind it.
             if layout.checksum(kept) != self.ledger[name][0]:
-                self._load(name, kept, self.state, is_compaction=True)
+                self._load(name, kept, self.checkpoint, is_compaction=True)
             if not self.ledger[name][1] and name != max(self.ledger):
-                warehouse.remove(ref)
-                storage.remove(ref.path)
+                warehouse.remove(self.table, name)
+                storage.remove(ref.path, *storage.files_under(layout.versions_folder(ref)))
                 del self.ledger[name]
-        self.state = replace(self.state, rows_when_compact=self._rows)
-        checkpoints.write(self.table, {self._last_id: self.state})
+        self._commit(replace(self.checkpoint, rows_when_compact=self._rows))
 
-    def _replace_all(self, file: Path, new: State) -> None:
+    def _commit(self, checkpoint: Checkpoint) -> None:
+        self.checkpoint = checkpoint
+        state.update(self.table, checkpoints={self._last_id: checkpoint})
+
+    def _replace_all(self, file: Path, new: Checkpoint) -> None:
         """In one load, so that no reader sees the table empty."""
         held, rows = self._rows, FileColumns(file).rows
         if self._has_same_key and rows < held and self._in_lake() >= self.ledger.keys():
@@ -265,7 +275,7 @@ class Changelog:
     @property
     def _last_id(self) -> str:
         last = max(self.ledger, default="")
-        return checkpoints.file_id(last, self.ledger[last][0]) if last else ""
+        return file_id(last, self.ledger[last][0]) if last else ""
 
     def _read_ledger(self) -> dict[str, tuple[str, int]]:
         entries = warehouse.entries(self.table)
@@ -275,9 +285,9 @@ class Changelog:
         """Load what the lake has and the warehouse lacks, as after a kill or in a new warehouse."""
         newest = layout.place(self.table, self._next_partition)
         if (
-            (note := candidate.read_note(newest))
-            and note.replaces_table
-            and newest.partition in self._in_lake()
+            (waiting := versions.read(newest).waiting)
+            and waiting.note
+            and waiting.note.replaces_table
         ):
             self.changes += warehouse.load(newest).changes
             self.ledger = self._read_ledger()
@@ -296,7 +306,7 @@ class Changelog:
                 f"The lake at {lake.location()} lacks {lost[0]} of raw.{self.table}. Restore the file, "
                 f"or {READ_AGAIN}."
             )
-        is_ahead = checkpoints.read(self.table).keys() != {self._last_id}
+        is_ahead = state.read(self.table).checkpoints.keys() != {self._last_id}
         due = [
             name
             for name in in_lake
@@ -308,39 +318,37 @@ class Changelog:
             self.ledger = self._read_ledger()
 
     def _download(self, partition: str) -> Path:
-        ref, file = layout.place(self.table, partition), self.sets.new_file()
-        if not storage.get(ref.path, file):
-            raise EltError(f"{ref.path} has gone from the lake meanwhile. Run this again.")
-        return file
+        with candidate.newest(layout.place(self.table, partition)) as found:
+            return found.file.rename(self.sets.new_file())
 
     def _load(
-        self, partition: str, file: Path, new: State, *, is_compaction: bool = False
+        self, partition: str, file: Path, new: Checkpoint, *, is_compaction: bool = False
     ) -> Loaded:
         if self._read_ledger() != self.ledger:
             raise EltError(f"Another run has changed raw.{self.table} meanwhile. Run this again.")
         ref: Ref = layout.describe(layout.place(self.table, partition), file)
-        committed = {self._last_id: self.state} if self.ledger else {}
+        committed = {self._last_id: self.checkpoint} if self.ledger else {}
         if is_last := self.is_full or partition >= max(self.ledger, default=""):
-            checkpoints.write(
-                self.table, committed | {checkpoints.file_id(partition, ref.checksum): new}
-            )
+            pending = {file_id(partition, ref.checksum): new}
+            state.update(self.table, checkpoints=committed | pending)
         note = Note(
-            ref.checksum,
-            datetime.now(UTC).isoformat(),
-            force=True,
             origin=self.origin,
+            private=sorted(self.options.private),
+            force=True,
+            is_sync=True,
             is_repair=is_compaction,
             replaces_table=self.is_full,
         )
+        versions.write(ref, file, note)
         try:
-            loaded = warehouse.load_prepared(Candidate(ref, file, note))
+            loaded = warehouse.load(ref, keep_refused=False)
         except Refused as error:
             raise Refused(f"raw.{self.table}: ", *error.args, f" Or {READ_AGAIN}.") from None
         if self.is_full:
             self.ledger.clear()
-        self.ledger[partition], self.state = (ref.checksum, ref.rows), new
+        self.ledger[partition] = ref.checksum, ref.rows
         if is_last:
-            checkpoints.write(self.table, {self._last_id: new})
+            self._commit(new)
         return loaded
 
 

@@ -12,15 +12,15 @@ import sqlalchemy as sa
 
 from elt import lake, notices, readers, warehouse
 from elt.errors import Option, Refused
-from elt.lake import candidate, guards, layout
+from elt.lake import layout, private_columns, storage, versions
 from elt.pipeline.sync import DELETED, OVERLAP
 from elt.pipeline.sync.changelog import READ_AGAIN, Changelog
-from elt.pipeline.sync.checkpoints import State, Tagged, tagged, untagged
 from elt.pipeline.sync.options import options_for, own_options
 from elt.readers.columns import FileColumns, open_parquet
 from elt.ref import Loaded, Synced
 from elt.sources.database import Rows, Selection, Table
 from elt.tables import names
+from elt.tables.checkpoint import Checkpoint, Tagged, tagged, untagged
 from elt.tables.losses import MOST_DELETED
 from elt.tables.partitions import WHOLE_TABLE
 
@@ -47,14 +47,14 @@ def follow(
     **given: Any,
 ) -> Synced:
     named = options_for(source, table, given)
-    options = guards.for_source(names.table_name(table), source, named)
+    options = private_columns.for_source(names.table_name(table), source, named)
     options = replace(options, types={**options.types, DELETED: "boolean"})
     with Changelog.open(table, key, cursor, options, 1 if force else most_deleted) as log:
         log.origin = str(source)
         reader, is_first = _Reader(source, log, overlap), log.is_full or not log.ledger
         reader.check_columns(named, force=force)
-        if log.state.unfinished:
-            reader.read(log.state)
+        if log.checkpoint.unfinished:
+            reader.read(log.checkpoint)
         keys = reader.remove_vanished() if deletes and not is_first else None
         reader.read(reader.plan())
         if keys:
@@ -72,18 +72,14 @@ def copy_whole(source: Rows, *, table: str, **given: Any) -> Loaded:
             f"raw.{place.table} has the partition {other[0]}, so a whole copy would repeat rows. "
             f"Give the table its key and cursor again, or {READ_AGAIN}."
         )
+    held, is_full = entries.get(WHOLE_TABLE), notices.is_full_run()
+    is_clean = held and not (is_full or versions.read(place).offered) and storage.exists(place.path)
+    unchanged = held.checksum if held and is_clean else ""
     options = own_options(source, table, given)
-    with lake.prepare_rows(source, table=table, partition=WHOLE_TABLE, **options) as prepared:
-        ref, held = prepared.ref, entries.get(WHOLE_TABLE)
-        prepared.note = replace(prepared.note, replaces_table=prepared.note.is_full)
-        if (
-            held
-            and held.checksum == ref.checksum
-            and not (prepared.note.is_full or candidate.read_note(ref))
-            and ref.path in lake.files_under(layout.table_folder(table))
-        ):  # spares the lake a write
-            return Loaded(ref.table, ref.partition, ref.rows, skipped=True, changes=[])
-        return warehouse.load_prepared(prepared)
+    ref = lake.write_unless_held(source, place, options, unchanged, replaces_table=is_full)
+    if ref.checksum == unchanged:
+        return Loaded(ref.table, ref.partition, ref.rows, skipped=True, changes=[])
+    return warehouse.load(ref, keep_refused=False)
 
 
 class _Reader:
@@ -110,7 +106,7 @@ class _Reader:
 
     def check_columns(self, options: readers.Options, *, force: bool) -> None:
         """Rows that change from now on would lack a column that the others have."""
-        log, before = self.log, self.log.state.columns
+        log, before = self.log, self.log.checkpoint.columns
         gone = [
             name for name in before if name not in self.spelled and not options.is_dropped(name)
         ]
@@ -134,23 +130,26 @@ class _Reader:
                 lost, [name for name in gained if name not in options.old_names.values()]
             )
 
-    def plan(self) -> State:
+    def plan(self) -> Checkpoint:
         """The state after a read that starts now, with what that read is to cover."""
-        old, greatest = self.log.state, self._greatest()
+        old, greatest = self.log.checkpoint, self._greatest()
         if is_restored := self._has_gone_back(old, greatest):
             self.log.changes.append(
                 "its last change is gone from the source, so all rows are read again"
             )
-            old = replace(old, marks=[])
-        marks, since = old.marks, None
+            old = replace(old, watermarks=[])
+        watermarks, since = old.watermarks, None
         if isinstance(greatest, datetime):
             since = tagged(greatest - self.overlap)
         elif greatest is not None:
             # A row that is not committed yet has a greater number than any that is `overlap` old.
-            marks = [*(marks or [(0, self._first_mark())]), (time.time(), tagged(greatest))]  # type: ignore[list-item]
-            settled = sum(at <= time.time() - self.overlap.total_seconds() for at, _ in marks)
-            marks = marks[settled - 1 :]
-            since = marks[0][1]
+            watermarks = [
+                *(watermarks or [(0, self._first_watermark())]),
+                (time.time(), tagged(greatest)),
+            ]
+            aged = sum(at <= time.time() - self.overlap.total_seconds() for at, _ in watermarks)
+            watermarks = watermarks[aged - 1 :]
+            since = watermarks[0][1]
         added = [name for name in self.spelled if name not in old.columns]
         types = self.source.declared_types() | self.server.types_of(
             self.server.select(self.source.origin, *map(self._column, self.spelled))
@@ -173,7 +172,7 @@ class _Reader:
             greatest=tagged(greatest),
             last_changes=self._last_changes(greatest),
             since=since,
-            marks=marks,
+            watermarks=watermarks,
             columns=list(self.spelled),
             types=types,
             primary_key=primary_key,
@@ -181,7 +180,7 @@ class _Reader:
             unfinished={"since": None if is_whole else old.since, "added": added, "after": None},
         )
 
-    def read(self, planned: State) -> None:
+    def read(self, planned: Checkpoint) -> None:
         """In chunks, if there are many rows. Each commits, with where the next one starts."""
         assert planned.unfinished
         todo, since = dict(planned.unfinished), untagged(planned.since)
@@ -197,14 +196,17 @@ class _Reader:
             ]
             end = self._end_of_chunk(rest) if is_large else None
             if end is None or tagged(end) == todo["after"]:
-                file = self._news(rest, since)
-                has_moved = todo["since"] is None and planned.greatest != self.log.state.greatest
+                file = self._changes(rest, since)
+                has_moved = (
+                    todo["since"] is None and planned.greatest != self.log.checkpoint.greatest
+                )
                 has_moved |= (
-                    todo["since"] is None and planned.last_changes != self.log.state.last_changes
+                    todo["since"] is None
+                    and planned.last_changes != self.log.checkpoint.last_changes
                 )
                 return self.log.finish(file, replace(planned, unfinished=None), is_whole=has_moved)
             within = sa.or_(self.chunked_by <= self.server.literal(end), self.chunked_by.is_(None))
-            file = self._news([*rest, within], since)
+            file = self._changes([*rest, within], since)
             todo = todo | {"after": tagged(end)}
             if FileColumns(file).rows:
                 self.log.append(file, replace(planned, unfinished=todo))
@@ -283,8 +285,8 @@ class _Reader:
             )
         )
 
-    def _news(self, conditions: list[Any], since: Any) -> Path:
-        file, sets = self.log.news_in(self._rows(conditions), since), self.log.sets
+    def _changes(self, conditions: list[Any], since: Any) -> Path:
+        file, sets = self.log.changes_in(self._rows(conditions), since), self.log.sets
         if sets.count("from lacking"):
             sets.db.execute(f"delete from lacking where key in (select key from {sets.rows(file)})")
         return file
@@ -335,7 +337,7 @@ class _Reader:
         moment = datetime.fromisoformat(str(found))
         return moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment
 
-    def _has_gone_back(self, old: State, greatest: Any) -> bool:
+    def _has_gone_back(self, old: Checkpoint, greatest: Any) -> bool:
         """As after a restored backup: the last change that was read is no longer there."""
         if (before := untagged(old.greatest)) is None:
             return False
@@ -383,7 +385,7 @@ class _Reader:
             return []
         return [list(map(tagged, [self._as_stored(cursor), *values])) for cursor, *values in picked]
 
-    def _first_mark(self) -> Any:
+    def _first_watermark(self) -> Any:
         return tagged(self._nth(self.cursor, [], FIRST_OVERLAP_ROWS, descending=True))
 
     def _end_of_chunk(self, conditions: list[Any]) -> Any:

@@ -6,14 +6,14 @@ from typing import Any
 
 from elt import lake, readers
 from elt.errors import Option, Refused
-from elt.lake import guards
+from elt.lake import private_columns, state
 from elt.sources.database import Rows
 from elt.tables import names
 
 
 def own_options(source: Rows, table: str, given: Mapping[str, Any]) -> dict[str, Any]:
     """Of the columns that the options name, those that this table has or has had."""
-    name, known = getattr(source, "name", ""), guards.known_columns(names.table_name(table))
+    name, known = getattr(source, "name", ""), state.read(table).source_columns
     has = {*map(names.column_name, [*source.names(), *source.unreadable()]), *known}
 
     def own(columns: Iterable[str]) -> dict[str, str]:
@@ -39,7 +39,7 @@ def own_options(source: Rows, table: str, given: Mapping[str, Any]) -> dict[str,
 
 
 def options_for(source: Rows, table: str, given: Mapping[str, Any]) -> readers.Options:
-    return guards.options_for(names.table_name(table), own_options(source, table, given))
+    return private_columns.options_for(names.table_name(table), own_options(source, table, given))
 
 
 def check_private_names(sources: Mapping[str, Rows], given: Mapping[str, Any]) -> None:
@@ -52,7 +52,7 @@ def check_private_names(sources: Mapping[str, Rows], given: Mapping[str, Any]) -
                     "drop_columns"
                 ]
             )
-        return names.column_name(column.rpartition(".")[2]) in guards.known_columns(table)
+        return names.column_name(column.rpartition(".")[2]) in state.read(table).source_columns
 
     readers.Options.of({name: v for name, v in given.items() if name not in lake.LOAD_OPTIONS})
     renamed = {"renamed": given.get("renamed", {})}

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from elt.errors import Option, Refused
-from elt.lake import guards
+from elt.lake import private_columns
 from elt.pipeline.sync import OVERLAP
 from elt.pipeline.sync.changelog import Changelog
-from elt.pipeline.sync.checkpoints import tagged, untagged
 from elt.readers.columns import FileColumns
 from elt.ref import Synced
 from elt.tables import names, schema
+from elt.tables.checkpoint import tagged, untagged
 from elt.tables.losses import MOST_DELETED
 
 TIMES = ("date", "timestamp", "timestamptz", "text")
@@ -31,9 +31,9 @@ def follow(
     force: bool = False,
     **given: Any,
 ) -> Synced:
-    options = guards.options_for(names.table_name(table), given)
+    options = private_columns.options_for(names.table_name(table), given)
     with Changelog.open(table, key, cursor, options, most_deleted) as log:
-        old = log.state
+        old = log.checkpoint
         file = log.convert(records(untagged(old.since)))
         if not FileColumns(file).rows:
             return log.result()
@@ -45,7 +45,7 @@ def follow(
         greatest = max(known, key=_comparable, default=None)
         since = _minus(greatest, overlap)
         file = log.sets.last_of_each_key(file, order, log.cursor)
-        file = log.news_in(file, None if since is None else _comparable(since))
+        file = log.changes_in(file, None if since is None else _comparable(since))
         file = file if log.is_full else _without_outdated(log, file, order)
         log.finish(file, replace(old, greatest=tagged(greatest), since=tagged(since)))
         log.compact_if_due()

@@ -184,21 +184,21 @@ class TextColumn:
         self.type = self.declared or (schema.TEXT if self.filled else schema.NULL)
         if not self.filled or not self.readings:
             return {}
-        reading, settled = self.readings[0], {}
+        reading, detected = self.readings[0], {}
         if isinstance(reading, Number):
             self._check_one_way_as_number(points_are_decimal=points_are_decimal)
             grouped = reading.spaced or (reading.mark == "," and reading.grouped)
             if grouped and not (reading.marked or self.known_mark or self.declared):
                 return {}  # 192.168.100.200, or 612 345 678
             if reading.marked or reading.grouped:
-                settled["decimal"] = reading.mark
+                detected["decimal"] = reading.mark
         if isinstance(reading, SpelledDate):
             self._check_one_way_as_date(reading)
             if reading.ordered and len(self.readings) == 1:
-                settled["date_order"] = reading.order
+                detected["date_order"] = reading.order
         if kind := self.declared or reading.type():
             self.type, self.reading = kind, reading
-        return settled
+        return detected
 
     def convert(self, values: pa.Array) -> pa.Array:
         values = self.without_null_words(values)

@@ -29,7 +29,7 @@ def write_typed(
     points_are_decimal: bool = True,
     doubts: Sequence[Refused] = (),
 ) -> dict[str, Any]:
-    """The text waits on disk meanwhile. Returns the options that were settled.
+    """The text waits on disk meanwhile. Returns the options that were detected.
 
     A column with no name is dropped if it is empty.
     `points_are_decimal` says whether 1.500 may be taken for 1.5 when no column says otherwise.
@@ -53,7 +53,7 @@ def write_typed(
 
         kept = [index for index, column in enumerate(columns) if column.name or column.filled]
         chosen = [columns[index] for index in kept]
-        settled = _settle(chosen, list(doubts), points_are_decimal=points_are_decimal)
+        detected = _settle(chosen, list(doubts), points_are_decimal=points_are_decimal)
         typed = pa.schema(
             [(columns[i].name or f"column_{i + 1}", arrow_type(columns[i].type)) for i in kept]
         )
@@ -62,7 +62,7 @@ def write_typed(
             # DuckDB loads row groups of its own size, or more, the fastest.
             for arrays in ahead(_joined(converted, 4 * BATCH_BYTES)):
                 parquet.write_batch(pa.record_batch(arrays, schema=typed))
-    return settled
+    return detected
 
 
 def _joined(
@@ -150,10 +150,10 @@ def _settle(
     if doubts:
         parts = [part for doubt in doubts[:10] for part in ("\n", *doubt.args)]
         raise type(doubts[0])(*parts[1:])
-    settled: dict[str, Any] = {
+    detected: dict[str, Any] = {
         key: values.pop() for key, values in found.items() if len(values) == 1
     }
     # Numbers are left free to widen. Text is fixed, or a month of plain digits would be numbers.
     if texts := [names.fold(c.name) for c in columns if c.type == schema.TEXT and c.name]:
-        settled["types"] = dict.fromkeys(texts, "text")
-    return settled | {"by_column": by_column}
+        detected["types"] = dict.fromkeys(texts, "text")
+    return detected | {"by_column": by_column}

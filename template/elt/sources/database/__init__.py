@@ -11,7 +11,7 @@ from elt.tables import partitions
 
 if TYPE_CHECKING:  # they import SQLAlchemy, which a DAG's parse should not pay for
     from elt.sources.database.catalogue import Described
-    from elt.sources.database.server import Server, Wishes
+    from elt.sources.database.server import ReadOptions, Server
 
 
 def quote(name: str) -> str:
@@ -89,10 +89,10 @@ class Rows:
     def __iter__(self) -> Iterator[dict[str, Any]]:
         return self.server.records(self._sql(), self.column_names)
 
-    def read(self, wishes: "Wishes") -> Any:
+    def read(self, options: "ReadOptions") -> Any:
         """Arrow batches where the driver gives them, and else records."""
-        sql = self._sql(wishes)
-        return self.server.stream(sql, wishes) or _Records(self.server, sql, self.column_names)
+        sql = self._sql(options)
+        return self.server.stream(sql, options) or _Records(self.server, sql, self.column_names)
 
     def periods(self, date_column: str, every: str) -> list[str]:
         found = self.server.periods(self.origin, date_column, every)
@@ -103,7 +103,7 @@ class Rows:
             )
         return sorted(set(found))
 
-    def _sql(self, wishes: "Wishes | None" = None) -> str:
+    def _sql(self, options: "ReadOptions | None" = None) -> str:
         return self.server.select(self.origin, where=self._within()) if self._cut else self.query
 
     def _within(self) -> list[Any]:
@@ -149,8 +149,8 @@ class Table(Rows):
     def declared_types(self) -> dict[str, str]:
         return {} if self.server.has_typed_results else self.described.types
 
-    def _sql(self, wishes: "Wishes | None" = None) -> str:
-        return Selection(self, self.names(), self._within())._sql(wishes)
+    def _sql(self, options: "ReadOptions | None" = None) -> str:
+        return Selection(self, self.names(), self._within())._sql(options)
 
 
 class Selection(Rows):
@@ -175,9 +175,9 @@ class Selection(Rows):
     def declared_types(self) -> dict[str, str]:
         return {c: kind for c, kind in self.whole.declared_types().items() if c in self.columns}
 
-    def _sql(self, wishes: "Wishes | None" = None) -> str:
+    def _sql(self, options: "ReadOptions | None" = None) -> str:
         # A dropped column is not read at all, so the source's user needs no right to it.
-        unread = {*self.empty, *(filter(wishes.is_dropped, self.columns) if wishes else ())}
+        unread = {*self.empty, *(filter(options.is_dropped, self.columns) if options else ())}
         listed = [self.server.column(c, as_null=c in unread) for c in (*self.columns, *self.empty)]
         return self.server.select(
             self.whole.origin, *listed, where=self.conditions, limit=self.limit

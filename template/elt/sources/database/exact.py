@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from elt.errors import Option, Refused
 from elt.project import paths
-from elt.sources.database.server import Stream, Wishes
+from elt.sources.database.server import ReadOptions, Stream
 from elt.tables import schema
 
 # A number for which the catalogue gives no size, or too large a one. Its values decide.
@@ -21,11 +21,11 @@ class Column:
     name: str
     type: pa.DataType
 
-    def as_wished(self, wishes: Wishes) -> "Column":
+    def as_wished(self, options: ReadOptions) -> "Column":
         """The reader options turn text into any declared type, exactly."""
-        if wishes.is_dropped(self.name):
+        if options.is_dropped(self.name):
             return replace(self, type=pa.null())
-        return replace(self, type=pa.string()) if wishes.declared(self.name) else self
+        return replace(self, type=pa.string()) if options.declared(self.name) else self
 
 
 def decimal(precision: int | None, scale: int | None) -> pa.DataType:
@@ -33,7 +33,9 @@ def decimal(precision: int | None, scale: int | None) -> pa.DataType:
     return pa.decimal128(precision, scale) if fits else ANY_DECIMAL
 
 
-def stream(columns: list[Column], batches: Iterable[list[pa.Array]], wishes: Wishes) -> Stream:
+def stream(
+    columns: list[Column], batches: Iterable[list[pa.Array]], options: ReadOptions
+) -> Stream:
     """A batch has each column in its type, or as text."""
     if any(column.type == ANY_DECIMAL for column in columns):
         sized = _with_sizes(columns, batches)
@@ -44,7 +46,7 @@ def stream(columns: list[Column], batches: Iterable[list[pa.Array]], wishes: Wis
     def exact() -> Iterator[pa.RecordBatch]:
         for arrays in batches:
             pairs = zip(arrays, columns, strict=True)
-            yield pa.record_batch([_cast(*pair, wishes.null_words) for pair in pairs], fields)
+            yield pa.record_batch([_cast(*pair, options.null_words) for pair in pairs], fields)
 
     return Stream(fields, exact())
 

@@ -18,8 +18,8 @@ from elt.sources.database import exact, mysql_rows, mysql_tls
 from elt.sources.database.server import (
     CursorKind,
     OwnServer,
+    ReadOptions,
     Stream,
-    Wishes,
     distinct_names,
     not_a_cursor,
 )
@@ -125,11 +125,11 @@ class MySQL(OwnServer):
             raise not_a_cursor(name)
         return "number"
 
-    def stream(self, sql: str, wishes: Wishes) -> Stream:
+    def stream(self, sql: str, options: ReadOptions) -> Stream:
         fields, columns, selected = self._describe(sql), [], []
         for field in fields:
             natural, how = _type_of(field)
-            column = exact.Column(field.name, natural).as_wished(wishes)
+            column = exact.Column(field.name, natural).as_wished(options)
             columns.append(column)
             value = how.format(f"source.{self.quote(field.name)}")
             selected.append("null" if column.type == pa.null() else value)
@@ -142,7 +142,7 @@ class MySQL(OwnServer):
                     values = mysql_rows.columns(rows, len(fields))
                     yield list(map(_decoded, values, fields, columns))
 
-        return exact.stream(columns, arrays(), wishes)
+        return exact.stream(columns, arrays(), options)
 
     def _describe(self, sql: str) -> list[Any]:
         with closing(self.connected()) as connection, self.explained():

@@ -6,7 +6,7 @@ import ssl
 from typing import Any
 
 from elt.errors import Refused
-from elt.project import paths
+from elt.project import current_project
 from elt.project.connection_formats import Connection, check_security
 
 DISABLED, PREFERRED, REQUIRED, VERIFY_CA, VERIFY_IDENTITY = range(5)
@@ -38,7 +38,7 @@ def context_for(conn_id: str, connection: Connection) -> tuple[ssl.SSLContext | 
     mode = _mode(conn_id, options)
     if mode == DISABLED:
         return None, False
-    file = {name: str(paths.ROOT / options[name]) for name in FILES if name in options}
+    file = {name: str(current_project().root / options[name]) for name in FILES if name in options}
     try:
         authority = file.get("sslca") or file.get("sslrootcert")
         context = ssl.create_default_context(cafile=authority, capath=file.get("sslcapath"))

@@ -21,8 +21,8 @@ from elt.sources.database import exact
 from elt.sources.database.server import (
     CursorKind,
     OwnServer,
+    ReadOptions,
     Stream,
-    Wishes,
     distinct_names,
     not_a_cursor,
 )
@@ -131,16 +131,16 @@ class Postgres(OwnServer):
             raise not_a_cursor(name)
         return "number"
 
-    def stream(self, sql: str, wishes: Wishes) -> Stream:
+    def stream(self, sql: str, options: ReadOptions) -> Stream:
         columns, selected, with_text = [], [], set()
         # With that off, a policy that would hide rows is an error, as it is for pg_dump.
-        settings = SETTINGS if wishes.row_security else (*SETTINGS, "set local row_security = off")
+        settings = SETTINGS if options.row_security else (*SETTINGS, "set local row_security = off")
         for position, (name, kind, size) in enumerate(self._describe(sql, settings)):
             natural, how = TYPES.get(kind, (pa.string(), "{}::text"))
             if kind == "numeric":
                 natural = exact.decimal(*size)
             column, value = (
-                exact.Column(name, natural).as_wished(wishes),
+                exact.Column(name, natural).as_wished(options),
                 f"source.{self.quote(name)}",
             )
             columns.append(column)
@@ -166,7 +166,7 @@ class Postgres(OwnServer):
                     for position in range(len(columns))
                 ]
 
-        return exact.stream(columns, arrays(), wishes)
+        return exact.stream(columns, arrays(), options)
 
     def _describe(
         self, sql: str, settings: Sequence[str] = SETTINGS

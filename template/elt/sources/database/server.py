@@ -28,7 +28,7 @@ OWN_MODULES = {"postgres": "postgres", "mysql": "mysql", "mariadb": "mysql", "sq
 CursorKind = Literal["time", "number"]
 
 
-class Wishes(Protocol):
+class ReadOptions(Protocol):
     """The reader options that change what is asked of the source."""
 
     @property
@@ -88,7 +88,7 @@ class Server:
     def literal(self, value: Any) -> Any:
         return sa.literal(value)
 
-    def stream(self, sql: str, wishes: Wishes) -> Stream | None:
+    def stream(self, sql: str, options: ReadOptions) -> Stream | None:
         """None where rows must come through Python."""
         return None
 

@@ -8,7 +8,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from elt.errors import Refused
-from elt.project import paths
+from elt.project import current_project
 from elt.sources.database.server import CursorKind, OwnServer, not_a_cursor
 
 
@@ -18,7 +18,10 @@ class SQLite(OwnServer):
     def connect(self) -> Any:
         # A URI such as sqlite://data/crm.db has a part of the path in each field.
         given = "/".join(filter(None, [self.connection.host, self.connection.schema]))
-        file = paths.ROOT / Path(given.removeprefix("file:").partition("?")[0]).expanduser()
+        file = (
+            current_project().root
+            / Path(given.removeprefix("file:").partition("?")[0]).expanduser()
+        )
         if not file.is_file():
             raise Refused(f"There is no file {file}. Correct the connection {self.conn_id}.")
         return sqlite3.connect(f"{file.as_uri()}?mode=ro", uri=True, timeout=60)

@@ -10,8 +10,7 @@ from contextlib import contextmanager
 import psycopg
 
 from elt.project.connection_formats import Connection, check_security
-from elt.ref import Ref
-from elt.warehouse.contract import Result, Session, Warehouse
+from elt.warehouse.contract import Reader, Result, Warehouse, Writer
 from elt.warehouse.postgres.session import DIALECT, Database, PostgresSession, explained
 
 # The options that libpq has, each with its environment variable.
@@ -65,13 +64,22 @@ class Postgres(Warehouse):
                 yield [column.name for column in cursor.description or ()], iter(cursor)
 
     @contextmanager
-    def session(self, ref: Ref) -> Iterator[Session]:
+    def read(self) -> Iterator[Reader]:
+        with (
+            self._connect() as db,
+            (session := PostgresSession(db, str(self))).outermost_transaction(),
+        ):
+            session.execute("set transaction read only")
+            yield session
+
+    @contextmanager
+    def write(self, table: str = "", partition: str = "") -> Iterator[Writer]:
         with self._connect() as db:
             session = PostgresSession(db, str(self))
             with session.outermost_transaction():
                 session.prepare()
             with session.outermost_transaction():
-                session.lock_partition(ref)
+                session.lock_partition(table, partition)
                 yield session
 
     def _options(self) -> dict[str, str]:

@@ -10,12 +10,11 @@ from typing import Any
 import psycopg
 
 from elt.errors import EltError, Refused
+from elt.migrations import ledger
 from elt.project import settings
-from elt.ref import Ref
 from elt.tables import names, schema
-from elt.warehouse.contract import Load, Session, would_lose
+from elt.warehouse.contract import Load, Writer, would_lose
 from elt.warehouse.dialect import Dialect
-from elt.warehouse.ledger import Ledger
 from elt.warehouse.postgres.views import views_set_aside
 
 log = logging.getLogger(__name__)
@@ -78,7 +77,7 @@ def explained(server: str) -> Iterator[None]:
         raise Refused(f"{server}: {error}") from None
 
 
-class PostgresSession(Session):
+class PostgresSession(Writer):
     dialect = DIALECT
 
     def __init__(self, db: Database, server: str) -> None:
@@ -114,18 +113,20 @@ class PostgresSession(Session):
             # Asking first spares a role that may not create schemas.
             if self.execute(f"select to_regnamespace('{name}')") == [(None,)]:
                 self.execute(f"create schema {name}")
-        if (ledger := Ledger(self)).prepare():
-            self.execute(f"create index on {ledger.name} (table_name, {DIALECT.partition_column})")
+        if ledger.upgrade(self):
+            self.execute(
+                f"create index on {raw(names.LEDGER)} (table_name, {DIALECT.partition_column})"
+            )
 
-    def lock_partition(self, ref: Ref) -> None:
-        self._lock((ref.table, ref.partition), f"another load of raw.{ref.table} {ref.partition}")
+    def lock_partition(self, table: str, partition: str) -> None:
+        self._lock((table, partition), f"another load of raw.{table} {partition}")
 
     def lock_tables(self) -> None:
         self._lock((), "a dbt build or another load")
 
     def stage(self, load: Load, plan: schema.Plan) -> str:
         ref, column = load.ref, DIALECT.partition_column
-        name = f"{ref.table[:9]}_{os.urandom(6).hex()}_{_mark(ref)}"
+        name = f"{ref.table[:9]}_{os.urandom(6).hex()}_{_suffix(ref.partition)}"
         staged, partition = f"{self.partitions_schema}.{quote(name)}", literal(ref.partition)
         self.execute(f"create table {staged} ({self.definitions(plan.types)})")
         # With the check in place, attaching needs no scan.
@@ -156,16 +157,16 @@ class PostgresSession(Session):
     def swap(self, load: Load, plan: schema.Plan, staged: str) -> None:
         ref, table = load.ref, raw(load.ref.table)
         self._match(staged, table)
-        self.remove(ref)
+        self.remove(ref.table, ref.partition)
         partition = literal(ref.partition)
         self.execute(f"alter table {table} attach partition {staged} for values in ({partition})")
 
-    def remove(self, ref: Ref) -> None:
+    def remove(self, table: str, partition: str) -> None:
         for (replaced,) in self.execute(
             "select inhrelid::regclass::text from pg_inherits join pg_class on oid = inhrelid "
-            f"where inhparent = {literal(raw(ref.table))}::regclass and relname like '%{_mark(ref)}'"
+            f"where inhparent = {literal(raw(table))}::regclass and relname like '%{_suffix(partition)}'"
         ):
-            self._lock_out_readers(ref.table)
+            self._lock_out_readers(table)
             self.execute(f"drop table {replaced}")
 
     def _lock(self, parts: tuple[str, ...], holder: str) -> None:
@@ -223,6 +224,6 @@ class PostgresSession(Session):
         load.check_staged(cursor.rowcount)
 
 
-def _mark(ref: Ref) -> str:
+def _suffix(partition: str) -> str:
     """The end of the name of a partition's table."""
-    return names.digest(ref.partition, 12)
+    return names.digest(partition, 12)

@@ -27,7 +27,7 @@ class Verdict:
     left_out: str = ""  # why the file is not loaded
 
 
-class Versions:
+class Revisions:
     """Of one file. Files of two dates are apart, unless one was only renamed."""
 
     def __init__(self, candidate: Candidate) -> None:
@@ -154,7 +154,7 @@ class Versions:
 
     @property
     def _own_time(self) -> datetime:
-        return datetime.fromisoformat(self.note.modified)
+        return self.note.modified or self.note.read_at
 
     def _modified(self, other: str) -> datetime | None:
         version = sources.version_of(self.note.origin.removesuffix(self.name) + other)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from elt import notices
 from elt.errors import Option, Refused
-from elt.lake import layout, settled, storage
+from elt.lake import identity, layout, state, storage
 from elt.project import paths
 from elt.tables import names, schema
 
@@ -16,66 +16,66 @@ if TYPE_CHECKING:
     from elt.readers import Converted, Options
     from elt.sources.database import Rows
 
-KEY_MARK = f"{layout.SETTLED}/hash-key.mark"
-
-
-def known_columns(table: str) -> set[str]:
-    """Those that the table's source has had, if it has private ones."""
-    return set(storage.read_json(layout.settled_path(table, "columns")) or ())
-
 
 def options_for(table: str, given: Mapping[str, Any]) -> "Options":
     """The reader options, with what the lake knows of the table."""
     from elt.readers import Options
 
-    options = Options.of(settled.with_types(table, given), settled.read(table))
-    return replace(options, stored_credentials=cache(partial(_stored_credentials, table)))
+    known = state.read(table)
+    options = Options.of(known.with_types(given), known.readings)
+    return replace(options, stored_credentials=cache(partial(_stored_credentials, table, known)))
 
 
-def credentials(table: str) -> tuple[list[str], list[str]]:
+def credentials(known: state.TableState) -> tuple[list[str], list[str]]:
     """The columns named like credentials that the table holds, and those that are left out of it."""
-    known = {c: facts for c, facts in settled.read(table).items() if names.is_credential(c)}
-    left_out = [c for c, facts in known.items() if facts.get("credential") == ["left out"]]
-    stored = [
-        c for c, facts in known.items() if c not in left_out and facts.get("hashed") != ["yes"]
-    ]
-    return [c for c in stored if {"credential", "type"} & known[c].keys()], left_out
+    texts = (c for c, shown in known.readings.items() if "type" in shown and names.is_credential(c))
+    fates = dict.fromkeys(texts, "stored") | known.credentials
+    stored = [c for c, fate in fates.items() if fate == "stored" and c not in known.hashed]
+    return stored, [c for c, fate in fates.items() if fate == "left out"]
 
 
-def _stored_credentials(table: str) -> list[str]:
+def _stored_credentials(table: str, known: state.TableState) -> list[str]:
     from elt.readers.columns import FileColumns
 
-    stored, left_out = credentials(table)
+    stored, left_out = credentials(known)
     if left_out or not (times := storage.times_under(layout.table_folder(table))):
         return stored
-    with paths.scratch() as scratch:  # the lake's notes may be younger than its files
+    with paths.scratch() as scratch:  # the table's state may be younger than its files
         if storage.get(max(times, key=times.__getitem__), scratch / "last.parquet"):
             stored += FileColumns(scratch / "last.parquet").types
     return stored
 
 
-def check_private(table: str, converted: "Converted", options: "Options") -> None:
+def check(table: str, converted: "Converted", options: "Options") -> None:
     from elt.readers.columns import FileColumns
 
-    columns = converted.source_columns
-    _check_still_hashed(table, columns, options)
+    columns, known, seen = converted.source_columns, state.read(table), set()
+    for column in sorted(known.hashed.intersection(columns) - options.private):
+        if not notices.is_full_run():
+            raise Refused(
+                f"raw.{table} holds {column!r} hashed, and this would store it as it is. Give the option ",
+                Option("hash_columns", [column]), ". To stop hashing it, run its DAG with --full.",
+            )  # fmt: skip
     if options.private:
-        known = known_columns(table)
-        new = check_names(columns, options, known)
+        new = check_names(columns, options, known.source_columns)
         check_no_copy(converted, options, new)
-        _check_no_namesake(converted, options, new if known else [])
+        _check_no_namesake(converted, options, new if known.source_columns else [])
         if options.hash_columns:
             _check_key()
         # One that is still empty may yet be filled with a private one's values.
-        empty = {c for c in new if not FileColumns(converted.path).has_values(c)}
-        if not known.issuperset(seen := set(columns) - empty):
-            storage.write_json(layout.settled_path(table, "columns"), sorted(known | seen))
+        seen = set(columns) - {c for c in new if not FileColumns(converted.path).has_values(c)}
     named = (c for c in columns if names.is_credential(c) and c not in options.private)
-    fates = {column: "left out" if options.is_withheld(column) else "stored" for column in named}
+    fates: dict[str, Any] = {c: "left out" if options.is_withheld(c) else "stored" for c in named}
     for column, fate in fates.items():
-        if fate == "left out" and options.earlier.get(column, {}).get("credential") != [fate]:
+        if fate == "left out" and known.credentials.get(column) != fate:
             notices.warn(left_out(table, [column]))
-    settled.remember_facts(table, "credential", fates)
+
+    def remember(known: state.TableState) -> None:
+        known.source_columns |= seen
+        known.credentials |= fates
+
+    if seen or fates:
+        state.change(table, remember)
 
 
 def left_out(table: str, columns: Collection[str]) -> str:
@@ -110,7 +110,7 @@ def for_source(table: str, source: "Rows", options: "Options") -> "Options":
     if not options.drop_columns:
         return options
     expected = {
-        *known_columns(table),
+        *state.read(table).source_columns,
         *options.private,
         *map(options.stored_name, options.keep_columns),
     }
@@ -131,16 +131,6 @@ def may_be_private(column: str, why: str) -> Refused:
         Option("drop_columns"), " or ", Option("hash_columns"), ". If it is safe to store, add it to ",
         Option("keep_columns"), ".",
     )  # fmt: skip
-
-
-def _check_still_hashed(table: str, columns: Collection[str], options: "Options") -> None:
-    for column in columns:
-        is_hashed = options.earlier.get(column, {}).get("hashed") == ["yes"]
-        if is_hashed and column not in options.private and not notices.is_full_run():
-            raise Refused(
-                f"raw.{table} holds {column!r} hashed, and this would store it as it is. Give the option ",
-                Option("hash_columns", [column]), ". To stop hashing it, run its DAG with --full.",
-            )  # fmt: skip
 
 
 def check_names(
@@ -169,12 +159,12 @@ def check_names(
 def _check_key() -> None:
     from elt.readers import private
 
-    mark = names.digest(private.key().decode(), 16)
-    if (stored := storage.read_json(KEY_MARK)) is None:
-        storage.write_json(KEY_MARK, mark)
-    elif stored != mark:
+    digest = names.digest(private.key().decode(), 16)
+    if (stored := storage.read_json(identity.HASH_KEY)) is None:
+        storage.write_json(identity.HASH_KEY, digest)
+    elif stored != digest:
         raise Refused(
             f"{private.KEY} is not the key with which this lake's values were hashed, so joins would "
-            f"miss. Put the old key back. To start anew, delete {KEY_MARK} in the lake, and load "
+            f"miss. Put the old key back. To start anew, delete {identity.HASH_KEY} in the lake, and load "
             "every table with hashes again."
         )

@@ -1,16 +1,14 @@
-"""Where a table's sync stands. It is kept in the lake, as `settled/<table>.cursor`.
+"""Where a table's sync stands.
 
-A state is written before the load that it belongs to, under that load's partition and checksum. The
-state that counts is the one whose file is the ledger's last. So it commits with the load, and a
-warehouse that `elt reload` has filled finds it again. With none that fits, all rows are read again.
+A checkpoint is saved before the load that it belongs to, under that load's partition and checksum. The
+one that counts is that of the ledger's last file. So it commits with the load, and a warehouse that
+`elt reload` has filled finds it again. With none that fits, all rows are read again.
 """
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from datetime import date, datetime
 from decimal import Decimal
 from typing import Any
-
-from elt.lake import layout, storage
 
 Tagged = list[str]  # a value's type and its text
 
@@ -25,13 +23,13 @@ _PARSERS: dict[str, Any] = {
 
 
 @dataclass(frozen=True)
-class State:
+class Checkpoint:
     key: list[str] = field(default_factory=list)
     cursor: str = ""
     greatest: Tagged | None = None  # the greatest cursor that has been read
     since: Tagged | None = None  # where the next read starts
     # For a number: pairs of a time and the greatest cursor then, from which `since` is worked out.
-    marks: list[tuple[float, Tagged]] = field(default_factory=list)
+    watermarks: list[tuple[float, Tagged | None]] = field(default_factory=list)
     columns: list[str] = field(default_factory=list)
     types: dict[str, str] = field(default_factory=dict)  # in the source
     primary_key: list[str] = field(default_factory=list)  # likewise
@@ -55,14 +53,3 @@ def untagged(value: Tagged | None) -> Any:
 
 def file_id(partition: str, checksum: str) -> str:
     return f"{partition} {checksum}"
-
-
-def read(table: str) -> dict[str, State]:
-    """By `file_id`: the committed state, and maybe one whose load has not committed."""
-    stored = storage.read_json(layout.settled_path(table, "cursor")) or {}
-    return {name: State(**fields) for name, fields in stored.items()}
-
-
-def write(table: str, states: dict[str, State]) -> None:
-    stored = {name: asdict(state) for name, state in states.items()}
-    storage.write_json(layout.settled_path(table, "cursor"), stored)

@@ -1,0 +1,91 @@
+"""Small typed values in the lake, which tasks on several machines change with no lock.
+
+A value is a folder's highest-numbered file. A change creates the next number, which only one writer can.
+"""
+
+from collections.abc import Callable, Iterable
+from functools import cache
+from typing import Any, TypeVar
+
+import msgspec
+
+from elt.errors import EltError, Refused
+from elt.lake import storage
+
+FORMAT = 1
+T = TypeVar("T", bound=msgspec.Struct)
+
+
+def read(folder: str, kind: type[T]) -> T:
+    return _newest(folder, kind)[1]
+
+
+def read_all(top: str, kind: type[T]) -> dict[str, T]:
+    """Every value below a folder, by its own folder."""
+    _upgrade(storage.location())
+    paths = {path.rpartition("/")[0]: path for path in _in_order(storage.files_under(top))}
+    texts = storage.read_many(list(paths.values()))
+    return {
+        folder: _decoded(path, texts[path], kind) if path in texts else read(folder, kind)
+        for folder, path in paths.items()
+    }
+
+
+def change(folder: str, kind: type[T], edit: Callable[[T], object]) -> T:
+    """`edit` alters the value in place. After a conflict it is called again, maybe on its own result."""
+    while True:
+        number, value = _newest(folder, kind)
+        before = _encoded(value)
+        edit(value)
+        if (text := _encoded(value)) == before:
+            return value
+        try:
+            storage.create(path := f"{folder}/{number + 1}.json", text)
+        except EltError:  # each store has its own way to say that the file is there
+            if _newest(folder, kind)[0] == number:
+                raise
+            continue
+        *older, newest = _in_order(storage.files_under(folder))
+        storage.remove(*older)
+        if newest == path:  # or others have gone past this number, and it was free again
+            return value
+
+
+def _newest(folder: str, kind: type[T]) -> tuple[int, T]:
+    _upgrade(storage.location())
+    while paths := _in_order(storage.files_under(folder)):
+        if (text := storage.read_many(paths[-1:]).get(paths[-1])) is not None:
+            return _number(paths[-1]), _decoded(paths[-1], text, kind)
+    return 0, kind()
+
+
+def _in_order(paths: Iterable[str]) -> list[str]:
+    return sorted(filter(_number, paths), key=_number)
+
+
+def _number(path: str) -> int:
+    stem, _, ending = path.rpartition("/")[2].partition(".")
+    return int(stem) if ending == "json" and stem.isdecimal() else 0
+
+
+def _encoded(value: object) -> bytes:
+    return msgspec.json.encode({"format": FORMAT, "value": value}, order="deterministic")
+
+
+def _decoded(path: str, text: bytes, kind: type[T]) -> T:
+    try:
+        stored: dict[str, Any] = msgspec.json.decode(text, type=dict)
+        if stored["format"] > FORMAT:
+            raise Refused(f"A newer version of this project has written {path}. Update this copy.")
+        return msgspec.convert(stored["value"], kind)
+    except (msgspec.DecodeError, KeyError):
+        raise Refused(
+            f"{path} in the lake at {storage.location()} is damaged. Restore it, or delete it."
+        ) from None
+
+
+@cache
+def _upgrade(location: str) -> None:
+    from elt.migrations import lake
+
+    lake.upgrade()

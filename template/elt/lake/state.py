@@ -1,0 +1,96 @@
+"""All that the lake knows of a table beside its files, as one value in `state/<table>/`."""
+
+from collections.abc import Callable, Mapping
+from datetime import datetime
+from typing import Any, Literal
+from urllib.parse import unquote
+
+from msgspec import Struct
+
+from elt.errors import EltError
+from elt.lake import documents, layout
+from elt.tables import names, schema
+from elt.tables.checkpoint import Checkpoint
+
+
+class TableState(Struct, omit_defaults=True):
+    # By column, what files have shown of its `date_order`, `decimal`, `delimiter` and `type`.
+    # Where they disagree both values are kept, and neither decides for a later file.
+    readings: dict[str, dict[str, list[str]]] = {}
+    # By column, the `type` that `elt retype` gave it, with any `decimal` and `date_order`.
+    retyped: dict[str, dict[str, str]] = {}
+    source_columns: set[str] = set()  # that the source has had, if it has private ones
+    hashed: set[str] = set()
+    credentials: dict[str, Literal["stored", "left out"]] = {}  # columns that are named so
+
+    failed_start: str = ""  # a period before the first, which a run has failed to load
+    skip: list[str] = []  # periods that the source will never have
+    may_lack_any: bool = False
+    modified: dict[str, datetime] = {}  # by partition, for a table whose newest file wins
+    refused: set[str] = set()  # the partitions that may have a refused file
+
+    # By the file that each came with. The one that counts is that of the ledger's last file.
+    checkpoints: dict[str, Checkpoint] = {}
+
+    unfinished: str = ""  # a command that has begun and not ended. Loads wait for it.
+    lacks_rows: Literal["", "is being dropped", "has not been read to its end"] = ""
+
+    @property
+    def incomplete(self) -> str:
+        """Why its models must wait, if they must."""
+        return f"waits for `{self.unfinished}` to end" if self.unfinished else self.lacks_rows
+
+    def add_readings(self, readings: Mapping[str, Mapping[str, str]]) -> None:
+        for column, options in readings.items():
+            for option, value in options.items():
+                if value not in (
+                    values := self.readings.setdefault(column, {}).setdefault(option, [])
+                ):
+                    values.append(value)
+
+    def add_types(self, types: Mapping[str, schema.Type]) -> None:
+        """Of a file that the warehouse has taken."""
+        for column, kind in types.items():
+            if kind == schema.TEXT:
+                self.add_readings({column: {"type": "text"}})
+            elif kind != schema.NULL:
+                self.readings.get(column, {}).pop("type", None)
+
+    def set_hashed(self, is_hashed: Mapping[str, bool]) -> None:
+        self.hashed = {c for c in (*self.hashed, *is_hashed) if is_hashed.get(c, True)}
+
+    def with_types(self, options: Mapping[str, Any]) -> dict[str, Any]:
+        """The reader options, under the types that `elt retype` has given."""
+        if not (retyped := {column: dict(how) for column, how in self.retyped.items()}):
+            return dict(options)
+        given = options.get("types", {}).items()
+        types = {name: kind for name, kind in given if names.column_name(name) not in retyped}
+        types |= {column: how.pop("type") for column, how in retyped.items()}
+        return {**options, "types": types, "retyped": retyped}
+
+    def check_finished(self, error: type[EltError]) -> None:
+        if self.unfinished:
+            raise error(
+                f"A command is changing this table. If it was cut short, finish it: {self.unfinished}"
+            )
+
+
+def read(table: str) -> TableState:
+    return documents.read(layout.state_folder(table), TableState)
+
+
+def read_all() -> dict[str, TableState]:
+    found = documents.read_all(layout.STATE, TableState)
+    return {unquote(folder.partition("/")[2]): state for folder, state in found.items()}
+
+
+def change(table: str, edit: Callable[[TableState], object]) -> None:
+    documents.change(layout.state_folder(table), TableState, edit)
+
+
+def update(table: str, **fields: Any) -> None:
+    def edit(state: TableState) -> None:
+        for name, value in fields.items():
+            setattr(state, name, value)
+
+    change(table, edit)

@@ -1,0 +1,282 @@
+"""How a file reaches the lake. It is written once, to `versions/<table>/<partition>/`, and never changed.
+
+The partition's record in that folder says what each file is, so one change of it commits each step:
+
+    write   the file is offered, and waits for a load
+    accept  it is the current one, and the one that it replaces is kept
+    refuse  the current one stands, and the offered one is kept for a person
+
+`raw/<table>/<partition>.parquet` is a copy for people: of the file that waits, or else of the current one.
+No lock on the warehouse is held while any of this waits for the network.
+"""
+
+import os
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct, field, structs
+
+from elt.lake import documents, layout, state, storage
+from elt.project import settings
+from elt.ref import Ref
+from elt.tables.losses import MOST_DELETED
+
+TIME = "%Y%m%dT%H%M%S"  # with which a file's name starts
+
+
+class Note(Struct, frozen=True, omit_defaults=True):
+    """How a file was read, and how it is to be loaded."""
+
+    read_at: datetime = field(default_factory=lambda: datetime.now(UTC))  # when that began
+    origin: str = ""  # where it came from, with no secret
+    modified: datetime | None = None  # of a source that is a file on a disk or in a bucket
+    options: dict[str, Any] = {}
+    inferred: list[str] = []  # columns whose type a reader chose
+    hashed: list[str] | None = None  # None if that is not known
+    private: list[str] = []  # dropped or hashed
+    from_database: bool = False
+    is_sparse: bool = False  # of records, which may leave a key out
+    ends_mid_line: bool = False  # of a CSV file
+    first_checksum: str = ""  # before a column was read again as text
+    force: bool = False
+    most_deleted: float = MOST_DELETED
+    revisions: str | None = None  # whether a file's revision is to "replace" it, or to "add" to it
+    is_repair: bool = False  # it has the partition's own data, and is loaded even if that is held
+    is_full: bool = False  # of a run that reads everything again
+    is_sync: bool = False  # each run may rewrite it, so only one replaced file is kept
+    replaces_table: bool = False  # and not only its partition
+
+
+class Version(Struct, frozen=True, omit_defaults=True):
+    file: str  # empty where `raw/` has the only copy
+    checksum: str = ""  # empty if that is not known
+    private: list[str] = []
+    note: Note | None = None  # while it is offered, as is `source`
+    source: str = ""  # what it was converted from, in case a column must be read again as text
+    replaced_at: datetime | None = None
+
+
+class Record(Struct, omit_defaults=True):
+    current: Version | None = None  # the last that a warehouse has taken
+    offered: Version | None = None
+    is_refused: bool = False
+    held_back: str = ""  # why, if a person may accept it
+    replaced: list[Version] = []
+
+    @property
+    def waiting(self) -> Version | None:
+        return None if self.is_refused else self.offered
+
+    @property
+    def newest(self) -> Version | None:
+        return self.waiting or self.current
+
+    @property
+    def files(self) -> set[str]:
+        every = filter(None, [self.current, self.offered, *self.replaced])
+        return {name for version in every for name in (version.file, version.source) if name}
+
+    def offer(self, version: Version | None) -> None:
+        self.offered, self.is_refused, self.held_back = version, False, ""
+
+    def make_current(self, version: Version | None) -> None:
+        old = self.current
+        if old and old.file and not (version and old.checksum == version.checksum):
+            self.replaced.append(structs.replace(old, replaced_at=datetime.now(UTC)))
+        self.current = version and Version(version.file, version.checksum, version.private)
+
+    def empty(self) -> None:
+        self.offer(None)
+        self.make_current(None)
+
+    def forget(self, before: datetime, private: Collection[str] = ()) -> None:
+        """The replaced files that are old, or have plain values of a column that is private now."""
+        self.replaced = [
+            each
+            for each in self.replaced
+            if each.replaced_at and each.replaced_at >= before and set(each.private) >= set(private)
+        ]
+
+
+def read(ref: Ref) -> Record:
+    return documents.read(layout.versions_folder(ref), Record)
+
+
+def path_of(ref: Ref, file: str) -> str:
+    return f"{layout.versions_folder(ref)}/{file}" if file else ref.path
+
+
+def write(ref: Ref, file: Path, note: Note, source: Path | None = None) -> Version:
+    _keep_own_copy(ref)
+    name = _new_name()
+    attached = f"{name}-{source.name[-100:]}" if source else ""
+    version = Version(f"{name}.parquet", ref.checksum, note.private, note, attached)
+    storage.put(path_of(ref, version.file), file)
+    if source:
+        storage.put(path_of(ref, attached), source)
+    _change(ref, lambda record: None if version.file in record.files else record.offer(version))
+    show(ref)
+    return version
+
+
+def accept(ref: Ref, version: Version, file: Path) -> None:
+    """The warehouse holds this version, of which `file` is a copy."""
+    if not (version.note and (waiting := read(ref).waiting)):
+        return
+    if waiting.file != version.file:  # a newer one has come meanwhile, and falls back on this one
+        storage.put(path_of(ref, version.file), file)
+
+    def edit(record: Record) -> None:
+        if record.waiting and record.waiting.file == version.file:
+            record.offer(None)
+        elif not record.waiting or version.file in record.files:
+            return
+        record.make_current(version)
+        record.forget(kept_since(), version.private)
+        if version.note and version.note.is_sync:
+            del record.replaced[:-1]
+
+    _change(ref, edit)
+
+
+def refuse(ref: Ref, version: Version, *, keep: bool, held_back: str = "") -> bool:
+    """Returns whether it is kept."""
+
+    def edit(record: Record) -> None:
+        if record.waiting == version and keep:
+            record.is_refused, record.held_back = True, held_back
+        elif record.waiting == version:
+            record.offer(None)
+
+    if (record := read(ref)).waiting != version:
+        return False
+    if keep:
+        state.change(ref.table, lambda known: known.refused.add(ref.partition))
+    _copy_to_raw(ref, record.current)  # first, so that a kill leaves no refused file there
+    _change(ref, edit)
+    show(ref)
+    return keep
+
+
+def offer_again(ref: Ref, version: Version) -> None:
+    _change(ref, lambda record: record.offer(version) if record.offered == version else None)
+
+
+def refused(table: str, known: state.TableState) -> list[tuple[Ref, str, str]]:
+    """The table's refused files, each with its path, and with why if a person may accept it."""
+    found = []
+    for partition in sorted(known.refused):
+        record = read(ref := layout.place(table, partition))
+        if (version := record.offered) and record.is_refused:
+            ref = Ref(ref.path, table, partition, 0, version.checksum)
+            found.append((ref, path_of(ref, version.file), record.held_back))
+    return [each for each in found if storage.exists(each[1])]
+
+
+@contextmanager
+def removing(refs: Sequence[Ref], private: Collection[str] = ()) -> Iterator[None]:
+    """For partitions that a load removes. They leave the lake first, and return if it fails."""
+    removed = {}
+    for ref in refs:
+        _keep_own_copy(ref)
+        removed[ref] = read(ref).current
+        storage.remove(ref.path)
+        _change(ref, Record.empty)
+    try:
+        yield
+    except Exception:
+        for ref, version in removed.items():
+            _bring_back(ref, version)
+        raise
+    if refs and private:
+        for folder in documents.read_all(
+            layout.versions_folder(refs[0]).rpartition("/")[0], Record
+        ):
+            _change(
+                layout.place_of_versions(folder),
+                lambda record: record.forget(kept_since(), private),
+            )
+
+
+def show(ref: Ref) -> None:
+    """Bring `raw/` in line with the record, which another task may change meanwhile."""
+    newest = read(ref).newest
+    _copy_to_raw(ref, newest)
+    if read(ref).newest != newest:
+        show(ref)
+
+
+def kept_since() -> datetime:
+    days = settings.number("lake_keep_days")
+    return datetime.now(UTC) - timedelta(days) if days else datetime.min.replace(tzinfo=UTC)
+
+
+def clean(*, dry_run: bool) -> int:
+    """Removes old replaced files, what killed tasks left, and the twins of old files in `raw/`."""
+    cutoff, removed = kept_since(), 0
+
+    def edit(record: Record) -> None:
+        record.forget(cutoff)
+        if (current := record.current) and current.file in old and not record.offered:
+            record.current = structs.replace(current, file="")
+
+    by_folder: dict[str, set[str]] = {}
+    for path in storage.files_under(layout.VERSIONS):
+        folder, _, name = path.rpartition("/")
+        if "-" in name and name < cutoff.strftime(TIME).zfill(15):
+            by_folder.setdefault(folder, set()).add(name)
+    for folder, old in by_folder.items():
+        edit(record := read(ref := layout.place_of_versions(folder)))
+        removed += len(old - record.files)
+        if not dry_run:
+            show(ref)
+            storage.remove(*(path_of(ref, name) for name in old - _change(ref, edit).files))
+    return removed
+
+
+def _change(ref: Ref, edit: Callable[[Record], object]) -> Record:
+    """Also deletes the files that the record no longer names."""
+    named: set[str] = set()
+
+    def noting(record: Record) -> None:
+        named.update(record.files)
+        edit(record)
+
+    record = documents.change(layout.versions_folder(ref), Record, noting)
+    storage.remove(*(path_of(ref, name) for name in named - record.files))
+    return record
+
+
+def _bring_back(ref: Ref, version: Version | None) -> None:
+    def edit(record: Record) -> None:
+        record.current = record.current or version
+        record.replaced = [old for old in record.replaced if old.file != (version and version.file)]
+
+    _change(ref, edit)
+    show(ref)
+
+
+def _keep_own_copy(ref: Ref) -> None:
+    """Before `raw/` changes, if it has the only copy of the current file."""
+    before, name = read(ref), f"{_new_name()}.parquet"
+
+    def edit(record: Record) -> None:
+        if record == before:  # or the copy may be of another task's file
+            record.current = structs.replace(before.current or Version(""), file=name)
+
+    if not (before.newest and before.newest.file) and storage.copy(ref.path, path_of(ref, name)):
+        _change(ref, edit)
+
+
+def _copy_to_raw(ref: Ref, version: Version | None) -> None:
+    if version is None:
+        storage.remove(ref.path)
+    elif version.file:
+        storage.copy(path_of(ref, version.file), ref.path)
+
+
+def _new_name() -> str:
+    return f"{datetime.now(UTC):{TIME}}-{os.urandom(6).hex()}"

@@ -1,0 +1,1 @@
+"""Brings what earlier releases have stored to the present formats."""

@@ -1,0 +1,48 @@
+"""Each format of the ledger has added columns. Rows of an earlier one keep null there."""
+
+from typing import TYPE_CHECKING
+
+from elt.lake import layout, storage, versions
+from elt.tables import names, schema
+
+if TYPE_CHECKING:
+    from elt.warehouse.contract import Writer
+
+FORMAT = 3
+
+
+def upgrade(session: "Writer") -> bool:
+    """Make the ledger, or bring it to the present format. Returns whether it had to."""
+    dialect, ledger = session.dialect, session.dialect.raw(names.LEDGER)
+    texts = ("table_name", dialect.partition_column, "path", "checksum")
+    columns = {
+        **dict.fromkeys(texts, schema.TEXT),
+        "row_count": schema.INTEGER,
+        dialect.loaded_at_column: schema.TIMESTAMPTZ,
+        # Format 2
+        "read_at": schema.TIMESTAMPTZ,
+        "format_version": schema.INTEGER,
+        "source": schema.TEXT,
+        "rows_before": schema.INTEGER,
+        # Format 3
+        "lake": schema.TEXT,
+    }
+    present = session.ledger_columns
+    missing = [f"{n} {dialect.sql_type(kind)}" for n, kind in columns.items() if n not in present]
+    if not present:
+        session.execute(f"create table if not exists {ledger} ({', '.join(missing)})")
+    for column in missing if present else ():
+        session.execute(f"alter table {ledger} add column {column}")
+    present.update(columns)
+    return bool(missing)
+
+
+def is_of_this_lake(paths: set[str]) -> bool:
+    """For a ledger of format 1 or 2, which names no lake: whether this one has most of its files."""
+    written = {path.rpartition("/")[0] for path in storage.files_under(layout.VERSIONS)}
+    here = filter(None, map(layout.place_at, paths.intersection(storage.files_under(layout.RAW))))
+    # A file that no load has taken proves nothing.
+    taken = [
+        r for r in here if layout.versions_folder(r) not in written or versions.read(r).current
+    ]
+    return len(taken) * 2 > len(paths)
