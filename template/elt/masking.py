@@ -38,9 +38,7 @@ def masked_file(path: Path) -> Iterator[int]:
             path.open("a", buffering=1) as file,
         ):
             for line in lines:
-                with suppress(
-                    Exception
-                ):  # such as a full disk. If this ended, the writer would block.
+                with suppress(Exception):  # such as a full disk, which must not block the writer
                     file.write(masked(line))
 
     path.touch(0o600)

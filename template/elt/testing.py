@@ -43,20 +43,8 @@ def dags() -> dict[str, Any]:
 def build_models() -> None:
     """Build every model on empty raw tables, with the columns that the dbt sources declare."""
     with TemporaryDirectory(prefix="elt-models-") as home:
-        ours = {
-            name: value
-            for name, value in os.environ.items()
-            if not name.startswith("AIRFLOW_CONN_")
-        }
-        command = [sys.executable, "-P", "-m", "elt.transform.dry_run"]
-        done = subprocess.run(
-            command,
-            cwd=ROOT,
-            env=ours | {"ELT_HOME": home},
-            capture_output=True,
-            text=True,
-            check=False,
-        )
+        ours = {n: value for n, value in os.environ.items() if not n.startswith("AIRFLOW_CONN_")}
+        done = _python("elt.transform.dry_run", env=ours | {"ELT_HOME": home})
     advice = (
         "A raw table here has only the `columns`, with a `data_type`, that its dbt source lists."
     )
@@ -72,9 +60,7 @@ def declared_pools() -> set[str]:
 
 def run(*arguments: object) -> str:
     """Run `elt` with these arguments. Returns what it printed, and fails if it does."""
-    command = [sys.executable, "-P", "-m", "elt", *map(str, arguments)]
-    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
-    if done.returncode:
+    if (done := _python("elt", *map(str, arguments))).returncode:
         raise AssertionError(done.stdout + done.stderr)
     return done.stdout
 
@@ -82,3 +68,8 @@ def run(*arguments: object) -> str:
 def sql(query: str) -> list[tuple[Any, ...]]:
     with warehouse.connect().query(query) as (_, rows):
         return [tuple(row) for row in rows]
+
+
+def _python(*arguments: str, env: Any = None) -> subprocess.CompletedProcess[str]:
+    command = [sys.executable, "-P", "-m", *arguments]
+    return subprocess.run(command, cwd=ROOT, env=env, capture_output=True, text=True)

@@ -105,8 +105,7 @@ class ObjectStorageXCom(DatabaseXCom, XComObjectStorageBackend):
     ) -> None:
         """Airflow calls this for each value of an earlier try."""
         super().delete(key, task_id, dag_id, run_id, map_index)
-        for file in lake.files_under(_folder_of_value(dag_id, run_id, task_id, map_index, key)):
-            (lake.root() / file).unlink(missing_ok=True)
+        storage.remove(*lake.files_under(_folder_of_value(dag_id, run_id, task_id, map_index, key)))
 
     @classmethod
     def store(cls, value: Any, folder: str, who: str) -> Any:

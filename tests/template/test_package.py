@@ -116,6 +116,14 @@ def test_importing_the_package_loads_nothing_heavy():
     )
 
 
+def test_a_dags_parse_loads_no_reader():
+    code = (
+        "import sys; from elt import lake, load_files, sync_tables, warehouse; print(*sys.modules)"
+    )
+    loaded = run(sys.executable, "-c", code).stdout.split()
+    assert not {"pyarrow", "duckdb", "elt.readers"} & set(loaded)
+
+
 def test_the_users_linters_leave_the_package_alone(make_project):
     project = make_project(example=False)
     project.write("elt/careless.py", "import os\n")

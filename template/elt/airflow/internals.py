@@ -7,12 +7,14 @@ started, or in a run with no servers. Each imports what it needs, because those 
 import json
 import os
 import sys
+from collections import Counter
 from collections.abc import Collection, Mapping
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 ACTIVE = ("queued", "running")
+RUN = "dag_id run_id run_type state conf run_after end_date data_interval_start data_interval_end"
 BRANCH_KEY = "skipmixin_key"  # the XCom value in which a branch says what it skipped
 
 
@@ -74,67 +76,44 @@ def migrate() -> None:
 
 
 def save_pool(name: str, slots: int, description: str, *, include_deferred: bool) -> None:
-    from airflow.models.pool import Pool
-
-    Pool.create_or_update_pool(name, slots, description, include_deferred)
+    _model("Pool").create_or_update_pool(name, slots, description, include_deferred)
 
 
 def save_connection(conn_id: str, fields: Mapping[str, Any], description: str) -> None:
     """A connection that has another description is someone else's, and stays."""
-    from airflow.models.connection import Connection
-    from sqlalchemy import select
-
     with _database() as db:
-        if saved := db.scalar(select(Connection).filter_by(conn_id=conn_id)):
+        if saved := db.query(_model("Connection")).filter_by(conn_id=conn_id).first():
             if saved.description != description:
                 return
             db.delete(saved)
             db.flush()
         stored: dict[str, Any] = {**fields, "extra": json.dumps(fields["extra"])}
-        db.add(Connection(conn_id, description=description, **stored))
+        db.add(_model("Connection")(conn_id, description=description, **stored))
 
 
 def pool_slots() -> dict[str, int]:
-    from airflow.models import Pool
-    from sqlalchemy import select
-
-    return dict(_rows(select(Pool.pool, Pool.slots).order_by(Pool.pool)))
+    return dict(sorted(map(tuple, _rows(_select("Pool", "pool slots")))))
 
 
-def slots_in_use(states: Collection[str]) -> dict[tuple[str, str], int]:
+def slots_in_use(states: Collection[str]) -> Counter[tuple[str, str]]:
     """By pool and state."""
-    from airflow.models import TaskInstance as Task
-    from sqlalchemy import func, select
-
-    query = select(Task.pool, Task.state, func.sum(Task.pool_slots)).where(Task.state.in_(states))
-    return {
-        (pool, state): int(n) for pool, state, n in _rows(query.group_by(Task.pool, Task.state))
-    }
+    used: Counter[tuple[str, str]] = Counter()
+    for state in states:
+        for pool, slots in _rows(_select("TaskInstance", "pool pool_slots", state=state)):
+            used[pool, state] += slots
+    return used
 
 
 def task_states(dag_id: str, run_id: str) -> list[tuple[str, str]]:
-    from airflow.models import TaskInstance as Task
-    from sqlalchemy import select
-
-    return _rows(select(Task.task_id, Task.state).filter_by(dag_id=dag_id, run_id=run_id))
+    return _rows(_select("TaskInstance", "task_id state", dag_id=dag_id, run_id=run_id))
 
 
-def xcom_rows(dag_id: str, run_id: str, key: str, task_ids: Collection[str]) -> list[Any]:
+def xcom_rows(dag_id: str, run_id: str, key: str) -> list[Any]:
     """Oldest first, for a backend's `deserialize_value`."""
-    from airflow.models.xcom import XComModel as XCom
-    from sqlalchemy import select
-
-    query = select(XCom.value).filter_by(dag_id=dag_id, run_id=run_id, key=key)
-    return _rows(query.where(XCom.task_id.in_(task_ids)).order_by(XCom.timestamp))
-
-
-def xcom_by_task(dag_id: str, run_id: str, key: str) -> list[Any]:
-    """Each row has `task_id`, `map_index` and `value`."""
-    from airflow.models.xcom import XComModel as XCom
-    from sqlalchemy import select
-
-    query = select(XCom.task_id, XCom.map_index, XCom.value)
-    return _rows(query.filter_by(dag_id=dag_id, run_id=run_id, key=key))
+    query = _select(
+        "XCom", "task_id map_index value timestamp", dag_id=dag_id, run_id=run_id, key=key
+    )
+    return _rows(query.order_by("timestamp"))
 
 
 def xcom_backend() -> Any:
@@ -145,41 +124,29 @@ def xcom_backend() -> Any:
 
 def failed_tasks(dag_id: str, run_id: str) -> list[tuple[str, int, str | None]]:
     """Task, map index and that index's label."""
-    from airflow.models import TaskInstance as Task
-    from sqlalchemy import select
-
-    query = select(Task.task_id, Task.map_index, Task._rendered_map_index)
-    query = query.filter_by(dag_id=dag_id, run_id=run_id, state="failed")
-    return _rows(query.order_by(Task.end_date, Task.map_index))
+    columns = "task_id map_index _rendered_map_index"
+    query = _select("TaskInstance", columns, dag_id=dag_id, run_id=run_id, state="failed")
+    return _rows(query.order_by(_model("TaskInstance").end_date, "map_index"))
 
 
 def run(dag_id: str, run_id: str) -> Any:
-    from airflow.models import DagRun
-
-    return next(iter(_rows(_runs().where(DagRun.dag_id == dag_id, DagRun.run_id == run_id))), None)
+    return next(iter(_rows(_select("DagRun", RUN, dag_id=dag_id, run_id=run_id))), None)
 
 
 def last_runs() -> list[tuple[Any, Any]]:
     """Each DAG with the run that ended last, or None."""
-    from airflow.models import DagModel, DagRun
-    from sqlalchemy import select
-
-    dags = select(DagModel.dag_id, DagModel.is_paused, DagModel.relative_fileloc).filter_by(
-        is_stale=False
-    )
-    ended = _runs().where(DagRun.end_date.is_not(None)).order_by(DagRun.end_date.desc()).limit(1)
+    dags = _select("DagModel", "dag_id is_paused relative_fileloc", is_stale=False)
+    end = _model("DagRun").end_date
+    ended = _select("DagRun", RUN).where(end.is_not(None)).order_by(end.desc()).limit(1)
     return [
-        (dag, next(iter(_rows(ended.where(DagRun.dag_id == dag.dag_id))), None))
-        for dag in _rows(dags.order_by(DagModel.dag_id))
+        (dag, next(iter(_rows(ended.filter_by(dag_id=dag.dag_id))), None))
+        for dag in _rows(dags.order_by("dag_id"))
     ]
 
 
 def import_errors() -> dict[str, str]:
     """By file, as the DAG processor last saw them."""
-    from airflow.models.errors import ParseImportError
-    from sqlalchemy import select
-
-    return dict(_rows(select(ParseImportError.filename, ParseImportError.stacktrace)))
+    return dict(_rows(_select("ParseImportError", "filename stacktrace")))
 
 
 def delete_old_runs(cutoff: datetime) -> None:
@@ -199,65 +166,54 @@ def may_read_dags() -> Any:
 
 def xcom_sizes() -> list[tuple[str, str, int, int]]:
     """DAG, task, values and bytes, the heaviest first."""
-    from airflow.models.xcom import XComModel as XCom
-    from sqlalchemy import Text, cast, func, select
+    from sqlalchemy import Text, cast, func
 
-    size = func.coalesce(func.sum(func.length(cast(XCom.value, Text))), 0)
-    query = select(XCom.dag_id, XCom.task_id, func.count(), size)
-    return _rows(query.group_by(XCom.dag_id, XCom.task_id).order_by(size.desc()))
+    size = func.coalesce(func.sum(func.length(cast(_model("XCom").value, Text))), 0)
+    query = _select("XCom", "dag_id task_id").add_columns(func.count(), size)
+    return _rows(query.group_by("dag_id", "task_id").order_by(size.desc()))
 
 
 def delete_old_xcom(cutoff: datetime, *, dry_run: bool) -> int:
     """The rows of runs that ended before the cutoff. Returns how many there are."""
-    from airflow.models.xcom import XComModel as XCom
-    from sqlalchemy import delete, func, select
-
     with _database() as db:
-        count: int = db.scalar(select(func.count()).select_from(XCom).where(_is_old(cutoff)))
-        if not dry_run:
-            db.execute(
-                delete(XCom).where(_is_old(cutoff)).execution_options(synchronize_session=False)
-            )
-    return count
+        old = db.query(_model("XCom")).filter(_is_old(cutoff))
+        return int(old.count() if dry_run else old.delete(synchronize_session=False))
 
 
 def all_runs() -> list[tuple[str, str]]:
-    from airflow.models import DagRun
-    from sqlalchemy import select
-
-    return _rows(select(DagRun.dag_id, DagRun.run_id))
+    return _rows(_select("DagRun", "dag_id run_id"))
 
 
 def kept_xcom_keys(dag_id: str, run_id: str, cutoff: datetime) -> list[tuple[str, int, str]] | None:
     """Task, map index and key of the run's rows that are not old. None while the run is active."""
-    from airflow.models import DagRun
-    from airflow.models.xcom import XComModel as XCom
-    from sqlalchemy import select
-
-    run = {"dag_id": dag_id, "run_id": run_id}
-    if _rows(select(DagRun.id).filter_by(**run).where(DagRun.state.in_(ACTIVE))):
+    if (found := run(dag_id, run_id)) and found.state in ACTIVE:
         return None
-    keys = select(XCom.task_id, XCom.map_index, XCom.key)
-    return _rows(keys.filter_by(**run).where(~_is_old(cutoff)))
-
-
-def _runs() -> Any:
-    from airflow.models import DagRun
-    from sqlalchemy import select
-
-    names = (
-        "dag_id run_id run_type state conf run_after end_date data_interval_start data_interval_end"
-    )
-    return select(*(getattr(DagRun, name).label(name) for name in names.split()))
+    keys = _select("XCom", "task_id map_index key", dag_id=dag_id, run_id=run_id)
+    return _rows(keys.where(~_is_old(cutoff)))
 
 
 def _is_old(cutoff: datetime) -> Any:
-    from airflow.models import DagRun
-    from airflow.models.xcom import XComModel as XCom
-    from sqlalchemy import func, select
+    from sqlalchemy import func
 
-    ended = func.coalesce(DagRun.end_date, DagRun.run_after)
-    return XCom.dag_run_id.in_(select(DagRun.id).where(DagRun.state.not_in(ACTIVE), ended < cutoff))
+    run = _model("DagRun")
+    is_over = run.state.not_in(ACTIVE), func.coalesce(run.end_date, run.run_after) < cutoff
+    return _model("XCom").dag_run_id.in_(_select("DagRun", "id").where(*is_over))
+
+
+def _model(name: str) -> Any:
+    from airflow import models
+    from airflow.models.errors import ParseImportError
+    from airflow.models.xcom import XComModel
+
+    return {"XCom": XComModel, "ParseImportError": ParseImportError}.get(name) or getattr(
+        models, name
+    )
+
+
+def _select(model: str, columns: str, **equal: Any) -> Any:
+    from sqlalchemy import select
+
+    return select(*(getattr(_model(model), c).label(c) for c in columns.split())).filter_by(**equal)
 
 
 def _database() -> Any:

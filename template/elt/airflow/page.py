@@ -27,7 +27,7 @@ application = FastAPI(openapi_url=None)
 def status() -> HTMLResponse:
     # In a process of its own, so that the server loads no warehouse's client and holds no lock.
     command = [sys.executable, "-P", "-m", "elt", "status", "--json"]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    done = subprocess.run(command, capture_output=True, text=True)
     failure = {"problems": [f"The status cannot be read. {done.stderr[-1000:]}"]}
     return HTMLResponse(
         TEMPLATE.render(json.loads(done.stdout) if done.stdout else failure), headers=HEADERS

@@ -18,9 +18,7 @@ from elt.airflow.one_writer import OneWriter
 from elt.airflow.policies import is_ours
 from elt.masking import masked
 
-REPORTS_ITSELF = (
-    "ELT_RUN_REPORTS_ITSELF"  # set by `elt run`, which sends one message for all its runs
-)
+REPORTS_ITSELF = "ELT_RUN_REPORTS_ITSELF"  # `elt run` sends one message for all its runs
 MOST_CHARACTERS = 2000
 
 

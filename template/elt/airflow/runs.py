@@ -25,13 +25,10 @@ def causes(dag_id: str, run_id: str) -> list[str]:
     said = _pushed(dag_id, run_id, notices.FAILURE_KEY)
     alike: dict[str, list[tuple[str, str]]] = defaultdict(list)
     for task, index, label in internals.failed_tasks(dag_id, run_id):
-        name, cause = (
-            task if index < 0 else f"{task}[{label or index}]",
-            said.get((task, index), NO_ERROR),
-        )
-        alike[" ".join(word for word in cause.split() if not re.search(r"\d", word))].append(
-            (name, cause)
-        )
+        name = task if index < 0 else f"{task}[{label or index}]"
+        cause = said.get((task, index), NO_ERROR)
+        words = " ".join(word for word in cause.split() if not re.search(r"\d", word))
+        alike[words].append((name, cause))
     lines = [
         f"{name}{f' and {len(others)} more' if others else ''}: {cause:.{MOST_CHARACTERS}}"
         for (name, cause), *others in alike.values()
@@ -75,9 +72,7 @@ def announce(dag_id: str, run_ids: Sequence[str]) -> bool | None:
 
 
 def _pushed(dag_id: str, run_id: str, key: str) -> dict[tuple[str, int], Any]:
-    backend = internals.xcom_backend()
-
-    rows = internals.xcom_by_task(dag_id, run_id, key)
+    backend, rows = internals.xcom_backend(), internals.xcom_rows(dag_id, run_id, key)
     return {(row.task_id, row.map_index): backend.deserialize_value(row) for row in rows}
 
 

@@ -5,20 +5,18 @@ of the pool `warehouse`.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from datetime import timedelta
 from typing import Any
 
 from airflow.providers.standard.operators.empty import EmptyOperator
 from airflow.sdk import Param, TriggerRule, get_current_context, task
 
 from elt.airflow import pools, tasks
-from elt.errors import Option, Refused
-from elt.pipeline.sync import ALLOW_MASS_DELETE, OVERLAP
+from elt.errors import Refused
+from elt.pipeline.sync import ALLOW_MASS_DELETE
 from elt.sources import database
 from elt.tables import names
-from elt.tables.losses import MOST_DELETED
 
-_LOADING: dict[str, Any] = {"outlets": [tasks.RAW_TABLES], "pool": pools.pool("warehouse")}
+_loading = task(outlets=[tasks.RAW_TABLES], pool=pools.pool("warehouse"), multiple_outputs=False)
 
 
 def sync_tables(
@@ -27,16 +25,13 @@ def sync_tables(
     *,
     into: str,
     schema: str | None = None,
-    cursor: str | None = None,
-    overlap: timedelta = OVERLAP,
-    deletes: bool = False,
-    most_deleted: float = MOST_DELETED,
     **options: Any,
 ) -> Any:
     """Keep raw tables equal to a database's, with a mapped task for each.
 
     `tables` gives each table its key, or None to copy it whole. `into` names the raw tables, such as
-    "shop_{table}". Returns a task that ends when all have, also if some have failed.
+    "shop_{table}". `options` are `cursor`, `overlap`, `deletes`, `most_deleted` and the readers'.
+    Returns a task that ends when all have, also if some have failed.
     """
     targets = {
         name: names.synced_table(into, name if schema else name.rpartition(".")[2])
@@ -44,69 +39,37 @@ def sync_tables(
     }
     if len(set(targets.values())) < len(targets):
         raise Refused(f"With into={into!r}, two tables would share a raw table: {targets}.")
-    if not cursor and any(tables.values()):
+    if not options.get("cursor") and any(tables.values()):
         raise Refused("A table with a key needs `cursor`. To copy it whole, give None as its key.")
 
-    @task(**_LOADING, map_index_template="{{ table }}", multiple_outputs=False)
+    @_loading
     def load(name: str) -> Any:
+        from elt.pipeline.sync.tables import sync
+
         get_current_context()["table"] = name  # type: ignore[typeddict-unknown-key]
-        from elt.pipeline.sync.options import check_private_names
+        sources = {targets[each]: database.Table(conn_id, each, schema=schema) for each in tables}
+        return _run(sync, targets[name], sources, tables[name], **options)
 
-        sources = {
-            targets[each]: database.Table(conn_id, each, schema=schema) for each in (name, *tables)
-        }
-        check_private_names(sources, options)
-        source = sources[targets[name]]
-        how = {
-            "cursor": cursor,
-            "overlap": overlap,
-            "deletes": deletes,
-            "most_deleted": most_deleted,
-        }
-        try:
-            return _sync(source, targets[name], tables[name], **how, **options)
-        except Refused as error:
-            if len(tables) > 1:  # a bare name would change that column in every table
-                error.args = tuple(_for_table(each, source.name) for each in error.args)
-            raise
-
-    loads = load.expand(name=list(tables))
-    _add_param(loads)
+    loads = _with_param(load.override(map_index_template="{{ table }}").expand(name=list(tables)))
     # A run's state is that of its last tasks, so this one fails it while dbt goes on.
     loads >> EmptyOperator(task_id="check")
     return loads >> EmptyOperator(task_id="loaded", trigger_rule=TriggerRule.ALL_DONE)
 
 
 def sync_query(
-    conn_id: str,
-    query: str,
-    *,
-    table: str,
-    key: Sequence[str],
-    cursor: str,
-    overlap: timedelta = OVERLAP,
-    deletes: bool = False,
-    most_deleted: float = MOST_DELETED,
-    **options: Any,
+    conn_id: str, query: str, *, table: str, key: Sequence[str], cursor: str, **options: Any
 ) -> Any:
     """As `sync_tables`, for the result of one query."""
 
-    @task(**_LOADING, multiple_outputs=False)
+    @_loading
     def load() -> Any:
-        how = {
-            "cursor": cursor,
-            "overlap": overlap,
-            "deletes": deletes,
-            "most_deleted": most_deleted,
-        }
-        from elt.pipeline.sync.options import check_private_names
+        from elt.pipeline.sync.tables import sync
 
-        check_private_names({table: database.Rows(conn_id, query)}, options)
-        return _sync(database.Rows(conn_id, query), table, key, **how, **options)
+        return _run(
+            sync, table, {table: database.Rows(conn_id, query)}, key, cursor=cursor, **options
+        )
 
-    loaded = load()
-    _add_param(loaded)
-    return loaded
+    return _with_param(load())
 
 
 def sync_records(
@@ -115,61 +78,27 @@ def sync_records(
     table: str,
     key: Sequence[str],
     cursor: str,
-    overlap: timedelta = OVERLAP,
     **options: Any,
 ) -> Any:
     """Call `records(since)`, and keep each key's latest record. `since` is None the first time."""
 
-    @task(**_LOADING, multiple_outputs=False)
+    @_loading
     def load() -> Any:
         from elt.pipeline.sync.records import follow
 
-        how = _as_allowed(options)
-        synced = follow(
-            records, table=table, key=_listed(key), cursor=cursor, overlap=overlap, **how
-        )
-        tasks.publish(tasks.RAW_TABLES, {f"raw.{synced.table}"})
-        return synced
+        return _run(follow, records, table=table, key=key, cursor=cursor, **options)
 
-    loaded = load()
-    _add_param(loaded)
-    return loaded
+    return _with_param(load())
 
 
-def _as_allowed(how: dict[str, Any]) -> dict[str, Any]:
-    return (
-        how | {"most_deleted": 1} if get_current_context()["params"].get(ALLOW_MASS_DELETE) else how
-    )
-
-
-def _sync(source: database.Rows, table: str, key: Sequence[str] | None, **how: Any) -> Any:
-    from elt.pipeline.sync.database import copy_whole, follow
-
-    how = _as_allowed(how)
-    result: Any
-    if key:
-        result = follow(source, table=table, key=_listed(key), **how)
-    else:
-        del how["cursor"], how["overlap"], how["deletes"]
-        result = copy_whole(source, table=table, **how)
+def _run(step: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    allowed = {"most_deleted": 1} if get_current_context()["params"].get(ALLOW_MASS_DELETE) else {}
+    result = step(*arguments, **options | allowed)
     tasks.publish(tasks.RAW_TABLES, {f"raw.{result.table}"})
     return result
 
 
-def _for_table(part: Any, table: str) -> Any:
-    if isinstance(part, Option) and part.name in ("types", "renamed") and part.value:
-        return Option(part.name, {f"{table}.{column}": each for column, each in part.value.items()})
-    if isinstance(part, Option) and part.name == "drop_columns" and part.value:
-        return Option(part.name, [f"{table}.{column}" for column in part.value])
-    if part == Option("row_security", True):
-        return Option("row_security", [table])
-    return part
-
-
-def _listed(key: Sequence[str]) -> list[str]:
-    return [key] if isinstance(key, str) else list(key)
-
-
-def _add_param(loads: Any) -> None:
+def _with_param(loads: Any) -> Any:
     about = "Go on even if most of a table's rows have vanished from the source"
     loads.operator.dag.params[ALLOW_MASS_DELETE] = Param(False, type="boolean", description=about)
+    return loads

@@ -25,9 +25,7 @@ class LakeLogs:
         stored = f"{FOLDER}/{local.relative_to(base).as_posix()}"
         with paths.scratch() as scratch:
             # A sensor or a deferred task goes on with the same try, in another pod.
-            storage.get(stored, scratch / "earlier")
-            earlier = (scratch / "earlier").read_bytes() if (scratch / "earlier").exists() else b""
-            new = local.read_bytes()
+            earlier, new = storage.read_many([stored]).get(stored, b""), local.read_bytes()
             (scratch / "whole").write_bytes(new if new.startswith(earlier) else earlier + new)
             storage.put(stored, scratch / "whole")
 
@@ -36,13 +34,9 @@ class LakeLogs:
 
         stored = f"{FOLDER}/{relative_path}"
         # A trigger's log stands beside the task's, with a longer name.
-        found = [
-            path
-            for path in storage.files_under(stored.rpartition("/")[0])
-            if path.startswith(stored)
-        ]
-        top = storage.root()
-        texts = [(top / path).read_bytes().decode(errors="replace") for path in found]
+        beside = storage.files_under(stored.rpartition("/")[0])
+        found = storage.read_many([path for path in beside if path.startswith(stored)])
+        texts = [text.decode(errors="replace") for text in found.values()]
         return [f"{storage.location()}/{path}" for path in found], texts
 
 

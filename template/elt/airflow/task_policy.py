@@ -12,8 +12,8 @@ def apply(task: Any) -> None:
         task.pool = pools.DEFAULT_POOL
     if (
         is_heavy
-        and settings.setting("executor", "core") == "KubernetesExecutor"
         and setup.in_stack()
+        and settings.setting("executor", "core") == "KubernetesExecutor"
     ):
         pods.enlarge(task)
     if (task.is_mapped or task.get_closest_mapped_task_group()) and task.pool == pools.DEFAULT_POOL:

@@ -63,9 +63,8 @@ def _dispatch(args: Namespace) -> int:
         internals.allow_database_lookup()
     elif hasattr(args, "stack"):
         print(f"Using the embedded set-up in {paths.home()}", file=sys.stderr)
-    if args.command in ("load", "reload", "sql", "new", "retype", "drop") or getattr(
-        args, "accept", False
-    ):
+    writes = args.command in ("load", "reload", "retype", "drop") or getattr(args, "accept", False)
+    if writes or args.command in ("sql", "new"):
         # Airflow, where one of these needs it, must keep quiet on standard output.
         os.environ["AIRFLOW__LOGGING__LOGGING_LEVEL"] = "ERROR"
         log = logging.getLogger("elt")
@@ -76,9 +75,9 @@ def _dispatch(args: Namespace) -> int:
             from elt.deploy import embedded
 
             embedded.activate()
-    if args.command in ("load", "reload", "retype", "drop"):
-        from elt.cli.target import announce_warehouse
+    if writes:
+        from elt.cli.output import destination
 
-        announce_warehouse()
+        print(destination(), file=sys.stderr, flush=True)
     status: int | None = import_module(f"elt.cli.{args.command}").main(args)
     return status or 0

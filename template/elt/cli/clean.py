@@ -8,7 +8,6 @@ from collections import defaultdict
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Any
 
 from elt import lake
 from elt.airflow import internals
@@ -22,16 +21,15 @@ def main(args: Namespace) -> None:
     days = settings.number("xcom_keep_days") if args.older_than is None else args.older_than
     with loaded_airflow("clean"):
         rows, objects = _clean_xcom(datetime.now(UTC) - timedelta(days=days), dry_run=args.dry_run)
-        files = _old_files(args.older_than)
+        in_lake, logs = _old_files(args.older_than)
         kept = versions.clean(dry_run=args.dry_run) if owns_the_lake() else 0
         if not args.dry_run:
-            _remove(files)
-    if not args.dry_run:
-        _remove_leftovers()
+            _remove(in_lake, logs)
+            _remove_leftovers()
     verb = "Would remove" if args.dry_run else "Removed"
     print(
         f"{verb} {rows:,} XCom rows of runs that ended over {days:g} days ago, "
-        f"and {objects:,} objects that no row points to. {verb} {len(files):,} files of old logs and dbt results, "
+        f"and {objects:,} objects that no row points to. {verb} {len(in_lake) + len(logs):,} files of old logs and dbt results, "
         f"and {kept:,} old versions of the lake's files."
     )
 
@@ -60,52 +58,47 @@ def _clean_xcom(cutoff: datetime, *, dry_run: bool) -> tuple[int, int]:
             if kept is None:
                 continue
             needed = {folder_of(*runs[folder], *key) for key in kept}
-        for path in files:
-            if path.rpartition("/")[0] not in needed:
-                objects += 1
-                if not dry_run:
-                    (lake.root() / path).unlink(missing_ok=True)
+        objects += len(
+            unneeded := [path for path in files if path.rpartition("/")[0] not in needed]
+        )
+        if not dry_run:
+            storage.remove(*unneeded)
     return rows, objects
 
 
-def _cutoff(setting: str, days: float | None = None) -> datetime:
-    """A setting of 0 keeps everything."""
-    days = (settings.number(setting) or None) if days is None else days
-    return (
-        datetime.min.replace(tzinfo=UTC)
-        if days is None
-        else datetime.now(UTC) - timedelta(days=days)
-    )
+def _old_files(report_days: float | None) -> tuple[list[str], list[Path]]:
+    """Those in the lake, and Airflow's logs on this disk."""
+    from airflow.sdk import conf
 
-
-def _old_files(report_days: float | None) -> list[Any]:
-    logs = _cutoff("log_keep_days")
-    limits = {reports.BUILDS: _cutoff("dbt_keep_days", report_days), "logs": logs}
-    found: list[Any] = [
-        lake.root() / path
+    logs = settings.kept_since("log_keep_days")
+    limits = {reports.BUILDS: settings.kept_since("dbt_keep_days", report_days), "logs": logs}
+    in_lake = [
+        path
         for folder, cutoff in (limits.items() if owns_the_lake() else ())
         for path, written in storage.times_under(folder).items()
         if written < cutoff
     ]
-    if not setup.in_other_airflow():  # whose logs are not ours
-        from airflow.sdk import conf
+    # Another Airflow's logs are not ours.
+    local = (
+        []
+        if setup.in_other_airflow()
+        else Path(conf.get("logging", "base_log_folder")).rglob("*.log")
+    )
+    return in_lake, [
+        file for file in local if datetime.fromtimestamp(file.stat().st_mtime, UTC) < logs
+    ]
 
-        local = Path(conf.get("logging", "base_log_folder")).rglob("*.log")
-        found += [
-            file for file in local if datetime.fromtimestamp(file.stat().st_mtime, UTC) < logs
-        ]
-    return found
 
-
-def _remove(files: list[Any]) -> None:
-    for file in files:
+def _remove(in_lake: list[str], logs: list[Path]) -> None:
+    storage.remove(*in_lake)
+    for file in (
+        logs if storage.is_remote() else logs + [Path(lake.root().path, p) for p in in_lake]
+    ):
         file.unlink(missing_ok=True)
-    for file in files:
         with suppress(OSError):  # it has newer files
-            if isinstance(file, Path) or file.protocol == "file":
-                os.removedirs(file.parent if isinstance(file, Path) else file.parent.path)
+            os.removedirs(file.parent)
     if settings.number("run_keep_days") and not setup.in_other_airflow():
-        internals.delete_old_runs(_cutoff("run_keep_days"))
+        internals.delete_old_runs(settings.kept_since("run_keep_days"))
 
 
 def _remove_leftovers() -> None:

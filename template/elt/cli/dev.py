@@ -11,8 +11,8 @@ from pathlib import Path
 import psutil
 
 from elt.airflow import pools
-from elt.cli import target
 from elt.cli.console import loaded_airflow, log_file
+from elt.cli.output import destination
 from elt.deploy import api_server, embedded, ports
 from elt.deploy.stale_watcher import StaleWatcher
 from elt.errors import EltError, Refused
@@ -39,7 +39,7 @@ def main(args: Namespace) -> None:
         raise Refused(f"Port {port} is taken. Choose another with --port.")
     print("Starting Airflow. Stop it with Ctrl+C.", flush=True)
     with loaded_airflow("dev") as console:
-        console.tell(target.description())
+        console.tell(destination())
         pools.apply()
     api_server.write_login()
     os.environ["AIRFLOW__API__PORT"] = str(port)

@@ -1,12 +1,13 @@
 """`elt exec`: a plain program, with the environment that `elt` itself would use."""
 
 import os
+import sys
 from argparse import Namespace
 from pathlib import Path
 
 from elt import warehouse
 from elt.cli.console import loaded_airflow
-from elt.cli.target import announce_warehouse
+from elt.cli.output import destination
 from elt.deploy import embedded
 from elt.errors import Refused
 from elt.project import setup
@@ -28,7 +29,7 @@ def main(args: Namespace) -> None:
         os.environ.update(warehouse.dbt_environment(warehouse.connect()))
         command = next((word for word in args.arguments if not word.startswith("-")), None)
         if command and command not in DBT_THAT_ONLY_READS.split():
-            announce_warehouse()
+            print(destination(), file=sys.stderr, flush=True)
             warehouse.check_lake()
     os.environ.update(DBT_PROJECT_DIR=str(args.project.dbt), DBT_PROFILES_DIR=str(args.project.dbt))
     if setup.in_stack():  # where the project's folder is read-only

@@ -29,16 +29,13 @@ def forward(args: Namespace, arguments: list[str]) -> int:
 
     if args.command == "doctor":  # from inside, it cannot see the other services
         shell += ["env", f"ELT_STACK_FAULTS={json.dumps(stack.faults())}"]
-    if args.command in ("run", "reload", "exec", "retype", "drop", "docs") or getattr(
-        args, "accept", False
-    ):
+    accepts = getattr(args, "accept", False)
+    if accepts or args.command in ("run", "reload", "exec", "retype", "drop", "docs"):
         packages.install(args.project)  # the stack cannot write to the project's folder
     if args.command == "docs":  # made there, and served here
         from elt.cli import docs
 
-        made = subprocess.run(
-            [*shell, "elt", "docs", "--out=-"], stdout=subprocess.PIPE, check=False
-        )
+        made = subprocess.run([*shell, "elt", "docs", "--out=-"], stdout=subprocess.PIPE)
         if not made.returncode:
             docs.deliver(made.stdout, args)
         return made.returncode

@@ -1,13 +1,16 @@
-"""Plain tables for the terminal."""
+"""What several commands print."""
 
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from typing import Any
 
-from tabulate import tabulate
+from elt import warehouse
+from elt.project import settings
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
+    from tabulate import tabulate
+
     body = list(rows)
     sides = [
         "right" if any(type(value) in (int, float, Decimal) for value in column) else "left"
@@ -21,3 +24,9 @@ def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
 def _cell(value: Any) -> str:
     text = "NULL" if value is None else str(value)
     return text if text.isprintable() else repr(text)[1:-1]
+
+
+def destination() -> str:
+    """Where a command is about to write."""
+    prefix = settings.schema_prefix()
+    return f"Writing to {warehouse.connect()}" + (f", in the schemas {prefix}*" if prefix else "")

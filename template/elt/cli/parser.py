@@ -58,9 +58,7 @@ def build() -> ArgumentParser:
     flag("--date-order", metavar="O", help="for text that becomes a date: dmy, mdy or ymd")
     flag("--no-dbt", action="store_true", help="do not build its models afterwards")
 
-    flag = command(
-        "drop", "Remove a table or a partition from the lake and the warehouse.", stack=True
-    )
+    flag = command("drop", "Remove a table or a partition from lake and warehouse.", stack=True)
     flag("table", metavar="TABLE")
     flag("--partition", metavar="P", help="only this partition")
     flag("--yes", action="store_true", help="do not ask")
@@ -76,39 +74,18 @@ def build() -> ArgumentParser:
 
     flag = command("new", "Write a DAG, a dbt source, a staging model and tests for a source.")
     flag("name", metavar="NAME")
-    flag(
-        "--from",
-        dest="source",
-        required=True,
-        metavar="SOURCE",
-        help="a file, glob or URL, maybe with {date} or {month}; connection:CONN_ID; or python",
-    )
+    sources = "a file, glob or URL, maybe with {date} or {month}; connection:CONN_ID; or python"
+    flag("--from", dest="source", required=True, metavar="SOURCE", help=sources)
     flag("--key", action="append", default=[], metavar="COLUMN", help="keep each key's latest row")
     flag("--order-by", metavar="COLUMN", help="with --key: the column that says which is latest")
     flag("--partition", metavar="P", help="the day or month to look at")
-    flag(
-        "--table",
-        action="append",
-        default=[],
-        metavar="T",
-        help="for a connection: a table to copy",
-    )
-    flag(
-        "--schema",
-        metavar="S",
-        help="for a connection: copy all of its tables, or those of --table",
-    )
-    flag(
-        "--cursor",
-        metavar="COLUMN",
-        help="read only the rows in which this time or number has grown",
-    )
+    flag("--table", action="append", default=[], metavar="T", help="of a connection, to copy")
+    flag("--schema", metavar="S", help="of a connection: copy all its tables, or those of --table")
+    flag("--cursor", metavar="COLUMN", help="read only rows in which this time or number has grown")
     flag("--deletes", action="store_true", help="with --cursor: also notice deleted rows")
     flag("--query", metavar="SQL", help="for a connection: the query to copy")
     flag("--date-column", metavar="COLUMN", help="for a connection: cut into partitions by it")
-    flag(
-        "--every", choices=["hour", "day", "month"], help="the schedule, if no placeholder says it"
-    )
+    flag("--every", choices=["hour", "day", "month"], help="unless a placeholder says it")
     _reader_flags(flag)
 
     flag = command("dev", "Start Airflow's UI and scheduler, with no Docker.")
@@ -129,12 +106,7 @@ def build() -> ArgumentParser:
     flag("--json", action="store_true", help="print JSON")
 
     flag = command("clean", "Remove old XCom values, logs, dbt results and runs.", stack=True)
-    flag(
-        "--older-than",
-        type=_days,
-        metavar="DAYS",
-        help="for XCom and dbt results; default: the settings",
-    )
+    flag("--older-than", type=_days, metavar="DAYS", help="for XCom and dbt results")
     flag("--dry-run", action="store_true", help="only say what would go")
 
     flag = command("exec", "Run a program, such as airflow or dbt, in the set-up.", stack=True)
@@ -160,13 +132,13 @@ def _reader_flags(flag: Any) -> None:
     option("format", metavar="F", help="csv, tsv, json, jsonl, xlsx or parquet")
     option("encoding", metavar="E", help="default: utf-8")
     option("delimiter", metavar="C", type=lambda text: text.replace(r"\t", "\t"), help="; or \\t")
-    option("no_quotes", action="store_const", const=True, help='a " is text, and encloses nothing')
+    option("no_quotes", action="store_true", default=None, help='a " is text, and encloses nothing')
     flag(
         "--quotes",
         dest="read_no_quotes",
-        action="store_const",
-        const=False,
-        help="quotes may enclose whole rows",
+        action="store_false",
+        default=None,
+        help="may enclose rows",
     )
     option("header_line", metavar="N", type=int, help="the header's line; 0 for none")
     option("skip_rows", metavar="N", type=int, help="rows to leave out below the header")
@@ -184,15 +156,9 @@ def _reader_flags(flag: Any) -> None:
     ):
         names: dict[str, Any] = {"action": "extend", "type": lambda text: text.split(",")}
         option(f"{name}_columns", metavar="A,B", **names, help=f"columns that are {does}")
-    option(
-        "renamed", **_pairs("NEW=OLD"), help="a column's new name, and the table's; may be repeated"
-    )
-    option(
-        "row_security", action="store_const", const=True, help="the database is meant to hide rows"
-    )
-    option(
-        "most_deleted", metavar="SHARE", type=float, help="of its rows that a partition may lose"
-    )
+    option("renamed", **_pairs("NEW=OLD"), help="a column's new name, and the table's")
+    option("row_security", action="store_true", default=None, help="the database may hide rows")
+    option("most_deleted", metavar="SHARE", type=float, help="of a partition that may go")
     option("revisions", choices=["replace", "add"], help="what a_v2.csv does to a.csv")
     option("sheet", metavar="NAME", help="the sheet of a workbook")
     option("merged_cells", metavar="HOW", help="fill each with the value, or only the first")

@@ -9,6 +9,7 @@ from itertools import islice
 from typing import Any
 
 from elt import warehouse
+from elt.cli.output import table
 
 SHOWN_ROWS = 100
 
@@ -21,8 +22,6 @@ def main(args: Namespace) -> None:
             writer.writerow(header)
             writer.writerows(rows)
             return
-        from elt.cli.output import table
-
         print(table(header, islice(rows, SHOWN_ROWS)))
         if next(rows, None):
             print(f"These are the first {SHOWN_ROWS} rows. --csv prints them all.")

@@ -9,8 +9,8 @@ from typing import Any
 
 from elt import warehouse
 from elt.cli.console import loaded_airflow
+from elt.cli.models import rebuild
 from elt.cli.output import table
-from elt.cli.target import announce_warehouse
 from elt.errors import Refused
 from elt.lake import state, versions
 from elt.project import Project
@@ -38,12 +38,9 @@ def main(args: Namespace) -> int:
 
 
 def _accept(project: Project, given: str | None) -> None:
-    from elt.cli.models import rebuild
-
     if not given:
         raise Refused("--accept needs a table. Name the one whose file is held back.")
     name = names.table_name(given.removeprefix("raw."))
-    announce_warehouse()
     held = [ref for ref, _, why in versions.refused(name, state.read(name)) if why]
     with redirect_stdout(sys.stderr):  # standard output may be JSON
         for ref in held:

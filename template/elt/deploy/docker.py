@@ -51,11 +51,7 @@ def status(container: dict[str, Any]) -> str:
     state = container["State"]
     if state["Status"] == "running":
         return str(state.get("Health", {}).get("Status", "healthy"))
-    if (
-        state["Status"] == "exited"
-        and label(container, "service") == "init"
-        and not state["ExitCode"]
-    ):
+    if (state["Status"], state["ExitCode"], label(container, "service")) == ("exited", 0, "init"):
         return "healthy"
     return (
         "starting" if state["Status"] == "created" else f"{state['Status']} ({state['ExitCode']})"
@@ -80,7 +76,6 @@ def failures(stack: str, *, restarted_too: bool) -> list[str]:
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
                 text=True,
-                check=False,
             )
             service = label(container, "service")
             found.append(

@@ -21,7 +21,6 @@ def run(*command: str, env: Mapping[str, str] | None = None, umask: int = -1) ->
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,
-        check=False,
     )
     if done.returncode:
         ending = [*done.stdout.splitlines()[-10:], *done.stderr.splitlines()[-20:]]

@@ -92,5 +92,5 @@ def _ignored_by_git(project: Project) -> list[Path]:
     command = ["git", "ls-files", "-z", "-oi", "--exclude-standard", "--directory"]
     if not shutil.which("git"):
         return []
-    listed = subprocess.run(command, cwd=project.root, capture_output=True, text=True, check=False)
+    listed = subprocess.run(command, cwd=project.root, capture_output=True, text=True)
     return [project.root / name for name in listed.stdout.split("\0") if name]

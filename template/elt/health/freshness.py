@@ -21,16 +21,13 @@ def stale(project: Project, tables: list[TableStatus]) -> Iterator[dict[str, Any
             rule for key in ("warn_after", "error_after") if (rule := source.freshness.get(key))
         ]
         limits = {_length(rule, source.file): rule for rule in rules}
-        if (
-            limits
-            and source.table in loaded
-            and datetime.now(UTC) - loaded[source.table] > min(limits)
-        ):
+        last = loaded.get(source.table)
+        if limits and last and datetime.now(UTC) - last > min(limits):
             rule = limits[min(limits)]
             yield {
                 "table": source.table,
-                "loaded_at": loaded[source.table].isoformat(),
-                "problem": f"raw.{source.table} has had no new data since {loaded[source.table]:%Y-%m-%d %H:%M} UTC, "
+                "loaded_at": last.isoformat(),
+                "problem": f"raw.{source.table} has had no new data since {last:%Y-%m-%d %H:%M} UTC, "
                 f"and its rule allows {rule['count']} {rule['period']}s. Check that its DAG is on "
                 f"and that the source still changes, or change `freshness` in {source.file}.",
             }

@@ -19,10 +19,8 @@ def gather(
     with warehouse.connect().read_ledger() as session:
         ledger, as_of = Ledger(session).select(), session.as_of
     if table is not None:
-        known, table = (
-            sorted({row.table for row in ledger}),
-            names.table_name(table.removeprefix("raw.")),
-        )
+        table = names.table_name(table.removeprefix("raw."))
+        known = sorted({row.table for row in ledger})
         if table not in known:
             raise Refused(
                 f"raw.{table} has no loads. The tables are: {', '.join(known) or 'none yet'}."

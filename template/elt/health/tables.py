@@ -101,10 +101,8 @@ def _add_periods(
             "`skip` there what the source will never have, and run it."
         )
     shown = every[-PERIODS_SHOWN:]
-    usual, current = (
-        median(rows[name] for name in shown if name in rows),
-        period.containing(datetime.now(UTC)),
-    )
+    usual = median(rows[name] for name in shown if name in rows)
+    current = period.containing(datetime.now(UTC))
     for name in shown:
         kind = "low" if rows[name] * 2 < usual and name < current else "loaded"
         if name not in rows:

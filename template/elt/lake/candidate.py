@@ -5,18 +5,16 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import mkdtemp
-from typing import TYPE_CHECKING
 
 from msgspec import structs
 
+from elt import readers
 from elt.errors import Missing, Refused
 from elt.lake import layout, private_columns, storage, versions
 from elt.lake.versions import Note, Version
 from elt.project import paths
+from elt.readers import Options, arrow
 from elt.ref import Ref
-
-if TYPE_CHECKING:
-    from elt.readers import Options
 
 THE_LAKE = "the lake"  # the origin of a file whose source is not known any more
 AS_TEXT = "as-text"  # names a source's copy with no private values, whose columns are all text
@@ -31,8 +29,6 @@ class Candidate:
 
     def read_as_text(self, columns: Sequence[str]) -> None:
         """Convert the source again, so that `12.50` and `31.01.2024` keep their spelling."""
-        from elt.readers import arrow
-
         note, name = self.note, self.version.source
         self.note = structs.replace(note, inferred=[c for c in note.inferred if c not in columns])
         source = Path(mkdtemp(dir=self.file.parent)) / name
@@ -65,9 +61,7 @@ class Candidate:
         return not newest or newest.file in ("", self.version.file)
 
 
-def converted_as_text(source: Path, options: "Options", columns: Sequence[str]) -> Path:
-    from elt import readers
-
+def converted_as_text(source: Path, options: Options, columns: Sequence[str]) -> Path:
     own = Path(mkdtemp(dir=source.parent)) / source.name
     own.hardlink_to(source)
     types = {**options.types, **dict.fromkeys(columns, "text")}

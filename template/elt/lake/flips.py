@@ -1,18 +1,18 @@
 """Refuses a file whose dates or numbers prove that earlier files may have been misread."""
 
 from collections.abc import Collection, Mapping
-from typing import TYPE_CHECKING
+
+import pyarrow.compute as pc
 
 from elt.errors import Option, Refused
 from elt.lake import candidate, layout, storage
+from elt.readers import Options
+from elt.readers.columns import FileColumns
 from elt.ref import Ref
 from elt.tables import schema
 
-if TYPE_CHECKING:
-    from elt.readers import Options
 
-
-def check(place: Ref, readings: Mapping[str, Mapping[str, str]], options: "Options") -> None:
+def check(place: Ref, readings: Mapping[str, Mapping[str, str]], options: Options) -> None:
     for column, shown in readings.items():
         earlier, given = options.earlier.get(column, {}), options.for_column(column)
         for option in ("date_order", "decimal"):
@@ -32,7 +32,7 @@ def check(place: Ref, readings: Mapping[str, Mapping[str, str]], options: "Optio
                 )  # fmt: skip
 
 
-def _in_doubt(place: Ref, option: str, options: "Options") -> list[str]:
+def _in_doubt(place: Ref, option: str, options: Options) -> list[str]:
     files = storage.files_under(layout.table_folder(place.table))
     others = [
         ref for ref in map(layout.place_at, files) if ref and ref.partition != place.partition
@@ -43,10 +43,6 @@ def _in_doubt(place: Ref, option: str, options: "Options") -> list[str]:
 
 def _may_be_swapped(ref: Ref, columns: Collection[str]) -> bool:
     """Whether the partition has dates, and none whose day is past the twelfth."""
-    import pyarrow.compute as pc
-
-    from elt.readers.columns import FileColumns
-
     with candidate.newest(ref) as found:
         file = FileColumns(found.file)
         dated = [c for c in columns if file.types.get(c) in (schema.DATE, schema.TIMESTAMP)]

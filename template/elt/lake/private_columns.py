@@ -4,23 +4,20 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from difflib import get_close_matches
 from functools import cache, partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from elt import notices
 from elt.errors import Option, Refused
 from elt.lake import identity, layout, state, storage
 from elt.project import paths
+from elt.readers import Converted, Options, private
+from elt.readers.columns import FileColumns
+from elt.sources.database import Rows
 from elt.tables import names, schema
 
-if TYPE_CHECKING:
-    from elt.readers import Converted, Options
-    from elt.sources.database import Rows
 
-
-def options_for(table: str, given: Mapping[str, Any]) -> "Options":
+def options_for(table: str, given: Mapping[str, Any]) -> Options:
     """The reader options, with what the lake knows of the table."""
-    from elt.readers import Options
-
     known = state.read(table)
     options = Options.of(known.with_types(given), known.readings)
     return replace(options, stored_credentials=cache(partial(_stored_credentials, table, known)))
@@ -35,8 +32,6 @@ def credentials(known: state.TableState) -> tuple[list[str], list[str]]:
 
 
 def _stored_credentials(table: str, known: state.TableState) -> list[str]:
-    from elt.readers.columns import FileColumns
-
     stored, left_out = credentials(known)
     if left_out or not (times := storage.times_under(layout.table_folder(table))):
         return stored
@@ -46,9 +41,7 @@ def _stored_credentials(table: str, known: state.TableState) -> list[str]:
     return stored
 
 
-def check(table: str, converted: "Converted", options: "Options") -> None:
-    from elt.readers.columns import FileColumns
-
+def check(table: str, converted: Converted, options: Options) -> None:
     columns, known, seen = converted.source_columns, state.read(table), set()
     for column in sorted(known.hashed.intersection(columns) - options.private):
         if not notices.is_full_run():
@@ -85,16 +78,12 @@ def left_out(table: str, columns: Collection[str]) -> str:
     )
 
 
-def check_no_copy(converted: "Converted", options: "Options", new: Collection[str]) -> None:
-    from elt.readers import private
-
+def check_no_copy(converted: Converted, options: Options, new: Collection[str]) -> None:
     if copy := converted.plain and private.find_copy(converted.plain, new, options.private):
         raise may_be_private(copy[0], f"holds the same values as {copy[1]!r}")
 
 
-def _check_no_namesake(converted: "Converted", options: "Options", new: Collection[str]) -> None:
-    from elt.readers.columns import FileColumns
-
+def _check_no_namesake(converted: Converted, options: Options, new: Collection[str]) -> None:
     for column in new:
         alike = [
             name for name in sorted(options.private) if f"_{name}" in f"_{column.replace(' ', '_')}"
@@ -103,10 +92,8 @@ def _check_no_namesake(converted: "Converted", options: "Options", new: Collecti
             raise may_be_private(column, f"is named like {alike[0]!r}")
 
 
-def for_source(table: str, source: "Rows", options: "Options") -> "Options":
+def for_source(table: str, source: Rows, options: Options) -> Options:
     """A database is not asked for a dropped column's values, so it is asked whether another repeats them."""
-    from elt.readers.private import SHORTEST_COPY
-
     if not options.drop_columns:
         return options
     expected = {
@@ -116,7 +103,7 @@ def for_source(table: str, source: "Rows", options: "Options") -> "Options":
     }
     has = source.names()
     new = [c for c in has if options.stored_name(c) not in expected and not options.is_dropped(c)]
-    if copy := source.find_copy(new, list(filter(options.is_dropped, has)), SHORTEST_COPY):
+    if copy := source.find_copy(new, list(filter(options.is_dropped, has)), private.SHORTEST_COPY):
         raise may_be_private(copy[0], f"holds the same values as {copy[1]!r}")
     hidden = set(map(options.stored_name, source.unreadable()))
     return replace(
@@ -134,7 +121,7 @@ def may_be_private(column: str, why: str) -> Refused:
 
 
 def check_names(
-    columns: Collection[str], options: "Options", known: Collection[str] = ()
+    columns: Collection[str], options: Options, known: Collection[str] = ()
 ) -> list[str]:
     """A private column may be absent, but not while a new one is there that could be it.
 
@@ -157,8 +144,6 @@ def check_names(
 
 
 def _check_key() -> None:
-    from elt.readers import private
-
     digest = names.digest(private.key().decode(), 16)
     if (stored := storage.read_json(identity.HASH_KEY)) is None:
         storage.write_json(identity.HASH_KEY, digest)

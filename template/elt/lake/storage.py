@@ -6,7 +6,7 @@ import os
 import shutil
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -46,30 +46,27 @@ def root() -> "ObjectStoragePath":
 
 def files_under(prefix: str) -> list[str]:
     """Paths in the lake, relative to its root."""
+    if folder := _folder():
+        found = (f"{at}/{name}" for at, _, names in os.walk(folder / prefix) for name in names)
+        return sorted(path.removeprefix(f"{folder}/") for path in found)
     return sorted(times_under(prefix))
 
 
 def times_under(prefix: str) -> dict[str, datetime]:
     """The same paths, each with when it was written."""
+    times = {}
     if folder := _folder():
-        times = {}
-        for file in (folder / prefix).rglob("*"):
+        for path in files_under(prefix):
             with suppress(FileNotFoundError):  # a load may remove it meanwhile
-                if file.is_file():
-                    times[str(file.relative_to(folder))] = datetime.fromtimestamp(
-                        file.stat().st_mtime, UTC
-                    )
+                times[path] = datetime.fromtimestamp((folder / path).stat().st_mtime, UTC)
         return times
-    top = root()
-    top.fs.invalidate_cache()
-    start = len(top.path.rstrip("/")) + 1
-    found = {}
     with (
-        _explained(),
         suppress(FileNotFoundError),
-    ):  # whoever writes says that the bucket is missing
-        found = top.fs.find((top / prefix).path, detail=True)
-    return {path[start:]: sources.modified_at(details) for path, details in found.items()}
+        _store() as (fs, top),
+    ):  # a write says if the bucket is missing
+        for path, details in fs.find(f"{top}{prefix}".rstrip("/"), detail=True).items():
+            times[path.removeprefix(top)] = sources.modified_at(details)
+    return times
 
 
 def put(path: str, file: Path) -> None:
@@ -79,8 +76,8 @@ def put(path: str, file: Path) -> None:
             _link_or_copy(file, partial)
             partial.replace(folder / path)
     else:
-        with _writing(path) as target:
-            target.fs.put_file(str(file), target.path)
+        with _store(writes=True) as (fs, top):
+            fs.put_file(str(file), top + path)
 
 
 def create(path: str, content: bytes) -> None:
@@ -95,75 +92,69 @@ def create(path: str, content: bytes) -> None:
                     raise EltError(f"{path} is in the lake already.") from None
                 partial.replace(final)  # a file system without links
         return
-    with _writing(path) as target:
+    with _store(writes=True) as (fs, top):
         try:
-            target.fs.pipe_file(target.path, content, mode="create")
+            fs.pipe_file(top + path, content, mode="create")
         except OSError as error:
             if error.errno != errno.ENOSYS:
                 raise
-            target.fs.pipe_file(target.path, content)
+            fs.pipe_file(top + path, content)
 
 
 def exists(path: str) -> bool:
     if folder := _folder():
         return (folder / path).exists()
-    with _explained():
-        (file := root() / path).fs.invalidate_cache()
-        return bool(file.fs.exists(file.path))
+    with _store() as (fs, top):
+        return bool(fs.exists(top + path))
 
 
 def get(path: str, file: Path) -> datetime | None:
     """Copy a file out of the lake. Returns when it was written, or None if it is not there."""
-    try:
+    with suppress(FileNotFoundError):
         if folder := _folder():
             _link_or_copy(folder / path, file)
             return datetime.fromtimestamp(file.stat().st_mtime, UTC)
-        source = root() / path
-        source.fs.invalidate_cache()
-        with _explained():
-            details = source.fs.info(source.path)
-            source.fs.get_file(source.path, str(file))
-    except FileNotFoundError:
-        return None
-    return sources.modified_at(details)
+        with _store() as (fs, top):
+            details = fs.info(top + path)
+            fs.get_file(top + path, str(file))
+        return sources.modified_at(details)
+    return None
 
 
 def copy(path: str, target: str) -> bool:
     """False if there is no such file."""
-    try:
+    with suppress(FileNotFoundError):
         if folder := _folder():
             put(target, folder / path)
         else:
-            top = root()
-            top.fs.invalidate_cache()
-            with _explained():
-                top.fs.cp_file((top / path).path, (top / target).path)
-    except FileNotFoundError:
-        return False
-    return True
+            with _store() as (fs, top):
+                fs.cp_file(top + path, top + target)
+        return True
+    return False
 
 
 def remove(*paths: str) -> None:
     for path in paths:
-        with _explained(top := _folder() or root()):
-            (top / path).unlink(missing_ok=True)
+        with suppress(FileNotFoundError):
+            if folder := _folder():
+                (folder / path).unlink()
+            else:
+                with _store() as (fs, top):
+                    fs.rm_file(top + path)
 
 
 def read_many(paths: list[str]) -> dict[str, bytes]:
     """Of small files. One that is not there is left out."""
-    top = _folder() or root()
-
-    def read(path: str) -> bytes | None:
+    found, folder = {}, _folder()
+    if not folder:
+        with _store() as (fs, top), ThreadPoolExecutor(16) as pool:
+            reads = {path: pool.submit(fs.cat_file, top + path) for path in paths}
+            gone = {p for p in paths if isinstance(reads[p].exception(), FileNotFoundError)}
+            return {path: reads[path].result() for path in paths if path not in gone}
+    for path in paths:
         with suppress(FileNotFoundError):
-            file = top / path
-            return (
-                file.read_bytes() if isinstance(file, Path) else bytes(file.fs.cat_file(file.path))
-            )
-        return None
-
-    with _explained(top), ThreadPoolExecutor(16) as pool:
-        texts = pool.map(read, paths) if paths[1:] else map(read, paths)
-        return {path: text for path, text in zip(paths, texts, strict=True) if text is not None}
+            found[path] = (folder / path).read_bytes()
+    return found
 
 
 def read_json(path: str) -> Any:
@@ -181,16 +172,16 @@ def write_json(path: str, value: Any) -> None:
         put(path, file)
 
 
-def _explained(top: object = None) -> AbstractContextManager[None]:
-    return nullcontext() if isinstance(top, Path) else stores.explained(f"the lake at {location()}")
-
-
 @contextmanager
-def _writing(path: str) -> Iterator["ObjectStoragePath"]:
+def _store(*, writes: bool = False) -> Iterator[tuple[Any, str]]:
+    """The object store's file system, and how the lake's paths start in it."""
+    (top := root()).fs.invalidate_cache()
     try:
-        with _explained():
-            yield root() / path
+        with stores.explained(f"the lake at {location()}"):
+            yield top.fs, f"{top.path.rstrip('/')}/"
     except FileNotFoundError:
+        if not writes:
+            raise
         raise Refused(f"The lake's bucket, of {location()}, does not exist. Create it.") from None
 
 

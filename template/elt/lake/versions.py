@@ -13,7 +13,8 @@ No lock on the warehouse is held while any of this waits for the network.
 import os
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,7 @@ from elt.project import settings
 from elt.ref import Ref
 from elt.tables.losses import MOST_DELETED
 
+_kept_since = partial(settings.kept_since, "lake_keep_days")
 TIME = "%Y%m%dT%H%M%S"  # with which a file's name starts
 
 
@@ -46,7 +48,7 @@ class Note(Struct, frozen=True, omit_defaults=True):
     revisions: str | None = None  # whether a file's revision is to "replace" it, or to "add" to it
     is_repair: bool = False  # it has the partition's own data, and is loaded even if that is held
     is_full: bool = False  # of a run that reads everything again
-    is_sync: bool = False  # each run may rewrite it, so only one replaced file is kept
+    is_sync: bool = False
     replaces_table: bool = False  # and not only its partition
 
 
@@ -124,22 +126,21 @@ def write(ref: Ref, file: Path, note: Note, source: Path | None = None) -> Versi
 
 def accept(ref: Ref, version: Version, file: Path) -> None:
     """The warehouse holds this version, of which `file` is a copy."""
-    if not (version.note and (waiting := read(ref).waiting)):
-        return
-    if waiting.file != version.file:  # a newer one has come meanwhile, and falls back on this one
-        storage.put(path_of(ref, version.file), file)
 
     def edit(record: Record) -> None:
-        if record.waiting and record.waiting.file == version.file:
+        if version.note and record.waiting == version:
             record.offer(None)
-        elif not record.waiting or version.file in record.files:
-            return
-        record.make_current(version)
-        record.forget(kept_since(), version.private)
-        if version.note and version.note.is_sync:
-            del record.replaced[:-1]
+            record.make_current(version)
+            record.forget(_kept_since(), version.private)
+            if version.note.is_sync or version.note.from_database:  # each run may rewrite these
+                del record.replaced[:-1]
 
-    _change(ref, edit)
+    record = _change(ref, edit)
+    if version.note and record.waiting and version.file not in record.files:
+        # A newer file has come meanwhile, and falls back on this one.
+        copy = structs.replace(version, file=f"{_new_name()}.parquet")
+        storage.put(path_of(ref, copy.file), file)
+        _change(ref, lambda now: now.make_current(copy) if now == record else None)
 
 
 def refuse(ref: Ref, version: Version, *, keep: bool, held_back: str = "") -> bool:
@@ -191,14 +192,9 @@ def removing(refs: Sequence[Ref], private: Collection[str] = ()) -> Iterator[Non
         for ref, version in removed.items():
             _bring_back(ref, version)
         raise
-    if refs and private:
-        for folder in documents.read_all(
-            layout.versions_folder(refs[0]).rpartition("/")[0], Record
-        ):
-            _change(
-                layout.place_of_versions(folder),
-                lambda record: record.forget(kept_since(), private),
-            )
+    table = layout.folders_of(refs[0].table)[1] if refs and private else None
+    for folder in documents.read_all(table, Record) if table else ():
+        _change(layout.place_of_versions(folder), lambda old: old.forget(_kept_since(), private))
 
 
 def show(ref: Ref) -> None:
@@ -209,14 +205,9 @@ def show(ref: Ref) -> None:
         show(ref)
 
 
-def kept_since() -> datetime:
-    days = settings.number("lake_keep_days")
-    return datetime.now(UTC) - timedelta(days) if days else datetime.min.replace(tzinfo=UTC)
-
-
 def clean(*, dry_run: bool) -> int:
     """Removes old replaced files, what killed tasks left, and the twins of old files in `raw/`."""
-    cutoff, removed = kept_since(), 0
+    cutoff, removed = _kept_since(), 0
 
     def edit(record: Record) -> None:
         record.forget(cutoff)

@@ -5,9 +5,8 @@ their types, and each partition is loaded again. Meanwhile the table's state kee
 """
 
 import shlex
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
-from datetime import UTC, datetime
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +15,8 @@ import pyarrow.compute as pc
 
 from elt import lake, readers, warehouse
 from elt.errors import Option, Refused
-from elt.lake import candidate, layout, state, versions
+from elt.lake import candidate, layout, state
 from elt.lake.candidate import Candidate
-from elt.lake.versions import Note
 from elt.readers import arrow
 from elt.readers.columns import FileColumns, batch_rows, open_parquet
 from elt.ref import Loaded, Ref
@@ -41,7 +39,7 @@ def retype(table: str, given: Mapping[str, str], say: Callable[[Loaded], None], 
         before.check_finished(Refused)
     warehouse.check_lake()
     refs, entries = lake.contents(table), warehouse.entries(table)
-    _check(table, refs, entries.keys(), types, how)
+    done = _check(table, refs, entries.keys(), types, how)
 
     state.update(table, unfinished=command)
     try:
@@ -52,42 +50,42 @@ def retype(table: str, given: Mapping[str, str], say: Callable[[Loaded], None], 
     retyped = {column: {"type": kind, **how} for column, kind in types.items()}
     state.update(table, retyped=before.retyped | retyped)
     entries = warehouse.entries(table)
+
+    def convert(old: Candidate) -> Path:
+        file, checkpoints = _converted(old, types, how), state.read(table).checkpoints
+        if found := checkpoints.get(file_id(old.ref.partition, old.ref.checksum)):
+            carried = {file_id(old.ref.partition, layout.checksum(file)): found}
+            state.update(table, checkpoints=checkpoints | carried)
+        return file
+
     for ref in refs:
-        with _converted(ref, types, how) as (old, file):
-            held = entries.get(ref.partition)
-            if old is None or (
-                held and held.checksum == old.ref.checksum and _has_types(old.file, types)
-            ):
-                continue
-            new = layout.describe(ref, file)
-            _carry_cursor_over(old.ref, new)
-            note = Note(
-                held.read_at if held else datetime.now(UTC),
-                (held and held.source) or "",
-                private=old.note.private,
-                force=True,
-                is_repair=True,
-            )
-            versions.write(new, file, note)
-            say(warehouse.load(new, keep_refused=False))
+        held = entries.get(ref.partition)
+        is_done = held and held.checksum == done.get(ref.partition)
+        if not is_done and (loaded := history.load_again(ref, held, convert)):
+            say(loaded)
     history.put_in_order(table)
     state.update(table, unfinished="")
 
 
 def _check(
     table: str, refs: list[Ref], loaded: Any, types: dict[str, str], how: dict[str, Any]
-) -> None:
+) -> dict[str, str]:
+    """Converts every file. Returns the checksums of those that have the types already."""
     if not refs:
         raise Refused(f"The lake has no files of raw.{table}. Check the name, with `elt status`.")
     if lost := sorted(loaded - {ref.partition for ref in refs}):
         raise Refused(
             f"The lake lacks {lost[0]} of raw.{table}. Load it again, or drop that partition."
         )
-    columns: dict[str, Any] = {}
+    columns: dict[str, schema.Type] = {}
+    done = {}
     for ref in refs:
         try:
-            with _converted(ref, types, how) as (old, _):
-                columns |= FileColumns(old.file).types if old else {}
+            with candidate.last_accepted(ref) as old:
+                if old:
+                    columns |= (has := FileColumns(old.file).types)
+                    if FileColumns(_converted(old, types, how)).types == has:
+                        done[ref.partition] = old.ref.checksum
         except Refused as error:
             flags = [
                 f"give --{each.name.replace('_', '-')}, "
@@ -100,27 +98,18 @@ def _check(
             ) from None
     if absent := [column for column in types if column not in columns]:
         raise Refused(f"raw.{table} has no column {absent[0]!r}. It has: {', '.join(columns)}.")
+    return done
 
 
-@contextmanager
-def _converted(
-    ref: Ref, types: dict[str, str], how: dict[str, Any]
-) -> Iterator[tuple[Candidate | None, Path]]:
-    with candidate.last_accepted(ref) as old:
-        if old is None:
-            yield None, Path()
-            return
-        before, target = FileColumns(old.file), old.file.with_name("retyped.parquet")
-        own = {column: kind for column, kind in types.items() if column in before.types}
-        parquet = open_parquet(old.file)
-        options = readers.Options.of({**how, "types": own})
-        arrow.write(
-            parquet.schema_arrow, parquet.iter_batches(batch_rows(parquet)), target, options
-        )
-        for column, kind in own.items():
-            if before.types[column] == schema.TEXT and schema.parse_type(kind) != schema.TEXT:
-                _check_text_is_kept(column, kind, before, FileColumns(target))
-        yield old, target
+def _converted(old: Candidate, types: dict[str, str], how: dict[str, Any]) -> Path:
+    before, target = FileColumns(old.file), old.file.with_name("retyped.parquet")
+    own = {column: kind for column, kind in types.items() if column in before.types}
+    parquet, options = open_parquet(old.file), readers.Options.of({**how, "types": own})
+    arrow.write(parquet.schema_arrow, parquet.iter_batches(batch_rows(parquet)), target, options)
+    for column, kind in own.items():
+        if before.types[column] == schema.TEXT and schema.parse_type(kind) != schema.TEXT:
+            _check_text_is_kept(column, kind, before, FileColumns(target))
+    return target
 
 
 def _check_text_is_kept(column: str, kind: str, before: FileColumns, after: FileColumns) -> None:
@@ -132,13 +121,6 @@ def _check_text_is_kept(column: str, kind: str, before: FileColumns, after: File
     )
     if len(lost):
         raise Refused(f"Column {column!r} holds {lost[0].as_py()!r}, which {kind} would change")
-
-
-def _has_types(file: Path, types: dict[str, str]) -> bool:
-    has = FileColumns(file).types
-    return all(
-        has[column] == schema.parse_type(kind) for column, kind in types.items() if column in has
-    )
 
 
 def _empty_columns(table: str, types: dict[str, str]) -> None:
@@ -162,9 +144,3 @@ def _empty_columns(table: str, types: dict[str, str]) -> None:
             session.lock_tables()
             LedgerWriter(session).mark_unloaded(table)
             session.evolve(table, schema.Plan(held.types | changed, retype=list(changed)))
-
-
-def _carry_cursor_over(old: Ref, new: Ref) -> None:
-    if found := state.read(old.table).checkpoints.get(file_id(old.partition, old.checksum)):
-        carried = {file_id(new.partition, new.checksum): found}
-        state.change(old.table, lambda known: known.checkpoints.update(carried))

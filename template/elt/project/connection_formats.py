@@ -47,15 +47,8 @@ def _from_uri(conn_id: str, uri: str) -> Connection:
 
 
 def from_airflow(found: Any) -> Connection:
-    return Connection(
-        found.conn_type or "",
-        found.host,
-        found.port,
-        found.schema,
-        found.login,
-        found.password,
-        found.extra_dejson,
-    )
+    address = (found.conn_type or "", found.host, found.port, found.schema)
+    return Connection(*address, found.login, found.password, found.extra_dejson)
 
 
 def _from_json(conn_id: str, text: str) -> Connection:
@@ -95,11 +88,7 @@ def check_security(conn_id: str, connection: Connection, known: Collection[str])
     for name, value in connection.extra.items():
         if name not in known and value not in (None, "") and _SECURITY.search(name):
             meant = get_close_matches(name.lower(), known, n=1, cutoff=0.8)
-            advice = (
-                f"Did you mean {meant[0]}?"
-                if meant
-                else "Remove it, or use one that the manual lists."
-            )
+            advice = f"Did you mean {meant[0]}?" if meant else "Remove it, or see the manual."
             raise Refused(
                 f"The connection `{conn_id}` has {name!r}, which cannot be honoured. {advice}"
             )

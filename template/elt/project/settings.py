@@ -3,6 +3,7 @@
 import os
 import re
 from configparser import ConfigParser
+from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from pathlib import Path
 
@@ -71,6 +72,13 @@ def number(name: str) -> int:
     if not value.isdecimal():
         raise Refused(f"[elt] {name} is {value!r}. Set it to a whole number in config/airflow.cfg.")
     return int(value)
+
+
+def kept_since(name: str, days: float | None = None) -> datetime:
+    """By a setting in days, of which 0 keeps everything, or by the days given."""
+    if days is None and not (days := number(name)):
+        return datetime.min.replace(tzinfo=UTC)
+    return datetime.now(UTC) - timedelta(days)
 
 
 def is_set(name: str) -> bool:

@@ -59,9 +59,7 @@ class Options:
     hash_columns: Sequence[str] = ()
     keep_columns: Sequence[str] = ()  # though they are named like credentials
     renamed: Mapping[str, str] = field(default_factory=dict)  # each new name, with the old one
-    row_security: bool | Sequence[str] = (
-        False  # whether a database is meant to hide rows, or in which tables
-    )
+    row_security: bool | Sequence[str] = False  # whether a database may hide rows, or in which
     # No option: the credentials that the table holds already. With None, no column is withheld.
     stored_credentials: Callable[[], Collection[str]] | None = None
     # No option: what the table's earlier files have shown of each column.

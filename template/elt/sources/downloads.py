@@ -66,9 +66,7 @@ def _has_a_writer(file: Path) -> bool:
     """Only Linux tells, by refusing a lease. This process may well have a file open that is whole."""
     try:
         with file.open("rb") as stream:
-            fcntl.fcntl(
-                stream, fcntl.F_SETSIG, signal.SIGURG
-            )  # or a new writer would end this process
+            fcntl.fcntl(stream, fcntl.F_SETSIG, signal.SIGURG)  # the default one would kill us
             fcntl.fcntl(stream, fcntl.F_SETLEASE, fcntl.F_RDLCK)
     except BlockingIOError:
         import psutil

@@ -44,9 +44,8 @@ def may_be_versions(one: str, other: str) -> bool:
 
 def are_parts(one: str, other: str) -> bool:
     """They differ only in a number, as `part-1.csv` and `part-2.csv` do."""
-    return re.sub(r"\d+", "0", one) == re.sub(r"\d+", "0", other) and not may_be_versions(
-        one, other
-    )
+    is_alike = re.sub(r"\d+", "0", one) == re.sub(r"\d+", "0", other)
+    return is_alike and not may_be_versions(one, other)
 
 
 def is_in_a_subfolder(one: str, other: str) -> bool:
@@ -66,14 +65,8 @@ def starts_of_versions(name: str) -> set[str]:
 def name_order(path: str) -> tuple[str, list[str], str]:
     """A sort key by which `a.csv` comes before `a-corrected.csv`, and `v9` before `v10`."""
     folder, _, name = path.rpartition("/")
-    return (
-        folder,
-        [
-            part.zfill(20) if part.isdecimal() else part
-            for part in re.split(r"(\d+)", split(name)[0])
-        ],
-        name,
-    )
+    parts = re.split(r"(\d+)", split(name)[0])
+    return folder, [part.zfill(20) if part.isdecimal() else part for part in parts], name
 
 
 def by_age(modified: Mapping[str, datetime]) -> list[str]:
@@ -97,10 +90,5 @@ def _base(name: str) -> str:
 def _extends(name: str, other: str) -> bool:
     stem, start = split(name.lower())[0], split(other.lower())[0]
     rest = stem.removeprefix(start)
-    return (
-        stem.startswith(start)
-        and bool(
-            re.fullmatch(r"[ ._(-][^/]*" if start[-1:].isdecimal() else r"[ ._(\d-][^/]*", rest)
-        )
-        and not _PART.match(rest)
-    )
+    ending = r"[ ._(-][^/]*" if start[-1:].isdecimal() else r"[ ._(\d-][^/]*"
+    return bool(stem.startswith(start) and re.fullmatch(ending, rest) and not _PART.match(rest))

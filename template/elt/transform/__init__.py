@@ -102,19 +102,14 @@ def _asset_name(relation: str) -> str:
 
 
 def _run(project: Project, folder: Path, connection: dict[str, str]) -> tuple[int, str]:
-    paths = {"DBT_TARGET_PATH": str(folder), "DBT_LOG_PATH": str(folder)}
+    own = {"DBT_TARGET_PATH": str(folder), "DBT_LOG_PATH": str(folder)}
+    own |= {"DBT_LOG_LEVEL_FILE": "none", "DBT_USE_COLORS": "false"}
     last_lines: deque[str] = deque(maxlen=20)
     python = environment.python(project)
     with subprocess.Popen(
         [python, str(Path(__file__).with_name("process")), str(folder)],
         cwd=project.dbt,
-        env={
-            **environment.variables(python),
-            **connection,
-            **paths,
-            "DBT_LOG_LEVEL_FILE": "none",
-            "DBT_USE_COLORS": "false",
-        },
+        env=environment.variables(python) | connection | own,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,

@@ -38,7 +38,6 @@ def run_dbt(
         env={**variables(command[0]), **connection},
         capture_output=True,
         text=True,
-        check=False,
     )
 
 
@@ -56,7 +55,7 @@ def _installed_on_first_use(requirements: Path) -> str:
         fill = [interpreter, "-m", "pip", "install", "--quiet", "--requirement", str(requirements)]
         for command in () if done.exists() else (make, fill):
             ran = subprocess.run(
-                command, env=variables(interpreter), capture_output=True, text=True, check=False
+                command, env=variables(interpreter), capture_output=True, text=True
             )
             if ran.returncode:
                 raise EltError(

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import yaml
@@ -19,24 +20,28 @@ class RawSource:
     columns: dict[str, str]  # those with a `data_type`
 
 
-def raw_tables(project: Project) -> Iterator[RawSource]:
+def declared_sources(project: Project) -> Iterator[tuple[Path, dict[str, Any]]]:
     for path in sorted((project.dbt / "models").rglob("*.y*ml")):
-        file = str(path.relative_to(project.root))
         try:
             declared = (yaml.safe_load(path.read_bytes()) or {}).get("sources") or []
         except yaml.YAMLError as error:
+            file = path.relative_to(project.root)
             raise Refused(f"{file} is not valid YAML. Correct it.\n{error}") from None
-        for source in declared:
-            schema = str(source.get("schema", source["name"]))
-            for table in (source.get("tables") or ()) if schema.rpartition("}")[2] == "raw" else ():
-                columns = table.get("columns") or ()
-                yield RawSource(
-                    str(table.get("identifier", table["name"])).lower(),
-                    f"source:{source['name']}.{table['name']}+",
-                    file,
-                    _freshness(source, table),
-                    {str(c["name"]): c["data_type"] for c in columns if c.get("data_type")},
-                )
+        yield from ((path, source) for source in declared)
+
+
+def raw_tables(project: Project) -> Iterator[RawSource]:
+    for path, source in declared_sources(project):
+        schema = str(source.get("schema", source["name"]))
+        for table in (source.get("tables") or ()) if schema.rpartition("}")[2] == "raw" else ():
+            columns = table.get("columns") or ()
+            yield RawSource(
+                str(table.get("identifier", table["name"])).lower(),
+                f"source:{source['name']}.{table['name']}+",
+                str(path.relative_to(project.root)),
+                _freshness(source, table),
+                {str(c["name"]): c["data_type"] for c in columns if c.get("data_type")},
+            )
 
 
 def _freshness(*levels: dict[str, Any]) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """Loads lake files into the warehouse. Each kind is the module named as its connection's type."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
@@ -9,15 +9,17 @@ from typing import TYPE_CHECKING
 from msgspec import structs
 
 from elt.errors import EltError, HeldBack, Refused
-from elt.lake import candidate, state, versions
+from elt.lake import state, versions
 from elt.project import connections, settings
 from elt.ref import Loaded, Ref
 from elt.tables import names
-from elt.warehouse.contract import StartAgain, Warehouse
+from elt.warehouse import ownership
+from elt.warehouse.contract import Warehouse
 from elt.warehouse.ledger import Entry, Ledger, LedgerWriter
+from elt.warehouse.raw_table import RawTable
 
-if TYPE_CHECKING:
-    from elt.warehouse.raw_table import RawTable
+if TYPE_CHECKING:  # it imports Arrow, which a DAG's parse should not pay for
+    from elt.lake.candidate import Candidate
 
 # Airflow's own names for a connection to BigQuery.
 MODULES = dict.fromkeys(["gcpbigquery", "google_cloud_platform"], "bigquery")
@@ -52,6 +54,8 @@ def load(ref: Ref, *, accept: bool = False, keep_refused: bool = True) -> Loaded
 
     With `accept`, it takes a file that was held back.
     """
+    from elt.lake import candidate
+
     while True:
         with candidate.newest(ref, for_load=True) as found:
             if accept and found.ref.checksum == ref.checksum:
@@ -62,10 +66,10 @@ def load(ref: Ref, *, accept: bool = False, keep_refused: bool = True) -> Loaded
                 return loaded
 
 
-def load_candidate(found: candidate.Candidate, *, keep_refused: bool = True) -> Loaded:
+def load_candidate(found: "Candidate", *, keep_refused: bool = True) -> Loaded:
     """Loads it, and tells the lake how that went."""
     from elt.readers.columns import FileColumns
-    from elt.warehouse import history
+    from elt.warehouse import history, loader
 
     table, note, hashed = found.ref.table, found.note, {}
     known = state.read(table)
@@ -79,7 +83,7 @@ def load_candidate(found: candidate.Candidate, *, keep_refused: bool = True) -> 
         if note.options.get("renamed"):
             check_lake()
             history.follow_renames(table, note.options["renamed"])
-        loaded = _until_current(found)
+        loaded = loader.load(connect(), found)
     except Refused as error:
         why = str(error).partition(". ")[0] if isinstance(error, HeldBack) else ""
         keep = keep_refused or bool(why)
@@ -103,15 +107,16 @@ def load_candidate(found: candidate.Candidate, *, keep_refused: bool = True) -> 
 
 def restore(ref: Ref) -> Loaded | None:
     """Load the last file of a partition that a warehouse has taken. None if there is none."""
+    from elt.lake import candidate
+    from elt.warehouse import loader
+
     state.read(ref.table).check_finished(Refused)
     with candidate.last_accepted(ref) as found:
-        return _until_current(found) if found else None
+        return loader.load(connect(), found) if found else None
 
 
 def check_lake() -> None:
     """Refuses a warehouse that another lake has filled."""
-    from elt.warehouse import ownership
-
     with (target := connect()).read() as session:
         filled_by = Ledger(session).lake()
     if filled_by is not None:
@@ -119,10 +124,8 @@ def check_lake() -> None:
 
 
 @contextmanager
-def opened(table: str) -> Iterator["RawTable | None"]:
+def opened(table: str) -> Iterator[RawTable | None]:
     """To ask what a table holds."""
-    from elt.warehouse.raw_table import RawTable
-
     with connect().read() as session:
         yield RawTable.find(session, table)
 
@@ -150,11 +153,3 @@ def remove(table: str, partition: str | None = None) -> None:
             elif is_there:
                 session.execute(f"delete from {session.dialect.raw(table)} where true")
             LedgerWriter(session).forget(table, partition)
-
-
-def _until_current(found: candidate.Candidate) -> Loaded:
-    from elt.warehouse import loader
-
-    while True:
-        with suppress(StartAgain):
-            return loader.load(connect(), found)

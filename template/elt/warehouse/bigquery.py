@@ -17,12 +17,7 @@ from elt.project import google, settings
 from elt.project.waiting import with_retries
 from elt.tables import schema
 from elt.tables.schema import Plan, Type
-from elt.warehouse.cloud import (
-    ONLY_A_QUERY,
-    ROW_NUMBER,
-    CloudSession,
-    CloudWarehouse,
-)
+from elt.warehouse.cloud import ONLY_A_QUERY, ROW_NUMBER, CloudSession, CloudWarehouse
 from elt.warehouse.contract import Load, Result, would_lose
 from elt.warehouse.dialect import Dialect
 
@@ -121,14 +116,10 @@ class BigQuerySession(CloudSession):
         if not re.fullmatch(r"[\w -]+", table):
             raise Refused(f"BigQuery cannot name a table {table!r}. Use letters, digits, _ and -.")
         with _explained(), suppress(exceptions.NotFound):
+            fields = self.client.get_table(self.dataset.table(table)).schema
             return [
-                (
-                    f.name,
-                    f"{f.field_type}({f.precision},{f.scale or 0})"
-                    if f.precision
-                    else f.field_type,
-                )
-                for f in self.client.get_table(self.dataset.table(table)).schema
+                (f.name, f.field_type + (f"({f.precision},{f.scale or 0})" if f.precision else ""))
+                for f in fields
             ]
         return []
 
@@ -179,9 +170,7 @@ class BigQuerySession(CloudSession):
                 old = self.client.get_table(self.dataset.table(table))
                 if protection := self._protection(old):
                     raise would_lose(table, plan, protection)
-            layout = (
-                f"{by_day} {cluster}" if old.time_partitioning else cluster
-            )  # it cannot be changed
+            layout = f"{by_day} {cluster}" if old.time_partitioning else cluster  # it must stay
             self.execute(
                 f"create or replace table {made} {layout} as {self.rebuilding_select(table, plan)}"
             )
@@ -210,11 +199,8 @@ class BigQuerySession(CloudSession):
         # Listing row policies needs more rights than loading does, but any query says if there is one.
         job = self.client.query(f"select 1 from {DIALECT.raw(table.table_id)} limit 1")
         job.result()
-        if (
-            job._properties["statistics"]
-            .get("rowLevelSecurityStatistics", {})
-            .get("rowLevelSecurityApplied")
-        ):
+        security = job._properties["statistics"].get("rowLevelSecurityStatistics", {})
+        if security.get("rowLevelSecurityApplied"):
             return "its row access policies"
         return (
             "the grants on the table itself" if self.client.get_iam_policy(table).bindings else ""

@@ -27,9 +27,7 @@ EXPLAIN = re.compile(
 )
 COPY_SECONDS = 5  # how far the ledger's copy may lag behind a run of loads
 ROWS_AT_ONCE = 2048  # however long they are
-LONG_ROW_BYTES = (
-    2**14
-)  # a file with such rows is streamed to DuckDB, and gets all of `duckdb_memory`
+LONG_ROW_BYTES = 2**14  # such rows are streamed to DuckDB, and get all of `duckdb_memory`
 _have_long_rows: set[str] = set()  # the checksums of files that have shown it
 
 DIALECT = Dialect(

@@ -3,13 +3,14 @@
 from collections.abc import Callable, Collection, Mapping
 from itertools import groupby
 from pathlib import Path
+from typing import Any
 
 from msgspec import structs
 
 from elt import readers, warehouse
 from elt.errors import Refused
 from elt.lake import candidate, layout, state, versions
-from elt.ref import Ref
+from elt.ref import Loaded, Ref
 from elt.tables import file_names, partitions, schema
 from elt.warehouse.ledger import Entry
 
@@ -58,8 +59,10 @@ def follow_renames(table: str, renamed: Mapping[str, str]) -> None:
     entries = warehouse.entries(table) if split else {}
     for ref in (layout.place(table, name) for name in sorted(split)):
         if not (note := _waiting(ref)) or note.is_repair:
-            _load_again(
-                ref, entries[ref.partition], lambda f: readers.file_to_parquet(f, options).path
+            load_again(
+                ref,
+                entries[ref.partition],
+                lambda old: readers.file_to_parquet(old.file, options).path,
             )
 
 
@@ -75,7 +78,7 @@ def put_in_order(table: str) -> None:
             is_behind = is_behind or (last is not None and entry.loaded_at <= last)
             last = entry.loaded_at
             if is_behind:
-                _load_again(layout.place(table, name), entry)
+                load_again(layout.place(table, name), entry)
 
 
 def oldest_first(refs: list[Ref]) -> list[Ref]:
@@ -110,14 +113,18 @@ def _unlike(table: str, column: str, is_hashed: bool) -> list[str]:
         return held.partitions_where(f"length({name}) {'<>' if is_hashed else '='} {HASH_LENGTH}")
 
 
-def _load_again(ref: Ref, entry: Entry, convert: Callable[[Path], Path] | None = None) -> None:
+def load_again(
+    ref: Ref, entry: Entry | None, convert: Callable[[candidate.Candidate], Path] | None = None
+) -> Loaded | None:
+    """A partition's own data, as it is or converted. The ledger keeps when and where it was read."""
     with candidate.last_accepted(ref) as old:
-        if old:
-            origin = entry.source or ""
-            old.note = structs.replace(
-                old.note, read_at=entry.read_at, origin=origin, is_repair=True
-            )
-            if convert:
-                old.ref = layout.describe(ref, file := convert(old.file))
-                old.file, old.version = file, versions.write(old.ref, file, old.note)
-            warehouse.load_candidate(old, keep_refused=False)
+        if not old:
+            return None
+        facts: dict[str, Any] = (
+            {"read_at": entry.read_at, "origin": entry.source or ""} if entry else {}
+        )
+        old.note = structs.replace(old.note, is_repair=True, force=True, **facts)
+        if convert:
+            old.ref = layout.describe(ref, file := convert(old))
+            old.file, old.version = file, versions.write(old.ref, file, old.note)
+        return warehouse.load_candidate(old, keep_refused=False)

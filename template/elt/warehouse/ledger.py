@@ -31,20 +31,11 @@ class Ledger:
         self.name = self.dialect.raw(names.LEDGER)
 
     def select(self, where: str = "") -> list[Entry]:
-        own = (self.dialect.partition_column, self.dialect.loaded_at_column)
-        columns = (
-            "table_name",
-            own[0],
-            "checksum",
-            "row_count",
-            "source",
-            "rows_before",
-            own[1],
-            "read_at",
-        )
+        own = f"{self.dialect.partition_column} checksum row_count source rows_before {self.dialect.loaded_at_column}"
+        columns = f"table_name {own} read_at format_version".split()
         if not (present := self.session.ledger_columns):
             return []
-        listed = ", ".join(c if c in present else "null" for c in (*columns, "format_version"))
+        listed = ", ".join(c if c in present else "null" for c in columns)
         found = []
         for *row, loaded_at, read_at, version in self.session.execute(
             f"select {listed} from {self.name} {where}"

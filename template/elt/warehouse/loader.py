@@ -7,7 +7,7 @@ It first looks, and then writes. If anything in between may wait for the network
 """
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -37,6 +37,12 @@ class _Seen:
 
 def load(target: Warehouse, candidate: Candidate) -> Loaded:
     """Replace the candidate's partition, unless the warehouse holds that very file."""
+    while True:
+        with suppress(StartAgain):
+            return _look_and_act(target, candidate)
+
+
+def _look_and_act(target: Warehouse, candidate: Candidate) -> Loaded:
     revisions = Revisions(candidate)
     opened = partial(target.write, candidate.ref.table, candidate.ref.partition)
     with opened() as session:

@@ -106,14 +106,11 @@ class Revisions:
             return not modified or (len(self.name), self.name) < (len(other), other)
         if modified and (are_parts or is_loaded):
             return None
-        if (
-            are_parts
-            and self._own_time > entry.read_at
-            and _DATE.findall(self.name) != _DATE.findall(other)
-        ):
+        is_next = are_parts and self._own_time > entry.read_at
+        if is_next and _DATE.findall(self.name) != _DATE.findall(other):
             return None
         # The next of a series may equal one that was taken away. A renamed file is no newer than it was.
-        if not modified and not (are_parts and self._own_time > entry.read_at):
+        if not modified and not is_next:
             return None if is_loaded and are_parts else True
         if self.note.force or self.note.revisions == "add" or is_loaded:
             return None

@@ -21,8 +21,10 @@ def main(args: Namespace) -> int:
             "tasks": usage.tasks(bag, pools, capacity),
             "pools": pools,
             "xcom": usage.xcom(),
-            "faults": list(findings.faults(bag, pools, capacity)),
-            "warnings": list(findings.warnings(capacity)),
+            "faults": [
+                {"problem": p, "fix": fix} for p, fix in findings.faults(bag, pools, capacity)
+            ],
+            "warnings": [{"problem": p, "fix": fix} for p, fix in findings.warnings(capacity)],
         }
     print(json.dumps(report, indent=2) if args.json else _text(report))
     return 1 if report["faults"] else 0

@@ -8,32 +8,28 @@ from typing import Any
 
 from airflow.sdk import conf
 
-from elt import lake, warehouse
+from elt import warehouse
 from elt.airflow import internals, pools
 from elt.cli.doctor.connections import lacking
-from elt.errors import Refused
+from elt.lake import storage
 from elt.project import env_file, settings, setup
 
-Finding = dict[str, str]
+Finding = tuple[str, str]  # a problem, and its fix
 
 # Sections whose keys are the user's to choose.
 OPEN_SECTIONS = ("celery_broker_transport_options", "celery_result_backend_transport_options")
 
 
-def _finding(problem: str, fix: str) -> Finding:
-    return {"problem": problem, "fix": fix}
-
-
 def faults(bag: Any, actual: list[dict[str, Any]], executor: dict[str, int]) -> Iterator[Finding]:
     for fault in json.loads(os.environ.get("ELT_STACK_FAULTS", "[]")):
-        yield _finding(fault, "Mend the cause, and run `elt up`.")
+        yield (fault, "Mend the cause, and run `elt up`.")
     for file, error in bag.import_errors.items():
-        yield _finding(f"{file} does not import: {error.strip()}", "Correct that file.")
+        yield (f"{file} does not import: {error.strip()}", "Correct that file.")
     for name, check in (("lake", _write_to_lake), ("warehouse", _query_warehouse)):
         try:
             check()
         except Exception as error:  # each store's client has errors of its own
-            yield _finding(
+            yield (
                 f"The {name} cannot be used: {error}",
                 f"Start it, or correct the connection `{name}` (AIRFLOW_CONN_{name.upper()}).",
             )
@@ -46,17 +42,17 @@ def faults(bag: Any, actual: list[dict[str, Any]], executor: dict[str, int]) -> 
 def warnings(executor: dict[str, int]) -> Iterator[Finding]:
     needs = warehouse.kind(settings.setting("warehouse")).connection_help
     if needs and setup.is_embedded() and not env_file.read().get("AIRFLOW_CONN_WAREHOUSE"):
-        yield _finding(
+        yield (
             "The stack has no connection `warehouse`.",
             f"Set AIRFLOW_CONN_WAREHOUSE in .env. {needs}",
         )
     for conn_id, file in lacking().items():
-        yield _finding(
+        yield (
             f"{file} needs the connection `{conn_id}`, which is not set.",
             f"Set AIRFLOW_CONN_{conn_id.upper()} in .env.",
         )
     for source in sorted(pools.sources_without_pool):
-        yield _finding(
+        yield (
             f"The source {source!r} has no pool of its own, and shares `extract`.",
             f"Add {pools.source_pool(source)!r} to config/pools.json.",
         )
@@ -66,39 +62,33 @@ def warnings(executor: dict[str, int]) -> Iterator[Finding]:
         return
     name, slots = min(executor.items(), key=lambda limit: limit[1])
     if (capped := sum(size for size in sizes if size > 0)) >= slots > 0:
-        yield _finding(
+        yield (
             f"The pools add up to {capped} slots, so capped work can take all {slots} ({name}).",
             f"Shrink some pools in config/pools.json, or raise {name}.",
         )
 
 
 def _write_to_lake() -> None:
-    probe = lake.root() / f".doctor-{os.urandom(4).hex()}"
-    if probe.protocol == "file":
-        probe.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        probe.write_bytes(b"")
-    except FileNotFoundError:
-        raise Refused(f"the bucket of {lake.location()} does not exist") from None
-    probe.unlink()
+    storage.write_json(probe := f".doctor-{os.urandom(4).hex()}", None)
+    storage.remove(probe)
 
 
 def _query_warehouse() -> None:
-    with warehouse.connect().query("select 1") as (_, rows):
-        list(rows)
+    with warehouse.connect().read() as session:
+        session.execute("select 1")
 
 
 def _pool_faults(actual: dict[str, int]) -> Iterator[Finding]:
     try:
         wanted = pools.wanted()
     except Exception as error:
-        yield _finding(str(error), "Correct config/pools.json, or the connection `warehouse`.")
+        yield (str(error), "Correct config/pools.json, or the connection `warehouse`.")
         return
     start = "elt up" if setup.in_stack() else "elt dev` or `elt run"
     for name, pool in wanted.items():
         if actual.get(name) != pool["slots"]:
             has = f"has {actual[name]} slots" if name in actual else "is not in Airflow"
-            yield _finding(
+            yield (
                 f"The pool {name} {has}, but config/pools.json gives it {pool['slots']}.",
                 f"Correct the file, or apply it with `{start}`.",
             )
@@ -119,7 +109,7 @@ def _unknown_settings() -> Iterator[Finding]:
         if not spellings & known and section not in OPEN_SECTIONS:
             moved = [other for other in sorted(known) if other.endswith(f"] {key}")]
             close = moved or get_close_matches(name, known, n=1)
-            yield _finding(
+            yield (
                 f"Airflow does not know the setting {name}, in {where}.",
                 f"Did you mean {close[0]}?" if close else "Remove it.",
             )
@@ -127,7 +117,7 @@ def _unknown_settings() -> Iterator[Finding]:
 
 def _celery_faults(bag: Any, worker_slots: int) -> Iterator[Finding]:
     if not worker_slots:
-        yield _finding("No Celery worker answers.", "Run `elt up`, and look at the workers' logs.")
+        yield ("No Celery worker answers.", "Run `elt up`, and look at the workers' logs.")
     visibility = conf.getint(
         "celery_broker_transport_options", "visibility_timeout", fallback=86400
     )
@@ -137,7 +127,7 @@ def _celery_faults(bag: Any, worker_slots: int) -> Iterator[Finding]:
             own = task.execution_timeout  # None if the task is mapped
             timeout = own.total_seconds() if own else int(default or 0)
             if not timeout or timeout >= visibility:
-                yield _finding(
+                yield (
                     f"{dag.dag_id}.{task.task_id} may outlast the broker's visibility_timeout of "
                     f"{visibility} s, and would then be handed to a second worker.",
                     "Lower its execution_timeout, or raise that setting in config/airflow.cfg.",

@@ -16,6 +16,7 @@ from elt.cli.parser import reader_options
 from elt.errors import Refused
 from elt.project import Project, paths
 from elt.sources import period_of_pattern
+from elt.transform.sources import declared_sources
 
 
 def main(args: Namespace) -> None:
@@ -91,18 +92,11 @@ def _surveys(name: str, request: Request, options: dict[str, Any]) -> list[Surve
 
 
 def _check_unused(project: Project, name: str, files: list[Path], *, is_dag: bool = True) -> None:
-    import yaml
-
     models = project.dbt / "models"
     taken = [path for path in files if path.exists()] + list(models.rglob(f"stg_{name}.*"))
-    for path in models.rglob("*.y*ml"):
-        try:
-            declared = (yaml.safe_load(path.read_bytes()) or {}).get("sources") or []
-        except yaml.YAMLError as error:
-            raise Refused(f"{path} is not valid YAML. Correct it first.\n{error}") from None
-        for source in declared:
-            if name in [entry.get("name") for entry in (source, *source.get("tables", []))]:
-                taken.append(path)
+    for path, source in declared_sources(project):
+        if name in [entry.get("name") for entry in (source, *source.get("tables", []))]:
+            taken.append(path)
     defines_dag = re.compile(
         rf"""dag_id=["']{name}["']|DAG\(\s*["']{name}["']|^def {name}\(""", re.M
     )

@@ -11,6 +11,8 @@ from elt.project import current_project
 from elt.tables.coverage import LOOK_BACK
 from elt.tables.partitions import MONTH
 
+AS_SURVEYED = "table key kind source query date_column record options skip"
+
 
 def render(name: str, request: Request, surveys: list[Survey]) -> str:
     found = surveys[0]
@@ -19,23 +21,15 @@ def render(name: str, request: Request, surveys: list[Survey]) -> str:
         f"{found.kind}.py",
         name=name,
         request=request,
-        table=found.table,
         tables={each.table: each.key or None for each in surveys},
-        key=found.key,
         overlap=OVERLAP // timedelta(minutes=1),
-        kind=found.kind,
-        source=found.source,
-        query=found.query,
-        date_column=found.date_column,
-        record=found.record,
-        options=found.options,
         with_options=", **OPTIONS" if found.options else "",
         every=found.period.name,
         schedule=ours[0] if ours else '"@hourly"',
         schedule_import=ours,
         look_back=LOOK_BACK[found.period],
         patience=found.patience.days,
-        skip=found.skip,
+        **{name: getattr(found, name) for name in AS_SURVEYED.split()},
     )
     return _formatted(text)
 
@@ -44,11 +38,6 @@ def _formatted(text: str) -> str:
     """As the project's own formatter would have it; as it is, where that is not installed."""
     command = [sys.executable, "-m", "ruff", "format", "--stdin-filename", "dags/new.py"]
     done = subprocess.run(
-        command,
-        input=text,
-        capture_output=True,
-        encoding="utf-8",
-        cwd=current_project().root,
-        check=False,
+        command, input=text, capture_output=True, encoding="utf-8", cwd=current_project().root
     )
     return text if done.returncode else done.stdout

@@ -15,29 +15,14 @@ from elt.tables import names, schema
 
 PARTITION = "{{ partition_column() }}"
 # Reserved in another warehouse, or read as keywords by the SQL linter, though DuckDB allows them.
-ALSO_RESERVED = {
-    *("current_catalog", "current_date", "current_role", "current_schema", "current_time"),
-    *("current_timestamp", "current_user", "grant", "localtime", "localtimestamp"),
-    *("session_user", "system_user", "user", "interval"),
-    # BigQuery, Snowflake and Redshift
-    *("alter", "connect", "contains", "cube", "current", "define", "delete", "deletexid", "drop"),
-    *(
-        "enum",
-        "escape",
-        "exclude",
-        "extract",
-        "following",
-        "grouping",
-        "groups",
-        "hash",
-        "identity",
-    ),
-    *("if", "ignore", "increment", "insert", "insertxid", "lookup", "merge", "minus", "new", "no"),
-    *("nulls", "of", "off", "offline", "oid", "old", "open", "over", "partition", "percent"),
-    *("preceding", "proto", "range", "recursive", "regexp", "respect", "revoke", "rlike", "rollup"),
-    *("row", "rows", "sample", "set", "snapshot", "start", "struct", "system", "tag", "top"),
-    *("treat", "trigger", "unbounded", "update", "values", "within"),
-}
+ALSO_RESERVED = """
+alter connect contains cube current current_catalog current_date current_role current_schema current_time
+current_timestamp current_user define delete deletexid drop enum escape exclude extract following grant
+grouping groups hash identity if ignore increment insert insertxid interval localtime localtimestamp lookup
+merge minus new no nulls of off offline oid old open over partition percent preceding proto range recursive
+regexp respect revoke rlike rollup row rows sample session_user set snapshot start struct system system_user
+tag top treat trigger unbounded update user values within
+"""
 
 
 class Staging:
@@ -48,7 +33,10 @@ class Staging:
             "select keyword_name from duckdb_keywords() "
             "where keyword_category in ('reserved', 'type_function')"
         )
-        self.reserved = ALSO_RESERVED | {word for (word,) in duckdb.execute(reserved).fetchall()}
+        self.reserved = {
+            *ALSO_RESERVED.split(),
+            *(word for (word,) in duckdb.execute(reserved).fetchall()),
+        }
         self.clean: dict[str, str] = {}
         own = {column.name for column in found.columns}
         for position, column in enumerate(found.columns, 1):
@@ -215,11 +203,8 @@ def _in_a_name(character: str) -> str:
 
 
 def _yaml_name(name: str) -> str:
-    return (
-        f'"{name}"'
-        if name in ("y", "n", "yes", "no", "on", "off", "true", "false", "null")
-        else name
-    )
+    is_no_text = name in ("y", "n", "yes", "no", "on", "off", "true", "false", "null")
+    return f'"{name}"' if is_no_text else name
 
 
 def _jinja_text(text: str) -> str:

@@ -156,11 +156,7 @@ def _as_the_dag_names_it(source: str) -> str:
         return source
     path = sources.local_path(source) if "://" in source else Path.cwd() / Path(source).expanduser()
     path = path.parent.resolve() / path.name
-    return str(
-        path.relative_to(current_project().root)
-        if path.is_relative_to(current_project().root)
-        else path
-    )
+    return str(path).removeprefix(f"{current_project().root}/")
 
 
 def _sample_files(found: Survey, partition: str | None, folder: Path) -> list[Path]:

@@ -6,12 +6,7 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 _ENVIRONMENT = Environment(
-    "<%",
-    "%>",
-    "<<",
-    ">>",
-    "<#",
-    "#>",
+    *("<%", "%>", "<<", ">>", "<#", "#>"),
     loader=FileSystemLoader(Path(__file__).with_name("templates")),
     undefined=StrictUndefined,
     trim_blocks=True,

@@ -11,8 +11,8 @@ from elt import notices, transform
 from elt.airflow import internals, pools
 from elt.airflow.internals import parse_dags
 from elt.airflow.progress import TICK, Request
-from elt.cli import target
 from elt.cli.console import Console, loaded_airflow
+from elt.cli.output import destination
 from elt.deploy import api_server, embedded
 from elt.errors import EltError, Refused
 from elt.project import setup
@@ -24,7 +24,7 @@ def main(args: Namespace) -> None:
     with loaded_airflow("run") as console:
         dag = _find_dag(parse_dags(args.project.dags), args.dag)
         requests = _requests(dag, args)
-        console.tell(target.description())
+        console.tell(destination())
         pools.apply()
         failed, is_dbt_owed = [], False
         for request, run_id, succeeded in _run_all(dag, requests, console):
@@ -147,8 +147,10 @@ def _report(dag: Any, run_id: str, console: Console) -> dict[str, str]:
     from elt.xcom import DatabaseXCom
 
     roles = {task.task_id: role for task in dag.tasks if (role := _role(task))}
-    results = internals.xcom_rows(dag.dag_id, run_id, "return_value", roles)
-    warnings = internals.xcom_rows(dag.dag_id, run_id, notices.XCOM_KEY, dag.task_ids)
+    results = [
+        r for r in internals.xcom_rows(dag.dag_id, run_id, "return_value") if r.task_id in roles
+    ]
+    warnings = internals.xcom_rows(dag.dag_id, run_id, notices.XCOM_KEY)
     states = internals.task_states(dag.dag_id, run_id)
     for value in map(DatabaseXCom.deserialize_value, results):
         for result in value if isinstance(value, list) else [value]:

@@ -71,10 +71,8 @@ class Scheduler:
             yield
 
     def _trigger(self, request: Request) -> str:
-        run_id, logical_date = (
-            f"elt__{datetime.now(UTC):%Y-%m-%dT%H:%M:%S.%f}",
-            request.logical_date,
-        )
+        run_id = f"elt__{datetime.now(UTC):%Y-%m-%dT%H:%M:%S.%f}"
+        logical_date = request.logical_date
         while not self.api.call("GET", f"{self.path}/dagRuns/{run_id}"):
             run = {"dag_run_id": run_id, "logical_date": logical_date.isoformat()}
             try:

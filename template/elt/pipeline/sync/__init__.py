@@ -1,5 +1,6 @@
 """Keeps a raw table in step with a source whose rows change, by reading only the changes.
 
+tables.py                 one of a DAG's tables
 database.py, records.py   what to read from a source, given the cursor
 changelog.py              the raw table: numbered partitions, in which a key's last row counts
 options.py                which of a DAG's options are for which table

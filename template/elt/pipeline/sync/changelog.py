@@ -76,7 +76,8 @@ class Changelog:
         options: readers.Options,
         most_deleted: float,
     ) -> Iterator["Changelog"]:
-        table, key = names.table_name(table), list(map(options.stored_name, key))
+        table = names.table_name(table)
+        key = list(map(options.stored_name, [key] if isinstance(key, str) else key))
         cursor = options.stored_name(cursor)
         losses.check_share(most_deleted)
         if withheld := list(filter(options.is_withheld, key)):
@@ -148,14 +149,10 @@ class Changelog:
         """The rows that the last read did not have just so. It notes those from `since` on."""
         if not FileColumns(file).rows:
             return file
-        rows, kind = (
-            self.sets.rows(file, self.cursor),
-            "timestamptz" if isinstance(since, datetime) else "double",
-        )
+        rows = self.sets.rows(file, self.cursor)
+        kind = "timestamptz" if isinstance(since, datetime) else "double"
         is_older = (
-            f"try_cast(cursor as {kind}) < {row_sets.literal(since)}"
-            if since is not None
-            else "false"
+            "false" if since is None else f"try_cast(cursor as {kind}) < {row_sets.literal(since)}"
         )
         self.sets.db.execute(
             f"insert into seen select fingerprint from {rows} where ({is_older}) is not true"

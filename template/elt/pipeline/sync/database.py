@@ -10,9 +10,9 @@ from uuid import UUID
 
 import sqlalchemy as sa
 
-from elt import lake, notices, readers, warehouse
+from elt import notices, readers, warehouse
 from elt.errors import Option, Refused
-from elt.lake import layout, private_columns, storage, versions
+from elt.lake import layout, private_columns, storage, versions, writing
 from elt.pipeline.sync import DELETED, OVERLAP
 from elt.pipeline.sync.changelog import READ_AGAIN, Changelog
 from elt.pipeline.sync.options import options_for, own_options
@@ -27,10 +27,7 @@ from elt.tables.partitions import WHOLE_TABLE
 CHUNK_ROWS = 1_000_000
 # Before a number has a history, so many of its greatest values are read again.
 FIRST_OVERLAP_ROWS = 10_000
-LAST_CHANGES = [
-    *range(8),
-    *(2**n for n in range(3, 11)),
-]  # which are remembered, counted from the newest
+LAST_CHANGES = [*range(8), *(2**n for n in range(3, 11))]  # to remember, counted from the newest
 MOST_KEYS_IN_A_QUERY = 1000  # Oracle's limit
 
 
@@ -76,7 +73,7 @@ def copy_whole(source: Rows, *, table: str, **given: Any) -> Loaded:
     is_clean = held and not (is_full or versions.read(place).offered) and storage.exists(place.path)
     unchanged = held.checksum if held and is_clean else ""
     options = own_options(source, table, given)
-    ref = lake.write_unless_held(source, place, options, unchanged, replaces_table=is_full)
+    ref = writing.write(source, replace(place, checksum=unchanged), options, replaces_table=is_full)
     if ref.checksum == unchanged:
         return Loaded(ref.table, ref.partition, ref.rows, skipped=True, changes=[])
     return warehouse.load(ref, keep_refused=False)
@@ -190,10 +187,9 @@ class _Reader:
         )
         while True:
             after = untagged(todo["after"])
-            rest = [
-                *wanted,
-                *([self.chunked_by > self.server.literal(after)] if todo["after"] else []),
-            ]
+            rest = wanted + (
+                [self.chunked_by > self.server.literal(after)] if todo["after"] else []
+            )
             end = self._end_of_chunk(rest) if is_large else None
             if end is None or tagged(end) == todo["after"]:
                 file = self._changes(rest, since)
@@ -214,16 +210,9 @@ class _Reader:
     def remove_vanished(self) -> Path:
         """Returns the file of the source's keys."""
         log, sets, key = self.log, self.log.sets, self.log.sets.key
-        options = replace(
-            log.options,
-            drop_columns=(),
-            hash_columns=[name for name in key if name in log.options.private],
-            types={
-                c: kind
-                for c, kind in log.options.types.items()
-                if log.options.stored_name(c) in key
-            },
-        )
+        types = {c: t for c, t in log.options.types.items() if log.options.stored_name(c) in key}
+        hashed = [name for name in key if name in log.options.private]
+        options = replace(log.options, drop_columns=(), hash_columns=hashed, types=types)
         keys = self._read(Selection(self.source, [self.spelled[name] for name in key]), options)
         files = log.latest()
         sets.db.execute(
@@ -278,12 +267,8 @@ class _Reader:
                 self.chunked_by.in_([self.server.literal(each) for each in values.to_pylist()])
             ]
         file = self._rows(where)
-        log.append(
-            sets.only(
-                file,
-                f"select position from {sets.rows(file)} where key in (select key from lacking)",
-            )
-        )
+        wanted = f"select position from {sets.rows(file)} where key in (select key from lacking)"
+        log.append(sets.only(file, wanted))
 
     def _changes(self, conditions: list[Any], since: Any) -> Path:
         file, sets = self.log.changes_in(self._rows(conditions), since), self.log.sets
@@ -341,11 +326,8 @@ class _Reader:
         """As after a restored backup: the last change that was read is no longer there."""
         if (before := untagged(old.greatest)) is None:
             return False
-        if (
-            greatest is None
-            or isinstance(greatest, datetime) != isinstance(before, datetime)
-            or greatest < before
-        ):
+        is_unlike = isinstance(greatest, datetime) != isinstance(before, datetime)
+        if greatest is None or is_unlike or greatest < before:
             return True
         if not old.last_changes:
             return False

@@ -47,11 +47,8 @@ def check_private_names(sources: Mapping[str, Rows], given: Mapping[str, Any]) -
 
     def is_in(table: str, column: str) -> bool:
         with suppress(Refused):  # a table that has gone fails only its own task
-            return bool(
-                own_options(sources[table], table, renamed | {"drop_columns": [column]})[
-                    "drop_columns"
-                ]
-            )
+            own = own_options(sources[table], table, renamed | {"drop_columns": [column]})
+            return bool(own["drop_columns"])
         return names.column_name(column.rpartition(".")[2]) in state.read(table).source_columns
 
     readers.Options.of({name: v for name, v in given.items() if name not in lake.LOAD_OPTIONS})

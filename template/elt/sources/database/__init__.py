@@ -10,18 +10,9 @@ from elt.errors import Refused
 from elt.tables import partitions
 
 if TYPE_CHECKING:  # they import SQLAlchemy, which a DAG's parse should not pay for
+    from elt.readers import Options
     from elt.sources.database.catalogue import Described
-    from elt.sources.database.server import ReadOptions, Server
-
-
-def quote(name: str) -> str:
-    """As standard SQL has it. `Table` quotes as the source's own dialect does."""
-    return '"' + name.replace('"', '""') + '"'
-
-
-def table_query(table: str) -> str:
-    """The standard query for a whole table, named `table` or `schema.table`."""
-    return f"select * from {'.'.join(map(quote, table.split('.')))}"
+    from elt.sources.database.server import Server
 
 
 def periods(conn_id: str, query: str, *, date_column: str, every: str) -> list[str]:
@@ -89,7 +80,7 @@ class Rows:
     def __iter__(self) -> Iterator[dict[str, Any]]:
         return self.server.records(self._sql(), self.column_names)
 
-    def read(self, options: "ReadOptions") -> Any:
+    def read(self, options: "Options") -> Any:
         """Arrow batches where the driver gives them, and else records."""
         sql = self._sql(options)
         return self.server.stream(sql, options) or _Records(self.server, sql, self.column_names)
@@ -103,7 +94,7 @@ class Rows:
             )
         return sorted(set(found))
 
-    def _sql(self, options: "ReadOptions | None" = None) -> str:
+    def _sql(self, options: "Options | None" = None) -> str:
         return self.server.select(self.origin, where=self._within()) if self._cut else self.query
 
     def _within(self) -> list[Any]:
@@ -149,7 +140,7 @@ class Table(Rows):
     def declared_types(self) -> dict[str, str]:
         return {} if self.server.has_typed_results else self.described.types
 
-    def _sql(self, options: "ReadOptions | None" = None) -> str:
+    def _sql(self, options: "Options | None" = None) -> str:
         return Selection(self, self.names(), self._within())._sql(options)
 
 
@@ -175,7 +166,7 @@ class Selection(Rows):
     def declared_types(self) -> dict[str, str]:
         return {c: kind for c, kind in self.whole.declared_types().items() if c in self.columns}
 
-    def _sql(self, options: "ReadOptions | None" = None) -> str:
+    def _sql(self, options: "Options | None" = None) -> str:
         # A dropped column is not read at all, so the source's user needs no right to it.
         unread = {*self.empty, *(filter(options.is_dropped, self.columns) if options else ())}
         listed = [self.server.column(c, as_null=c in unread) for c in (*self.columns, *self.empty)]

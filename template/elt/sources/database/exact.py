@@ -2,14 +2,18 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from elt.errors import Option, Refused
 from elt.project import paths
-from elt.sources.database.server import ReadOptions, Stream
+from elt.sources.database.server import Stream
 from elt.tables import schema
+
+if TYPE_CHECKING:
+    from elt.readers import Options
 
 # A number for which the catalogue gives no size, or too large a one. Its values decide.
 ANY_DECIMAL = pa.decimal256(76, 0)
@@ -21,7 +25,7 @@ class Column:
     name: str
     type: pa.DataType
 
-    def as_wished(self, options: ReadOptions) -> "Column":
+    def as_declared(self, options: "Options") -> "Column":
         """The reader options turn text into any declared type, exactly."""
         if options.is_dropped(self.name):
             return replace(self, type=pa.null())
@@ -33,9 +37,7 @@ def decimal(precision: int | None, scale: int | None) -> pa.DataType:
     return pa.decimal128(precision, scale) if fits else ANY_DECIMAL
 
 
-def stream(
-    columns: list[Column], batches: Iterable[list[pa.Array]], options: ReadOptions
-) -> Stream:
+def stream(columns: list[Column], batches: Iterable[list[pa.Array]], options: "Options") -> Stream:
     """A batch has each column in its type, or as text."""
     if any(column.type == ANY_DECIMAL for column in columns):
         sized = _with_sizes(columns, batches)

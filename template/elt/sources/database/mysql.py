@@ -4,7 +4,7 @@ import ssl
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -15,14 +15,10 @@ from pymysql.constants import FIELD_TYPE as FIELD
 
 from elt.errors import Refused
 from elt.sources.database import exact, mysql_rows, mysql_tls
-from elt.sources.database.server import (
-    CursorKind,
-    OwnServer,
-    ReadOptions,
-    Stream,
-    distinct_names,
-    not_a_cursor,
-)
+from elt.sources.database.server import CursorKind, OwnServer, Stream, distinct_names, not_a_cursor
+
+if TYPE_CHECKING:
+    from elt.readers import Options
 
 SETTINGS = (
     "set time_zone = '+00:00', net_write_timeout = 3600, sql_select_limit = 18446744073709551615, "
@@ -125,11 +121,11 @@ class MySQL(OwnServer):
             raise not_a_cursor(name)
         return "number"
 
-    def stream(self, sql: str, options: ReadOptions) -> Stream:
+    def stream(self, sql: str, options: "Options") -> Stream:
         fields, columns, selected = self._describe(sql), [], []
         for field in fields:
             natural, how = _type_of(field)
-            column = exact.Column(field.name, natural).as_wished(options)
+            column = exact.Column(field.name, natural).as_declared(options)
             columns.append(column)
             value = how.format(f"source.{self.quote(field.name)}")
             selected.append("null" if column.type == pa.null() else value)

@@ -6,7 +6,7 @@ casts each column to one of the few types that it reads exactly.
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import psycopg
 import pyarrow as pa
@@ -18,15 +18,11 @@ from psycopg.types.string import TextLoader
 from elt.errors import EltError
 from elt.project.connection_formats import check_security
 from elt.sources.database import exact
-from elt.sources.database.server import (
-    CursorKind,
-    OwnServer,
-    ReadOptions,
-    Stream,
-    distinct_names,
-    not_a_cursor,
-)
+from elt.sources.database.server import CursorKind, OwnServer, Stream, distinct_names, not_a_cursor
 from elt.tables.schema import JsonText
+
+if TYPE_CHECKING:
+    from elt.readers import Options
 
 # Local to the transaction, so that they hold behind a pooler and do not outlast it there.
 SETTINGS = (
@@ -131,7 +127,7 @@ class Postgres(OwnServer):
             raise not_a_cursor(name)
         return "number"
 
-    def stream(self, sql: str, options: ReadOptions) -> Stream:
+    def stream(self, sql: str, options: "Options") -> Stream:
         columns, selected, with_text = [], [], set()
         # With that off, a policy that would hide rows is an error, as it is for pg_dump.
         settings = SETTINGS if options.row_security else (*SETTINGS, "set local row_security = off")
@@ -140,7 +136,7 @@ class Postgres(OwnServer):
             if kind == "numeric":
                 natural = exact.decimal(*size)
             column, value = (
-                exact.Column(name, natural).as_wished(options),
+                exact.Column(name, natural).as_declared(options),
                 f"source.{self.quote(name)}",
             )
             columns.append(column)

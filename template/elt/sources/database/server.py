@@ -11,35 +11,22 @@ from datetime import date, datetime
 from decimal import Decimal
 from functools import cached_property
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import sqlalchemy as sa
 
 from elt.errors import EltError, Option, Refused
 from elt.project import connections, setup
 from elt.project.connection_formats import Connection
-from elt.tables.schema import Type
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from elt.readers import Options
+
 FETCH_ROWS = 5000
 OWN_MODULES = {"postgres": "postgres", "mysql": "mysql", "mariadb": "mysql", "sqlite": "sqlite"}
 CursorKind = Literal["time", "number"]
-
-
-class ReadOptions(Protocol):
-    """The reader options that change what is asked of the source."""
-
-    @property
-    def null_words(self) -> Sequence[str]: ...
-
-    @property
-    def row_security(self) -> object: ...
-
-    def declared(self, column: str) -> Type | None: ...
-
-    def is_dropped(self, column: str) -> bool: ...
 
 
 @dataclass
@@ -88,7 +75,7 @@ class Server:
     def literal(self, value: Any) -> Any:
         return sa.literal(value)
 
-    def stream(self, sql: str, options: ReadOptions) -> Stream | None:
+    def stream(self, sql: str, options: "Options") -> Stream | None:
         """None where rows must come through Python."""
         return None
 
@@ -173,12 +160,8 @@ class Server:
         distinct: bool = False,
     ) -> str:
         query = sa.select(*columns or [sa.text("*")]).select_from(origin).where(*where)
-        query = (
-            (query.distinct() if distinct else query)
-            .order_by(*order_by)
-            .limit(limit)
-            .offset(offset)
-        )
+        query = query.order_by(*order_by).limit(limit).offset(offset)
+        query = query.distinct() if distinct else query
         return str(query.compile(dialect=self.dialect, compile_kwargs={"literal_binds": True}))
 
     # Rows

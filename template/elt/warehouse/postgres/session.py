@@ -149,9 +149,7 @@ class PostgresSession(Writer):
             try:
                 with views_set_aside(self.db, raw(table), plan.widen + plan.retype):
                     super().evolve(table, plan)
-            except (
-                psycopg.errors.FeatureNotSupported
-            ) as error:  # a policy or a trigger uses the column
+            except psycopg.errors.FeatureNotSupported as error:  # a policy or a trigger uses it
                 raise would_lose(table, plan, str(error.diag.message_detail)) from None
 
     def swap(self, load: Load, plan: schema.Plan, staged: str) -> None:
