@@ -126,7 +126,7 @@ def large_table(bench: Bench) -> None:
         for table, rows in sizes.items():
             fill(server, source, table, rows)
         project = bench.project("sync")
-        costs = [_sync(project, source, table) for table in ("large", "orders")]
+        costs = bench.medians(*(partial(_sync, project, source, t) for t in ("large", "orders")))
         report("Ten million rows from postgres", costs[0], "one million", costs[1])
 
         def changed_run(project: Any, table: str) -> Cost:

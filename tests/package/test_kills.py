@@ -1,5 +1,6 @@
 """A command is killed at each of its writes in turn. Run again, it leaves the lake and the warehouse equal."""
 
+import itertools
 import random
 import re
 from collections import Counter
@@ -8,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pyarrow.parquet as pq
 import pytest
 from servers import s3_server
-from test_junk import unloaded
+from test_junk import in_lake, unloaded
 
 from elt import Refused, lake, warehouse
 from elt.lake import state, versions
@@ -122,6 +123,18 @@ def test_after_a_kill_at_any_write_the_next_run_leaves_both_equal(
     assert [path for path in lake.files_under("") if not path.startswith("identity/")] == []
 
 
+def test_junk_after_a_killed_load_leaves_the_lake_with_what_the_warehouse_has(store_of, killed):
+    store = store_of("duckdb")
+    store.load({"a": [0]})
+    for writes in itertools.count(1):
+        if not killed(lambda writes=writes: store.load({"a": [writes]}), writes):
+            break
+        with pytest.raises(Refused):
+            store.load({"a": ["junk"]})
+        assert [row["a"] for row in in_lake()] == store.column("a"), writes
+    assert writes > 5
+
+
 @pytest.mark.parametrize(
     "place", ["folder", pytest.param("s3", marks=pytest.mark.docker)], indirect=True
 )
@@ -134,7 +147,7 @@ def test_writers_at_once_lose_no_change(place):
         list(threads.map(write, range(24)))
     assert state.read("t").hashed == set(map(str, range(24)))
     ((ref,), (waiting,)) = lake.contents(), unloaded()
-    assert len(lake.files_under("state")) == 1 and len(lake.files_under("versions")) == 2
+    assert len(lake.files_under("state")) == 1
     assert (lake.root() / ref.path).read_bytes() == (
         lake.root() / versions.path_of(ref, waiting.file)
     ).read_bytes()

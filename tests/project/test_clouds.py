@@ -42,7 +42,8 @@ def test_real_months_give_the_known_figures_twice_and_a_reloaded_one_is_followed
     january = source / "trip-data/green_tripdata_2023-01.parquet"
     january.chmod(0o644)
     pq.write_table(pq.read_table(january)[:10], january)
-    project.elt(*run)
+    assert "held back" in project.elt(*run, check=False).stdout
+    project.elt("status", "green_trips", "--accept", check=False)
     assert totals(project)[0][:2] == ("2023-01", 10)
     assert totals(project)[1:] == known[1:]
 

@@ -80,7 +80,7 @@ def test_marts_follow_an_emptied_file_and_an_abnormal_one_fails_with_no_retry(pr
     project.elt(*site.arguments, "--from", "2023-01", "--to", "2023-02")
     january, february = (make_sample.trips("green", month) for month in ("2023-01", "2023-02"))
     pq.write_table(january[:0], site.folder / JANUARY[1:])
-    project.elt("load", site.url + JANUARY, "--table", "green_trips", "--partition", "2023-01")
+    project.elt("load", site.url + JANUARY, "--table=green_trips", "--partition=2023-01", "--force")
     fares = pa.concat_arrays(
         [pc.abs(february["fare_amount"]).chunk(0)[:12], pa.array([-1.0] * 388)]
     )

@@ -59,6 +59,7 @@ class Version(Struct, frozen=True, omit_defaults=True):
     note: Note | None = None  # while it is offered, as is `source`
     source: str = ""  # what it was converted from, in case a column must be read again as text
     replaced_at: datetime | None = None
+    was_accepted: bool = True  # of a replaced one
 
 
 class Record(Struct, omit_defaults=True):
@@ -82,17 +83,25 @@ class Record(Struct, omit_defaults=True):
         return {name for version in every for name in (version.file, version.source) if name}
 
     def offer(self, version: Version | None) -> None:
+        """A file that still waits is kept, since a load that was killed may have committed it."""
+        self._keep(self.waiting, unless_like=version, was_accepted=False)
         self.offered, self.is_refused, self.held_back = version, False, ""
 
     def make_current(self, version: Version | None) -> None:
-        old = self.current
-        if old and old.file and not (version and old.checksum == version.checksum):
-            self.replaced.append(structs.replace(old, replaced_at=datetime.now(UTC)))
+        self._keep(self.current, unless_like=version, was_accepted=True)
         self.current = version and Version(version.file, version.checksum, version.private)
+        self.replaced = [old for old in self.replaced if not version or old.file != version.file]
 
     def empty(self) -> None:
-        self.offer(None)
+        self.offered = None
         self.make_current(None)
+
+    def _keep(
+        self, old: Version | None, *, unless_like: Version | None, was_accepted: bool
+    ) -> None:
+        if old and old.file and not (unless_like and old.checksum == unless_like.checksum):
+            kept = Version(old.file, old.checksum, old.private, was_accepted=was_accepted)
+            self.replaced.append(structs.replace(kept, replaced_at=datetime.now(UTC)))
 
     def forget(self, before: datetime, private: Collection[str] = ()) -> None:
         """The replaced files that are old, or have plain values of a column that is private now."""
@@ -119,44 +128,50 @@ def write(ref: Ref, file: Path, note: Note, source: Path | None = None) -> Versi
     storage.put(path_of(ref, version.file), file)
     if source:
         storage.put(path_of(ref, attached), source)
-    _change(ref, lambda record: None if version.file in record.files else record.offer(version))
+
+    def edit(record: Record) -> None:
+        if version.file not in record.files:
+            record.offer(version)
+            record.forget(_kept_since(), note.private)
+
+    _change(ref, edit)
     show(ref)
     return version
 
 
-def accept(ref: Ref, version: Version, file: Path) -> None:
-    """The warehouse holds this version, of which `file` is a copy."""
+def accept(ref: Ref, version: Version) -> None:
+    """The warehouse holds this version. If a newer one has come meanwhile, that one's load decides."""
 
     def edit(record: Record) -> None:
         if version.note and record.waiting == version:
-            record.offer(None)
+            record.offered = None
             record.make_current(version)
             record.forget(_kept_since(), version.private)
             if version.note.is_sync or version.note.from_database:  # each run may rewrite these
                 del record.replaced[:-1]
 
-    record = _change(ref, edit)
-    if version.note and record.waiting and version.file not in record.files:
-        # A newer file has come meanwhile, and falls back on this one.
-        copy = structs.replace(version, file=f"{_new_name()}.parquet")
-        storage.put(path_of(ref, copy.file), file)
-        _change(ref, lambda now: now.make_current(copy) if now == record else None)
+    _change(ref, edit)
 
 
-def refuse(ref: Ref, version: Version, *, keep: bool, held_back: str = "") -> bool:
-    """Returns whether it is kept."""
+def refuse(ref: Ref, version: Version, held: Callable[[], str], why: str, *, keep: bool) -> bool:
+    """`held` gives the checksum in the ledger, and `why` is for `held_back`. Returns whether it is kept."""
+    if (found := read(ref)).waiting != version:
+        return False
+    unsure = {old.checksum: old for old in found.replaced if not old.was_accepted}
+    loaded = unsure.get(held()) if unsure else None
 
     def edit(record: Record) -> None:
-        if record.waiting == version and keep:
-            record.is_refused, record.held_back = True, held_back
-        elif record.waiting == version:
-            record.offer(None)
+        if record.waiting == version:
+            record.offered, record.is_refused, record.held_back = (
+                version if keep else None,
+                keep,
+                why,
+            )
+            record.make_current(loaded or record.current)
 
-    if (record := read(ref)).waiting != version:
-        return False
     if keep:
         state.change(ref.table, lambda known: known.refused.add(ref.partition))
-    _copy_to_raw(ref, record.current)  # first, so that a kill leaves no refused file there
+    _copy_to_raw(ref, loaded or found.current)  # first, so that a kill leaves no refused file there
     _change(ref, edit)
     show(ref)
     return keep
@@ -242,11 +257,7 @@ def _change(ref: Ref, edit: Callable[[Record], object]) -> Record:
 
 
 def _bring_back(ref: Ref, version: Version | None) -> None:
-    def edit(record: Record) -> None:
-        record.current = record.current or version
-        record.replaced = [old for old in record.replaced if old.file != (version and version.file)]
-
-    _change(ref, edit)
+    _change(ref, lambda record: record.make_current(record.current or version))
     show(ref)
 
 

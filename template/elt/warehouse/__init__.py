@@ -73,6 +73,11 @@ def load_candidate(found: "Candidate", *, keep_refused: bool = True) -> Loaded:
 
     table, note, hashed = found.ref.table, found.note, {}
     known = state.read(table)
+
+    def held() -> str:
+        entry = entries(table).get(found.ref.partition)
+        return entry.checksum if entry else ""
+
     if not note.is_repair:
         known.check_finished(EltError)
     try:
@@ -87,7 +92,7 @@ def load_candidate(found: "Candidate", *, keep_refused: bool = True) -> Loaded:
     except Refused as error:
         why = str(error).partition(". ")[0] if isinstance(error, HeldBack) else ""
         keep = keep_refused or bool(why)
-        if versions.refuse(found.ref, found.version, keep=keep, held_back=why) and not why:
+        if versions.refuse(found.ref, found.version, held, why, keep=keep) and not why:
             kept_at = versions.path_of(found.ref, found.version.file)
             raise Refused(*error.args, f" The refused file is in the lake, at {kept_at}.") from None
         raise
@@ -101,7 +106,7 @@ def load_candidate(found: "Candidate", *, keep_refused: bool = True) -> Loaded:
             known.lacks_rows = ""
 
     state.change(table, remember)
-    versions.accept(found.ref, found.version, found.file)
+    versions.accept(found.ref, found.version)
     return loaded
 
 

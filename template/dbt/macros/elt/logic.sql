@@ -22,7 +22,7 @@
     {% call statement('forget_logic') %}drop table if exists {{ _logic_table() }}{% endcall %}
     {% if digest %}
         {% call statement('remember_logic') %}
-            create table {{ _logic_table() }} as select cast('{{ digest }}' as {{ dbt.type_string() }}) as digest
+            create table {{ _logic_table() }} as select '{{ digest }}' as digest
         {% endcall %}
     {% endif %}
 {% endmacro %}
