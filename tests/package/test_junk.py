@@ -23,7 +23,7 @@ def in_lake(partition="p"):
 def unloaded():
     """The files that wait for a load, or that one has refused."""
     records = documents.read_all("versions", versions.Record).values()
-    return [record.offered for record in records if record.offered]
+    return [version for record in records if (version := record.offered or record.refused)]
 
 
 def test_an_error_body_is_refused_unless_forced(store, fetch):

@@ -1,13 +1,18 @@
 """The lake keeps a replaced file for a while, but never a value that has become private."""
 
+from argparse import Namespace
 from datetime import UTC, datetime, timedelta
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import time_machine
 
 from elt import Refused, lake, warehouse
+from elt.cli import reload
 from elt.lake import state, versions
+from elt.pipeline import drop
+from elt.pipeline.retype import retype
 
 
 @pytest.fixture
@@ -41,6 +46,49 @@ def test_plain_values_go_when_their_column_becomes_private(store, home, monkeypa
         store.load([{"a": value, "mail": "plain@example.com"}])
     store.load([{"a": 3, "mail": "plain@example.com"}], **{option: ["mail"]})
     assert kept(home) == [3]
+
+
+def test_a_refused_file_goes_too_when_a_column_of_it_becomes_private(store, home, fetch):
+    warehouse.load(fetch("a,mail\n1,plain@example.com\n"))
+    with pytest.raises(Refused):
+        warehouse.load(fetch("a,mail\ntrue,plain@example.com\n", "q"))
+    warehouse.load(fetch("a,mail\n1,plain@example.com\n", drop_columns=["mail"]))
+    files = [file for file in (home / "lake").rglob("*.*") if file.suffix != ".json"]
+    assert [pq.read_table(file).column_names for file in files] == [["a"], ["a"]]
+
+
+def test_a_held_file_outlasts_a_retype(store):
+    store.load({"a": range(10)})
+    with pytest.raises(Refused):
+        store.load({"a": [1]})
+    retype("t", {"a": "double"}, print)
+    ((ref, _, _),) = versions.refused("t", state.read("t"))
+    warehouse.load(ref, accept=True)
+    assert store.column("a") == [1.0]
+
+
+def test_a_drop_also_removes_what_came_while_it_asked(store):
+    store.load({"a": [1]})
+    removal = drop.plan("t", None)
+    store.load({"a": [2]}, "q")
+    removal.remove_rows()
+    removal.remove_table()
+    assert [path.partition("/")[0] for path in lake.files_under("")] == ["identity"]
+
+
+def test_a_file_that_was_overwritten_in_place_is_not_loaded(store, home):
+    store.load({"a": [1]})
+    pq.write_table(pa.table({"a": [2]}), home / "lake/raw/t/p.parquet")
+    with pytest.raises(Refused, match="Someone has changed it"):
+        warehouse.restore(*lake.contents())
+
+
+def test_a_reload_brings_back_a_file_that_was_deleted_from_raw(store, home):
+    store.load({"a": [1]})
+    for name in ("lake/raw/t/p.parquet", "warehouse.duckdb"):
+        (home / name).unlink()
+    reload.main(Namespace(take_over=False, no_dbt=True))
+    assert store.column("a") == [1]
 
 
 def test_a_file_in_raw_that_was_damaged_is_put_right(store, home):

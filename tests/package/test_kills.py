@@ -87,7 +87,7 @@ class Table:
             with (lake.root() / ref.path).open("rb") as file:  # as a person reads it
                 values = pq.read_table(file)["a"].to_pylist()
             assert {type(value) for value in values} == {kind}
-            assert not versions.read(ref).waiting
+            assert not versions.read(ref).offered
             stored[ref.partition] = sorted(map(str, values))
         assert {name: sorted(values) for name, values in held.items()} == stored == self.rows
         assert warehouse.entries("t").keys() == self.rows.keys() and not state.read("t").unfinished

@@ -25,7 +25,7 @@ from elt.ref import Built
 selected = []
 bag = parse_dags(current_project().dags)
 assert not bag.import_errors, bag.import_errors
-with patch.object(dbt, "build", lambda select: (selected.append(select), (Built(0, 0, 0), set()))[1]):
+with patch.object(transform, "build", lambda _, select: (selected.append(select), (Built(0, 0, 0), set()))[1]):
     for name in sys.argv[1:]:
         run_conf = {"partition": "2024-02"} if name == "web" else None
         assert bag.dags[name].test(run_conf=run_conf).state == "success", name

@@ -38,6 +38,7 @@ def status(project, *flags):
 def test_a_flood_of_failures_is_one_alert_and_the_marts_follow_the_repairs(project_on, kind):
     project = with_sales(project_on(kind, example=False))
     project.elt("load", "data/1.csv", "--table", "sales", "--partition", "1.csv")
+    project.edit("dags/sales.py", " load(extract", " load.expand(ref=extract")  # a task for each
     for number in (2, 3):
         project.write(f"data/{number}.csv", f"sale_id,zip\n{number},0050{number}\n")
     with alert_server() as server:

@@ -15,12 +15,7 @@ class Request:
     label: str
     logical_date: datetime
     conf: dict[str, Any]
-
-    @property
-    def defers_dbt(self) -> bool:
-        from elt.airflow.tasks import DEFER_DBT
-
-        return DEFER_DBT in self.conf
+    defers_dbt: bool = False
 
 
 def task_line(instance: Any, state: str, cause: str = "") -> str:

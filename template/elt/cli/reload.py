@@ -11,6 +11,8 @@ from elt.warehouse import history, ownership
 
 
 def main(args: Namespace) -> None:
+    for ref in set(versions.recorded()) - set(lake.contents()):  # someone may have deleted it there
+        versions.show(ref)
     refs, refused = lake.contents(), set()
     if not (refs or args.take_over):
         raise Refused(f"The lake at {lake.location()} has no raw files. Run a DAG first.")
@@ -19,7 +21,7 @@ def main(args: Namespace) -> None:
     warehouse.check_lake()
     # Files that no warehouse has seen come last, so that they are held against the good ones.
     steps = [(warehouse.restore, ref) for ref in refs]
-    steps += [(warehouse.load, ref) for ref in refs if versions.read(ref).waiting]
+    steps += [(warehouse.load, ref) for ref in refs if versions.read(ref).offered]
     for load, ref in steps:
         try:
             if loaded := load(ref):

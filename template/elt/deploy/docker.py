@@ -1,6 +1,7 @@
 """A stack's containers, found by their labels, whichever infra made them."""
 
 import json
+import shlex
 import shutil
 import subprocess
 import time
@@ -71,16 +72,9 @@ def failures(stack: str, *, restarted_too: bool) -> list[str]:
     for container in containers(stack):
         has_restarted = restarted_too and container["RestartCount"]
         if status(container) not in ("healthy", "starting") or has_restarted:
-            log = subprocess.run(
-                ["docker", "logs", "--tail", "15", container["Id"]],
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                text=True,
-            )
+            log = subprocess.getoutput(shlex.join(["docker", "logs", "--tail=15", container["Id"]]))
             service = label(container, "service")
-            found.append(
-                f"The service {service} is {status(container)}. Its log ends:\n{log.stdout}"
-            )
+            found.append(f"The service {service} is {status(container)}. Its log ends:\n{log}")
     return found
 
 

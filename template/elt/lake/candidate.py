@@ -75,11 +75,11 @@ def newest(ref: Ref, *, for_load: bool = False) -> Iterator[Candidate]:
     If that very file was refused, it is taken again, since the table may have been mended.
     """
     record = versions.read(ref)
-    version, offered = record.newest, record.offered
-    if record.is_refused and offered and offered.note and ref.checksum:
-        is_that_file = ref.checksum in (offered.checksum, offered.note.first_checksum)
-        if is_that_file and storage.exists(versions.path_of(ref, offered.file)):
-            version = offered
+    version, refused = record.newest, record.refused
+    if refused and refused.note and ref.checksum and not record.offered:
+        is_that_file = ref.checksum in (refused.checksum, refused.note.first_checksum)
+        if is_that_file and storage.exists(versions.path_of(ref, refused.file)):
+            version = refused
     if for_load and version and version != record.newest:
         versions.offer_again(ref, version)
     with _downloaded(ref, version, is_shown=for_load or version == record.newest) as found:
@@ -98,10 +98,10 @@ def newest(ref: Ref, *, for_load: bool = False) -> Iterator[Candidate]:
 def last_accepted(ref: Ref) -> Iterator[Candidate | None]:
     """The newest file of the partition that a warehouse has taken, if any has."""
     record = versions.read(ref)
-    if record.waiting and not record.current:
+    if record.offered and not record.current:
         yield None
         return
-    with _downloaded(ref, record.current, is_shown=not record.waiting) as found:
+    with _downloaded(ref, record.current, is_shown=not record.offered) as found:
         yield found
 
 
@@ -122,6 +122,8 @@ def _downloaded(ref: Ref, version: Version | None, *, is_shown: bool) -> Iterato
             return
         try:
             ref = layout.describe(ref, file, checksum)
+            if version.file and version.checksum not in ("", checksum):
+                raise Refused("Someone has changed it. Load that partition from its source again.")
         except Refused as error:
             raise Refused(
                 f"{ref.path} in the lake at {storage.location()}: ", *error.args

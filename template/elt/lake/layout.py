@@ -44,7 +44,7 @@ def table_folder(table: str) -> str:
 
 
 def versions_folder(ref: Ref) -> str:
-    return f"{VERSIONS}/{_segment(ref.table)}/{_segment(ref.partition)}"
+    return f"{table_versions(ref.table)}/{_segment(ref.partition)}"
 
 
 def place_of_versions(folder: str) -> Ref:
@@ -60,9 +60,8 @@ def seen_rows(table: str) -> str:
     return f"{state_folder(table)}/seen.parquet"
 
 
-def folders_of(table: str) -> list[str]:
-    """All that a table has in the lake is in these."""
-    return [f"{top}/{_segment(names.table_name(table))}" for top in (RAW, VERSIONS, STATE)]
+def table_versions(table: str) -> str:
+    return f"{VERSIONS}/{_segment(names.table_name(table))}"
 
 
 def checksum(file: Path) -> str:

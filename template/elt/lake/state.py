@@ -20,6 +20,7 @@ class TableState(Struct, omit_defaults=True):
     # By column, the `type` that `elt retype` gave it, with any `decimal` and `date_order`.
     retyped: dict[str, dict[str, str]] = {}
     source_columns: set[str] = set()  # that the source has had, if it has private ones
+    private: set[str] = set()  # of which no replaced or refused file has plain values
     hashed: set[str] = set()
     credentials: dict[str, Literal["stored", "left out"]] = {}  # columns that are named so
 
@@ -38,7 +39,11 @@ class TableState(Struct, omit_defaults=True):
     @property
     def incomplete(self) -> str:
         """Why its models must wait, if they must."""
-        return f"waits for `{self.unfinished}` to end" if self.unfinished else self.lacks_rows
+        return (
+            f"has a command to finish first: `{self.unfinished}`"
+            if self.unfinished
+            else self.lacks_rows
+        )
 
     def add_readings(self, readings: Mapping[str, Mapping[str, str]]) -> None:
         for column, options in readings.items():

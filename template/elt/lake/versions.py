@@ -56,36 +56,34 @@ class Version(Struct, frozen=True, omit_defaults=True):
     file: str  # empty where `raw/` has the only copy
     checksum: str = ""  # empty if that is not known
     private: list[str] = []
-    note: Note | None = None  # while it is offered, as is `source`
-    source: str = ""  # what it was converted from, in case a column must be read again as text
-    replaced_at: datetime | None = None
+    replaced_at: datetime = datetime.max.replace(tzinfo=UTC)
     was_accepted: bool = True  # of a replaced one
+    note: Note | None = None  # until it is accepted, as is `source`
+    source: str = ""  # what it was converted from, in case a column must be read again as text
 
 
 class Record(Struct, omit_defaults=True):
     current: Version | None = None  # the last that a warehouse has taken
-    offered: Version | None = None
-    is_refused: bool = False
+    offered: Version | None = None  # it waits for a load
+    refused: Version | None = None
     held_back: str = ""  # why, if a person may accept it
     replaced: list[Version] = []
 
     @property
-    def waiting(self) -> Version | None:
-        return None if self.is_refused else self.offered
-
-    @property
     def newest(self) -> Version | None:
-        return self.waiting or self.current
+        return self.offered or self.current
 
     @property
     def files(self) -> set[str]:
-        every = filter(None, [self.current, self.offered, *self.replaced])
+        every = filter(None, [self.current, self.offered, self.refused, *self.replaced])
         return {name for version in every for name in (version.file, version.source) if name}
 
-    def offer(self, version: Version | None) -> None:
+    def offer(self, version: Version) -> None:
         """A file that still waits is kept, since a load that was killed may have committed it."""
-        self._keep(self.waiting, unless_like=version, was_accepted=False)
-        self.offered, self.is_refused, self.held_back = version, False, ""
+        self._keep(self.offered, unless_like=version, was_accepted=False)
+        self.offered = version
+        if not (version.note and version.note.is_repair):
+            self.refused, self.held_back = None, ""
 
     def make_current(self, version: Version | None) -> None:
         self._keep(self.current, unless_like=version, was_accepted=True)
@@ -93,23 +91,17 @@ class Record(Struct, omit_defaults=True):
         self.replaced = [old for old in self.replaced if not version or old.file != version.file]
 
     def empty(self) -> None:
-        self.offered = None
+        self.offered = self.refused = None
         self.make_current(None)
 
-    def _keep(
-        self, old: Version | None, *, unless_like: Version | None, was_accepted: bool
-    ) -> None:
-        if old and old.file and not (unless_like and old.checksum == unless_like.checksum):
-            kept = Version(old.file, old.checksum, old.private, was_accepted=was_accepted)
-            self.replaced.append(structs.replace(kept, replaced_at=datetime.now(UTC)))
+    def expire(self) -> None:
+        cutoff = _kept_since()
+        self.replaced = [old for old in self.replaced if old.replaced_at >= cutoff]
 
-    def forget(self, before: datetime, private: Collection[str] = ()) -> None:
-        """The replaced files that are old, or have plain values of a column that is private now."""
-        self.replaced = [
-            each
-            for each in self.replaced
-            if each.replaced_at and each.replaced_at >= before and set(each.private) >= set(private)
-        ]
+    def _keep(self, old: Version | None, unless_like: Version | None, was_accepted: bool) -> None:
+        if old and old.file and not (unless_like and old.checksum == unless_like.checksum):
+            now = datetime.now(UTC)
+            self.replaced.append(Version(old.file, old.checksum, old.private, now, was_accepted))
 
 
 def read(ref: Ref) -> Record:
@@ -124,7 +116,7 @@ def write(ref: Ref, file: Path, note: Note, source: Path | None = None) -> Versi
     _keep_own_copy(ref)
     name = _new_name()
     attached = f"{name}-{source.name[-100:]}" if source else ""
-    version = Version(f"{name}.parquet", ref.checksum, note.private, note, attached)
+    version = Version(f"{name}.parquet", ref.checksum, note.private, note=note, source=attached)
     storage.put(path_of(ref, version.file), file)
     if source:
         storage.put(path_of(ref, attached), source)
@@ -132,7 +124,7 @@ def write(ref: Ref, file: Path, note: Note, source: Path | None = None) -> Versi
     def edit(record: Record) -> None:
         if version.file not in record.files:
             record.offer(version)
-            record.forget(_kept_since(), note.private)
+            record.expire()
 
     _change(ref, edit)
     show(ref)
@@ -143,10 +135,9 @@ def accept(ref: Ref, version: Version) -> None:
     """The warehouse holds this version. If a newer one has come meanwhile, that one's load decides."""
 
     def edit(record: Record) -> None:
-        if version.note and record.waiting == version:
+        if version.note and record.offered == version:
             record.offered = None
             record.make_current(version)
-            record.forget(_kept_since(), version.private)
             if version.note.is_sync or version.note.from_database:  # each run may rewrite these
                 del record.replaced[:-1]
 
@@ -155,18 +146,16 @@ def accept(ref: Ref, version: Version) -> None:
 
 def refuse(ref: Ref, version: Version, held: Callable[[], str], why: str, *, keep: bool) -> bool:
     """`held` gives the checksum in the ledger, and `why` is for `held_back`. Returns whether it is kept."""
-    if (found := read(ref)).waiting != version:
+    if (found := read(ref)).offered != version:
         return False
     unsure = {old.checksum: old for old in found.replaced if not old.was_accepted}
     loaded = unsure.get(held()) if unsure else None
 
     def edit(record: Record) -> None:
-        if record.waiting == version:
-            record.offered, record.is_refused, record.held_back = (
-                version if keep else None,
-                keep,
-                why,
-            )
+        if record.offered == version:
+            record.offered = None
+            if keep:
+                record.refused, record.held_back = version, why
             record.make_current(loaded or record.current)
 
     if keep:
@@ -178,7 +167,7 @@ def refuse(ref: Ref, version: Version, held: Callable[[], str], why: str, *, kee
 
 
 def offer_again(ref: Ref, version: Version) -> None:
-    _change(ref, lambda record: record.offer(version) if record.offered == version else None)
+    _change(ref, lambda record: record.offer(version) if record.refused == version else None)
 
 
 def refused(table: str, known: state.TableState) -> list[tuple[Ref, str, str]]:
@@ -186,14 +175,14 @@ def refused(table: str, known: state.TableState) -> list[tuple[Ref, str, str]]:
     found = []
     for partition in sorted(known.refused):
         record = read(ref := layout.place(table, partition))
-        if (version := record.offered) and record.is_refused:
+        if version := record.refused:
             ref = Ref(ref.path, table, partition, 0, version.checksum)
             found.append((ref, path_of(ref, version.file), record.held_back))
     return [each for each in found if storage.exists(each[1])]
 
 
 @contextmanager
-def removing(refs: Sequence[Ref], private: Collection[str] = ()) -> Iterator[None]:
+def removing(refs: Sequence[Ref]) -> Iterator[None]:
     """For partitions that a load removes. They leave the lake first, and return if it fails."""
     removed = {}
     for ref in refs:
@@ -207,9 +196,28 @@ def removing(refs: Sequence[Ref], private: Collection[str] = ()) -> Iterator[Non
         for ref, version in removed.items():
             _bring_back(ref, version)
         raise
-    table = layout.folders_of(refs[0].table)[1] if refs and private else None
-    for folder in documents.read_all(table, Record) if table else ():
-        _change(layout.place_of_versions(folder), lambda old: old.forget(_kept_since(), private))
+
+
+def forget_plain(ref: Ref, private: Collection[str]) -> None:
+    """The replaced and refused files that have plain values of a column which is private now."""
+
+    def edit(record: Record) -> None:
+        record.replaced = [old for old in record.replaced if {*old.private} >= {*private}]
+        if record.refused and not {*record.refused.private} >= {*private}:
+            record.refused = None
+
+    named = (record := read(ref)).files
+    edit(record)
+    storage.remove(
+        *(path_of(ref, name) for name in named - record.files)
+    )  # first, in case of a kill
+    _change(ref, edit)
+
+
+def recorded(table: str | None = None) -> list[Ref]:
+    """The partitions that have a record."""
+    paths = storage.files_under(layout.table_versions(table) if table else layout.VERSIONS)
+    return list(map(layout.place_of_versions, sorted({path.rpartition("/")[0] for path in paths})))
 
 
 def show(ref: Ref) -> None:
@@ -225,9 +233,11 @@ def clean(*, dry_run: bool) -> int:
     cutoff, removed = _kept_since(), 0
 
     def edit(record: Record) -> None:
-        record.forget(cutoff)
+        record.expire()
         if (current := record.current) and current.file in old and not record.offered:
             record.current = structs.replace(current, file="")
+        if record.refused and not storage.exists(path_of(ref, record.refused.file)):
+            record.refused = None  # a person has deleted it
 
     by_folder: dict[str, set[str]] = {}
     for path in storage.files_under(layout.VERSIONS):
@@ -235,7 +245,8 @@ def clean(*, dry_run: bool) -> int:
         if "-" in name and name < cutoff.strftime(TIME).zfill(15):
             by_folder.setdefault(folder, set()).add(name)
     for folder, old in by_folder.items():
-        edit(record := read(ref := layout.place_of_versions(folder)))
+        ref = layout.place_of_versions(folder)
+        edit(record := read(ref))
         removed += len(old - record.files)
         if not dry_run:
             show(ref)

@@ -68,8 +68,7 @@ def _record(ref: Ref, stem: str, note: dict[str, Any]) -> dict[str, Any]:
     version = {"file": offered, "checksum": note["checksum"], "note": note, "source": source}
     return {
         "current": {"file": current} if current else None,
-        "offered": version if offered else None,
-        "is_refused": is_refused,
+        "refused" if is_refused else "offered": version if offered else None,
     }
 
 

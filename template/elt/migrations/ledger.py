@@ -39,10 +39,8 @@ def upgrade(session: "Writer") -> bool:
 
 def is_of_this_lake(paths: set[str]) -> bool:
     """For a ledger of format 1 or 2, which names no lake: whether this one has most of its files."""
-    written = {path.rpartition("/")[0] for path in storage.files_under(layout.VERSIONS)}
+    written = set(versions.recorded())
     here = filter(None, map(layout.place_at, paths.intersection(storage.files_under(layout.RAW))))
     # A file that no load has taken proves nothing.
-    taken = [
-        r for r in here if layout.versions_folder(r) not in written or versions.read(r).current
-    ]
+    taken = [r for r in here if r not in written or versions.read(r).current]
     return len(taken) * 2 > len(paths)

@@ -19,18 +19,20 @@ class Removal:
     command: str
     table: str
     partitions: list[str] | None  # None for the whole table
-    files: list[str]
+    files: int  # in `raw/`
     rows: list[int]  # of each partition in the warehouse
 
     def __str__(self) -> str:
         some = f" {', '.join(self.partitions):.200}" if self.partitions else ""
-        files = sum(path.endswith(".parquet") for path in self.files)
-        return f"raw.{self.table}{some}: {sum(self.rows):,} rows in {len(self.rows):,} partitions, and {files:,} files of the lake"
+        return f"raw.{self.table}{some}: {sum(self.rows):,} rows in {len(self.rows):,} partitions, and {self.files:,} files of the lake"
 
     def remove_rows(self) -> None:
         other = state.read(self.table).unfinished if self.partitions else ""
         state.update(self.table, unfinished=other or self.command)
-        storage.remove(*self.files)
+        # Listed only now, since a run may have added some while the command asked.
+        storage.remove(
+            *(path for path, of in _files(self.table).items() if of in (self.partitions or [of]))
+        )
         for partition in self.partitions or [None]:  # type: ignore[list-item]
             warehouse.remove(self.table, partition)
         if self.partitions is None:
@@ -52,25 +54,28 @@ def plan(table: str, partition: str | None) -> Removal:
     command = shlex.join(["elt", "drop", table, *(["--partition", partition] if partition else [])])
     warehouse.check_lake()
     known, entries = state.read(table), warehouse.entries(table)
-    raw, versions, states = map(storage.files_under, layout.folders_of(table))
+    files, stored = _files(table), [ref.partition for ref in lake.contents(table)]
     if partition is None:
-        if not (raw or versions or states or entries or warehouse.exists(table)):
+        if not (files or entries or known != state.TableState() or warehouse.exists(table)):
             raise Refused(f"There is no table raw.{table}. `elt status` lists the tables.")
-        return Removal(command, table, None, raw + versions, [e.rows for e in entries.values()])
+        return Removal(command, table, None, len(stored), [e.rows for e in entries.values()])
 
     if known.checkpoints:
         raise Refused(
             f"raw.{table} follows a cursor, so its partitions go together. Drop the whole table."
         )
-    owners = {ref.path: ref.partition for ref in lake.contents(table)}
-    owners |= {
-        path: layout.place_of_versions(path.rpartition("/")[0]).partition for path in versions
-    }
     chosen = sorted(
-        {p for p in (*entries, *owners.values()) if partition in (p, p.partition("/")[0])}
+        {p for p in (*entries, *files.values()) if partition in (p, p.partition("/")[0])}
     )
     if not (chosen or known.unfinished == command):
         raise Refused(f"raw.{table} has no partition {partition}. `elt status {table}` lists them.")
-    files = [path for path, owner in owners.items() if owner in chosen]
     rows = [entries[name].rows for name in chosen if name in entries]
-    return Removal(command, table, chosen or [partition], files, rows)
+    return Removal(command, table, chosen or [partition], len({*stored} & {*chosen}), rows)
+
+
+def _files(table: str) -> dict[str, str]:
+    """Each with its partition."""
+    kept = storage.files_under(layout.table_versions(table))
+    found = {ref.path: ref for ref in lake.contents(table)}
+    found |= {path: layout.place_of_versions(path.rpartition("/")[0]) for path in kept}
+    return {path: ref.partition for path, ref in found.items()}

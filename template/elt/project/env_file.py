@@ -5,6 +5,7 @@ import os
 import re
 import secrets
 from collections.abc import Callable, Mapping
+from functools import partial
 
 from elt.errors import Refused
 from elt.project import current_project, paths
@@ -12,24 +13,15 @@ from elt.project import current_project, paths
 # What Compose, Terraform and this module all read alike.
 _LINE = re.compile(r"""(?:export )?(\w+)=(?:'([^']*)'|"([^"$\\]*)"|([^\s$'"#][^\s$]*|))\s*""")
 
+_ROLES = ("ADMIN", "POSTGRES", "METADATA", "WAREHOUSE", "READER", "BROKER")
+_short_secret = partial(secrets.token_hex, 16)
 SECRETS: dict[str, Callable[[], str]] = {
     "AIRFLOW__CORE__FERNET_KEY": lambda: base64.urlsafe_b64encode(os.urandom(32)).decode(),
-    "AIRFLOW__API_AUTH__JWT_SECRET": lambda: secrets.token_hex(32),
-    "AIRFLOW__API__SECRET_KEY": lambda: secrets.token_hex(32),
     **dict.fromkeys(
-        (
-            "ELT_ADMIN_PASSWORD",
-            "ELT_POSTGRES_PASSWORD",
-            "ELT_METADATA_PASSWORD",
-            "ELT_WAREHOUSE_PASSWORD",
-            "ELT_READER_PASSWORD",
-            "ELT_LAKE_USER",
-            "ELT_LAKE_SECRET",
-            "ELT_BROKER_PASSWORD",
-            "ELT_HASH_KEY",
-        ),
-        lambda: secrets.token_hex(16),
+        ["AIRFLOW__API_AUTH__JWT_SECRET", "AIRFLOW__API__SECRET_KEY"], secrets.token_hex
     ),
+    **{f"ELT_{role}_PASSWORD": _short_secret for role in _ROLES},
+    **dict.fromkeys(["ELT_LAKE_USER", "ELT_LAKE_SECRET", "ELT_HASH_KEY"], _short_secret),
 }
 
 

@@ -116,11 +116,8 @@ def _sums_every_column(row: Row, above: Sequence[Row]) -> bool:
         return False
     columns = _columns(above, len(cells))
     is_labelled = len(row.filled()) > len(numbers)
-    return (
-        is_labelled
-        and bool(columns)
-        and all(_may_be_sum(cells[i], columns[i], least=3) for i in numbers)
-    )
+    are_sums = (_may_be_sum(cells[i], columns[i], least=3) for i in numbers)
+    return bool(is_labelled and columns) and all(are_sums)
 
 
 def _columns(rows: Sequence[Row], width: int) -> list[tuple[str, ...]]:

@@ -23,12 +23,8 @@ def is_cut_from(file: FileColumns, whole: FileColumns) -> bool:
     if not 2 <= file.rows <= whole.rows:
         return False
     ends, same = (_rows(each, columns, file.rows - 2, 2) for each in (file, whole))
-    return (
-        bool(ends)
-        and ends[0] == same[0]
-        and ends[1] != same[1]
-        and all(map(str.startswith, same[1], ends[1]))
-    )
+    last_differs = bool(ends) and ends[0] == same[0] and ends[1] != same[1]
+    return last_differs and all(map(str.startswith, same[1], ends[1]))
 
 
 def _rows(file: FileColumns, columns: list[str], start: int, count: int) -> list[tuple[str, ...]]:

@@ -105,9 +105,8 @@ class _Batch:
                 weights |= {index: self._weight(index, label, ends) for index in own[ROWS_TRIED:]}
             totals |= {index for index, weight in weights.items() if weight}
             doubtful |= weights.keys() if label is not None else set()
-        return [i - self.start for i in sorted(totals)], [
-            i - self.start for i in sorted(doubtful - totals)
-        ]
+        sure, unsure = ([i - self.start for i in sorted(of)] for of in (totals, doubtful - totals))
+        return sure, unsure
 
     def _rows(self, start: int, end: int) -> list[Cells]:
         columns = (values[start:end].to_pylist() for values in self.columns)

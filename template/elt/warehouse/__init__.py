@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
 from importlib.util import find_spec
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from msgspec import structs
 
@@ -29,15 +29,12 @@ def kind(conn_type: str) -> type[Warehouse]:
     conn_type = MODULES.get(conn_type, conn_type)
     module = f"{__name__}.{conn_type}"
     exists = conn_type.isidentifier() and find_spec(module)
-    found: type[Warehouse] | None = (
-        getattr(import_module(module), "WAREHOUSE", None) if exists else None
-    )
-    if found is None:
+    if not (found := exists and getattr(import_module(module), "WAREHOUSE", None)):
         raise Refused(
             f"The warehouse is of type {conn_type!r}, which this project has no module for. "
             "Correct the connection `warehouse`, or change that answer with `copier update`."
         )
-    return found
+    return cast(type[Warehouse], found)
 
 
 def dbt_environment(target: Warehouse) -> dict[str, str]:
@@ -84,7 +81,7 @@ def load_candidate(found: "Candidate", *, keep_refused: bool = True) -> Loaded:
         if note.hashed is not None:
             columns = FileColumns(found.file).types
             replaced = entries(table) if note.replaces_table else [found.ref.partition]
-            hashed = history.check_hashes(table, known, note.hashed, columns, replaced)
+            hashed = history.check_hashes(table, note.hashed, columns, replaced)
         if note.options.get("renamed"):
             check_lake()
             history.follow_renames(table, note.options["renamed"])
@@ -100,13 +97,18 @@ def load_candidate(found: "Candidate", *, keep_refused: bool = True) -> Loaded:
     def remember(known: state.TableState) -> None:
         known.add_types(FileColumns(found.file).types)
         known.set_hashed(hashed)
-        if found.version.note:
+        known.private = set(note.private)
+        if found.version.note and not note.is_repair:
             known.refused.discard(found.ref.partition)
         if known.lacks_rows == "is being dropped":
             known.lacks_rows = ""
 
-    state.change(table, remember)
     versions.accept(found.ref, found.version)
+    if note.private:
+        concerns_all = note.replaces_table or loaded.changes or known.private != set(note.private)
+        for ref in versions.recorded(table) if concerns_all else [found.ref]:
+            versions.forget_plain(ref, note.private)
+    state.change(table, remember)
     return loaded
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Collection, Mapping
 from itertools import groupby
 from pathlib import Path
-from typing import Any
 
 from msgspec import structs
 
@@ -18,14 +17,11 @@ HASH_LENGTH = 64
 
 
 def check_hashes(
-    table: str,
-    known: state.TableState,
-    hashed: Collection[str],
-    columns: Collection[str],
-    replaced: Collection[str] = (),
+    table: str, hashed: Collection[str], columns: Collection[str], replaced: Collection[str]
 ) -> dict[str, bool]:
     """Refuses to leave a column half hashed. Returns what to remember once the load has committed."""
-    changed = {c: c in hashed for c in columns if (c in hashed) != (c in known.hashed)}
+    before = state.read(table).hashed
+    changed = {c: c in hashed for c in columns if (c in hashed) != (c in before)}
     for column in list(changed):
         unlike = [name for name in _unlike(table, column, column in hashed) if name not in replaced]
         notes = {name: _waiting(layout.place(table, name)) for name in unlike}
@@ -87,14 +83,12 @@ def oldest_first(refs: list[Ref]) -> list[Ref]:
     times = {name: note.modified for name, note in notes.items() if note and note.modified}
     state.change(table, lambda known: known.modified.update(times))
     ages = {name: rank for rank, name in enumerate(file_names.by_age(times))}
-    dates = {
-        date: rank for rank, date in enumerate(dict.fromkeys(_date(r.partition) for r in refs))
-    }
+    dates = {day: rank for rank, day in enumerate(dict.fromkeys(map(_date, notes)))}
     return sorted(refs, key=lambda ref: (dates[_date(ref.partition)], ages.get(ref.partition, 0)))
 
 
 def _waiting(ref: Ref) -> versions.Note | None:
-    version = versions.read(ref).waiting
+    version = versions.read(ref).offered
     return version.note if version else None
 
 
@@ -120,10 +114,9 @@ def load_again(
     with candidate.last_accepted(ref) as old:
         if not old:
             return None
-        facts: dict[str, Any] = (
-            {"read_at": entry.read_at, "origin": entry.source or ""} if entry else {}
-        )
-        old.note = structs.replace(old.note, is_repair=True, force=True, **facts)
+        old.note = structs.replace(old.note, is_repair=True, force=True)
+        if entry:
+            old.note = structs.replace(old.note, read_at=entry.read_at, origin=entry.source or "")
         if convert:
             old.ref = layout.describe(ref, file := convert(old))
             old.file, old.version = file, versions.write(old.ref, file, old.note)

@@ -48,10 +48,8 @@ def _look_and_act(target: Warehouse, candidate: Candidate) -> Loaded:
     with opened() as session:
         with session.transaction(roll_back=True):
             seen = _look(session, candidate, revisions)
-        is_plain = (
-            seen.near.keys() <= {candidate.ref.partition} and seen.lake != "" and not seen.texts
-        )
-        if is_plain and not storage.is_remote():
+        is_alone = seen.near.keys() <= {candidate.ref.partition}
+        if is_alone and seen.lake != "" and not (seen.texts or storage.is_remote()):
             return _act(target, lambda: nullcontext(session), candidate, revisions, seen)
     return _act(target, opened, candidate, revisions, seen)
 
@@ -84,9 +82,7 @@ def _act(
                 LedgerWriter(session).record_read(ref, max(note.read_at, held.read_at))
         return Loaded(ref.table, ref.partition, ref.rows, skipped=True, changes=[])
 
-    before = max(
-        (seen.near[name].rows for name in (ref.partition, *others) if name in seen.near), default=0
-    )
+    before = max((e.rows for n, e in seen.near.items() if n in (ref.partition, *others)), default=0)
     if not (note.force or note.is_repair):
         if seen.doubt:
             raise seen.doubt
@@ -98,8 +94,12 @@ def _act(
         ref, file, datetime.now(UTC), note.origin, before, lake, held.loaded_at if held else None
     )
     leaving = [layout.place(ref.table, name) for name in others]
-    with versions.removing(leaving, note.private), opened() as session:
-        check = partial(_check_unchanged, session, candidate, revisions, seen)
+    with versions.removing(leaving), opened() as session:
+
+        def check() -> None:
+            if _checksums(_near(session, candidate, revisions)) != _checksums(seen.near):
+                raise StartAgain
+
         plan = _replace(session, load, candidate, others, check)
     changes = [f"it takes the place of {name}" for name in others if verdict]
     changes += [
@@ -133,11 +133,8 @@ def _look(session: Writer, candidate: Candidate, revisions: Revisions) -> _Seen:
 
 def _near(session: Writer, candidate: Candidate, revisions: Revisions) -> dict[str, Entry]:
     ledger, ref = Ledger(session), candidate.ref
-    return (
-        ledger.entries(ref.table)
-        if candidate.note.replaces_table
-        else ledger.near(ref, revisions.starts)
-    )
+    is_all = candidate.note.replaces_table
+    return ledger.entries(ref.table) if is_all else ledger.near(ref, revisions.starts)
 
 
 def _is_held(candidate: Candidate, held: Entry) -> bool:
@@ -148,14 +145,8 @@ def _is_held(candidate: Candidate, held: Entry) -> bool:
         return bool(file and FileColumns(candidate.file).has_the_rows_of(FileColumns(file)))
 
 
-def _check_unchanged(
-    session: Writer, candidate: Candidate, revisions: Revisions, seen: _Seen
-) -> None:
-    def checksums(entries: dict[str, Entry]) -> dict[str, str]:
-        return {name: entry.checksum for name, entry in entries.items()}
-
-    if checksums(_near(session, candidate, revisions)) != checksums(seen.near):
-        raise StartAgain
+def _checksums(entries: dict[str, Entry]) -> dict[str, str]:
+    return {name: entry.checksum for name, entry in entries.items()}
 
 
 def _replace(

@@ -1,6 +1,7 @@
 """The connections that the DAG files name, so that a new clone learns which it lacks."""
 
 import re
+from contextlib import suppress
 
 from elt.airflow import internals
 from elt.errors import Refused
@@ -19,13 +20,9 @@ def lacking() -> dict[str, str]:
         for file in sorted(current_project().dags.rglob("*.py"))
         for found in NAMED.findall(file.read_text(encoding="utf-8", errors="replace"))
     }
-    return {conn_id: file for conn_id, file in named.items() if not _exists(conn_id)}
-
-
-def _exists(conn_id: str) -> bool:
     internals.allow_database_lookup()
-    try:
-        connections.get(conn_id)
-    except Refused:
-        return False
-    return True
+    for conn_id in list(named):
+        with suppress(Refused):
+            connections.get(conn_id)
+            del named[conn_id]
+    return named

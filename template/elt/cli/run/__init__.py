@@ -90,13 +90,12 @@ def _requests(dag: Any, args: Namespace) -> list[Request]:
         return [Request(label, logical_date, params | conf)]
     if period.start(chosen[-1]) > datetime.now(UTC):
         raise Refused(f"{chosen[-1]} has not begun in UTC. Choose an earlier {period.name}.")
-    requests = [
-        Request(f"{dag.dag_id} {name}", period.start(name) + TICK, {**params, "partition": name})
-        for name in chosen
+    deferring = chosen[:-1] if _dbt_selections(dag) else []
+    confs = {name: {"partition": name, DEFER_DBT: name in deferring} for name in chosen}
+    return [
+        Request(f"{dag.dag_id} {name}", period.start(name) + TICK, params | conf, name in deferring)
+        for name, conf in confs.items()
     ]
-    for request in requests[:-1] if _dbt_selections(dag) else ():
-        request.conf[DEFER_DBT] = True
-    return requests
 
 
 def _function(task: Any) -> Any:

@@ -61,9 +61,7 @@ class Changelog:
         self.checkpoint = found if goes_on else Checkpoint(list(sets.key), cursor)
         self._seen, self._seen_before = layout.seen_rows(table), sets.new_file()
         is_there = self.checkpoint.seen and storage.get(self._seen, self._seen_before)
-        self._has_seen = (
-            bool(is_there) and layout.checksum(self._seen_before) == self.checkpoint.seen
-        )
+        self._has_seen = is_there and layout.checksum(self._seen_before) == self.checkpoint.seen
         sets.db.execute("create table seen (fingerprint varchar)")
 
     @classmethod
@@ -107,18 +105,14 @@ class Changelog:
             private_columns.check(self.table, converted, self.options)
             replaced = self.ledger if self.is_full else ()
             columns = FileColumns(path).types
-            self._hashed = history.check_hashes(
-                self.table, state.read(self.table), self.options.hashed, columns, replaced
-            )
+            self._hashed = history.check_hashes(self.table, self.options.hashed, columns, replaced)
         if inferred := converted.inferred_columns(self.options):
             with warehouse.opened(self.table) as held:
                 texts = held.text_among(inferred) if held else []
             path = arrow.with_text(path, texts) if texts else path
         file = FileColumns(path)
         for column in self.sets.key if file.rows else ():
-            if column not in file.types or any(
-                each.null_count for (each,) in file.batches([column])
-            ):
+            if column not in file.types or any(v.null_count for (v,) in file.batches([column])):
                 raise Refused(
                     f"A row for raw.{self.table} has no {column}, so it cannot be told from others. "
                     "Nothing of this read was loaded. Choose a ",
@@ -282,7 +276,7 @@ class Changelog:
         """Load what the lake has and the warehouse lacks, as after a kill or in a new warehouse."""
         newest = layout.place(self.table, self._next_partition)
         if (
-            (waiting := versions.read(newest).waiting)
+            (waiting := versions.read(newest).offered)
             and waiting.note
             and waiting.note.replaces_table
         ):

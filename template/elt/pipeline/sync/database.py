@@ -70,7 +70,8 @@ def copy_whole(source: Rows, *, table: str, **given: Any) -> Loaded:
             f"Give the table its key and cursor again, or {READ_AGAIN}."
         )
     held, is_full = entries.get(WHOLE_TABLE), notices.is_full_run()
-    is_clean = held and not (is_full or versions.read(place).offered) and storage.exists(place.path)
+    record = versions.read(place)
+    is_clean = not (is_full or record.offered or record.refused) and storage.exists(place.path)
     unchanged = held.checksum if held and is_clean else ""
     options = own_options(source, table, given)
     ref = writing.write(source, replace(place, checksum=unchanged), options, replaces_table=is_full)
