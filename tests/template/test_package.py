@@ -160,7 +160,7 @@ def test_the_wheel_runs_the_example_with_the_project_elsewhere(make_project, tmp
 @pytest.mark.slow
 def test_every_dependency_has_a_wheel_for_intel_macs(make_project):
     project = make_project(executor="celery", warehouse="postgres")
-    mac = ("--python-platform=x86_64-apple-darwin", "--no-build", "--no-install-project")
+    mac = ("--python-platform=x86_64-apple-darwin", "--no-build", "--no-install-local")
     planned = project.run(
         "uv", "sync", "--dry-run", "--python", sys.executable, *mac, MACOSX_DEPLOYMENT_TARGET="14.0"
     )
