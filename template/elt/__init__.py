@@ -26,28 +26,11 @@ if TYPE_CHECKING:
     from elt.airflow.syncing import sync_query, sync_records, sync_tables
     from elt.airflow.tasks import RETRIES, batches, dbt_build, load
 
-__all__ = [
-    "RETRIES",
-    "Loaded",
-    "Missing",
-    "Ref",
-    "Refused",
-    "batches",
-    "chosen_partition",
-    "current_partition",
-    "daily",
-    "dbt_build",
-    "load",
-    "load_files",
-    "load_periods",
-    "monthly",
-    "pool",
-    "recent_partitions",
-    "skip_if_unpublished",
-    "sync_query",
-    "sync_records",
-    "sync_tables",
-]
+__all__ = ["Loaded", "Missing", "Ref", "Refused"]
+__all__ += ["RETRIES", "batches", "dbt_build", "load", "load_files", "load_periods", "pool"]
+__all__ += ["sync_query", "sync_records", "sync_tables"]
+__all__ += ["chosen_partition", "current_partition", "recent_partitions", "skip_if_unpublished"]
+__all__ += ["daily", "monthly"]
 
 
 def __getattr__(name: str) -> Any:

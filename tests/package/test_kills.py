@@ -5,6 +5,7 @@ import random
 import re
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
 
 import pyarrow.parquet as pq
 import pytest
@@ -103,8 +104,9 @@ class Table:
     indirect=["place"],
 )
 def test_after_a_kill_at_any_write_the_next_run_leaves_both_equal(
-    place, store_of, killed, kind, seed
+    place, store_of, killed, kind, seed, monkeypatch
 ):
+    monkeypatch.setattr("elt.lake.documents.LONGEST_LOCK", timedelta())  # only the dead hold any
     chance, store, kills = random.Random(seed), store_of(kind), Counter()
     table, commands = Table(chance), ["load", "load_junk", "drop_partition", "drop_table", "retype"]
     while commands:

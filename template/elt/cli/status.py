@@ -70,11 +70,7 @@ def _text(found: dict[str, Any]) -> str:
         (d["dag"], d["state"] or "never", _time(d["ended_at"]), "paused" if d["paused"] else "on")
         for d in found["dags"]
     ]
-    warned = [
-        f"warning: dbt's {t['name']}: {t['message']}"
-        for t in found["tests"]
-        if t["status"] == "warn"
-    ]
+    warned = [test for test in found["tests"] if test["status"] == "warn"]
     has_marks = any({GAP, DROP, SKIPPED} & set(each["picture"]) for each in found["tables"])
     parts = [
         found["as_of"]
@@ -86,7 +82,7 @@ def _text(found: dict[str, Any]) -> str:
         loads[LOADS_SHOWN:] and f"The last {LOADS_SHOWN} partitions. --json has all.",
         loads and table(("partition", "rows", "loaded, UTC", "from"), loads[-LOADS_SHOWN:]),
         dags and table(("DAG", "last run", "ended, UTC", "schedule"), dags),
-        *warned,
+        *(f"warning: dbt's {test['name']}: {test['message']}" for test in warned),
         *(f"note: {note}" for each in found["tables"] for note in each["notes"]),
         *(f"PROBLEM: {indent(problem, '  ').strip()}" for problem in found["problems"]),
         not found["problems"] and "Nothing needs a person.",

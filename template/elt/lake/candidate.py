@@ -1,6 +1,6 @@
 """A partition's file, brought out of the lake for a load or a reader."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,6 +14,7 @@ from elt.lake import layout, private_columns, storage, versions
 from elt.lake.versions import Note, Version
 from elt.project import paths
 from elt.readers import Options, arrow
+from elt.readers.columns import FileColumns
 from elt.ref import Ref
 
 THE_LAKE = "the lake"  # the origin of a file whose source is not known any more
@@ -50,11 +51,11 @@ class Candidate:
         self.ref = layout.describe(self.ref, self.file)
         self.version = versions.write(self.ref, self.file, self.note, source if name else None)
 
-    @contextmanager
-    def earlier(self, checksum: str) -> Iterator[Path | None]:
-        """The file that it would replace, if that has this checksum."""
-        with last_accepted(self.ref) as found:
-            yield found.file if found and found.ref.checksum == checksum else None
+    def compares(self, checksum: str, test: Callable[[FileColumns, FileColumns], bool]) -> bool:
+        """With the file that it would replace. False unless that has this checksum."""
+        with last_accepted(self.ref) as old:
+            is_it = old and old.ref.checksum == checksum
+            return bool(old and is_it and test(FileColumns(self.file), FileColumns(old.file)))
 
     def is_newest(self) -> bool:
         newest = versions.read(self.ref).newest
@@ -98,9 +99,6 @@ def newest(ref: Ref, *, for_load: bool = False) -> Iterator[Candidate]:
 def last_accepted(ref: Ref) -> Iterator[Candidate | None]:
     """The newest file of the partition that a warehouse has taken, if any has."""
     record = versions.read(ref)
-    if record.offered and not record.current:
-        yield None
-        return
     with _downloaded(ref, record.current, is_shown=not record.offered) as found:
         yield found
 

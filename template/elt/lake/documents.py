@@ -1,9 +1,14 @@
-"""Small typed values in the lake, which tasks on several machines change with no lock.
+"""Small typed values in the lake, which tasks on several machines change.
 
 A value is a folder's highest-numbered file. A change creates the next number, which only one writer can.
 """
 
+import os
+import random
+import time
 from collections.abc import Callable, Iterable
+from contextlib import ExitStack
+from datetime import timedelta
 from functools import cache
 from typing import Any, TypeVar
 
@@ -13,6 +18,7 @@ from elt.errors import EltError, Refused
 from elt.lake import storage
 
 FORMAT = 1
+LONGEST_LOCK = timedelta(seconds=30)  # after that, its writer is taken to be dead
 T = TypeVar("T", bound=msgspec.Struct)
 
 
@@ -33,22 +39,45 @@ def read_all(top: str, kind: type[T]) -> dict[str, T]:
 
 def change(folder: str, kind: type[T], edit: Callable[[T], object]) -> T:
     """`edit` alters the value in place. After a conflict it is called again, maybe on its own result."""
+    needs_lock = storage.location().startswith("s3://")
+    with ExitStack() as held:
+        while True:
+            number, value = _newest(folder, kind)
+            before = _encoded(value)
+            edit(value)
+            if (text := _encoded(value)) == before:
+                return value
+            if needs_lock:
+                held.callback(storage.remove, _lock(folder))
+                needs_lock = False
+            elif _commit(folder, number + 1, text):
+                return value
+
+
+def _commit(folder: str, number: int, text: bytes) -> bool:
+    try:
+        storage.create(path := f"{folder}/{number}.json", text)
+    except EltError:  # each store has its own way to say that the file is there
+        if max(map(_number, storage.files_under(folder)), default=0) < number:
+            raise
+        return False
+    *older, newest = _in_order(storage.files_under(folder))
+    storage.remove(*older)
+    return newest == path  # or others have gone past this number, and it was free again
+
+
+def _lock(folder: str) -> str:
+    """Many S3 stores let two writers create one file. So each leaves a lock, and must see no other."""
+    own, pause = f"{folder}/{os.urandom(8).hex()}.lock", 0.1
     while True:
-        number, value = _newest(folder, kind)
-        before = _encoded(value)
-        edit(value)
-        if (text := _encoded(value)) == before:
-            return value
-        try:
-            storage.create(path := f"{folder}/{number + 1}.json", text)
-        except EltError:  # each store has its own way to say that the file is there
-            if _newest(folder, kind)[0] == number:
-                raise
-            continue
-        *older, newest = _in_order(storage.files_under(folder))
-        storage.remove(*older)
-        if newest == path:  # or others have gone past this number, and it was free again
-            return value
+        storage.write_json(own, None)
+        locks = {p: at for p, at in storage.times_under(folder).items() if p.endswith(".lock")}
+        dead = [p for p in locks if p != own and locks[own] - locks[p] >= LONGEST_LOCK]
+        storage.remove(*dead)
+        if len(locks) == len(dead) + 1:
+            return own
+        storage.remove(own)
+        time.sleep(random.uniform(0, pause := min(pause * 2, 3)))
 
 
 def _newest(folder: str, kind: type[T]) -> tuple[int, T]:

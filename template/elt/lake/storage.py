@@ -65,7 +65,8 @@ def times_under(prefix: str) -> dict[str, datetime]:
         _store() as (fs, top),
     ):  # a write says if the bucket is missing
         for path, details in fs.find(f"{top}{prefix}".rstrip("/"), detail=True).items():
-            times[path.removeprefix(top)] = sources.modified_at(details)
+            if details["size"]:  # some stores list a folder as an empty file
+                times[path.removeprefix(top)] = sources.modified_at(details)
     return times
 
 

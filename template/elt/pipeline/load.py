@@ -122,9 +122,8 @@ def _load_unless_replaced(ref: Ref) -> Loaded:
     except Missing:
         held = warehouse.entries(ref.table)
         for other in held if ref.partition not in held else ():
-            if other.startswith(f"{ref.partition}/") or file_names.are_versions(
-                ref.partition, other
-            ):
+            is_of_its_date = other.startswith(f"{ref.partition}/")
+            if is_of_its_date or file_names.are_versions(ref.partition, other):
                 why = f"left out, since {other} stands for it"
                 return Loaded(ref.table, ref.partition, 0, skipped=True, changes=[why])
         raise
@@ -143,9 +142,7 @@ def _judge_absent(
     is_asked_for = run.asked_for(period) is not None
     first, current = min(held, default=""), period.containing(now, coverage.zone)
     expected = [
-        name
-        for name in absent
-        if not coverage.is_skipped(name) and (is_asked_for or first < name < current)
+        n for n in absent if not coverage.is_skipped(n) and (is_asked_for or first < n < current)
     ]
     if gone := [name for name in expected if name in held]:
         notices.warn(

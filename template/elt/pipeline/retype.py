@@ -127,13 +127,8 @@ def _empty_columns(table: str, types: dict[str, str]) -> None:
     with warehouse.connect().write(table) as session:
         if not (held := RawTable.find(session, table)):
             return
-        wanted = {
-            session.dialect.column(column): schema.parse_type(kind)
-            for column, kind in types.items()
-        }
-        changed = {
-            c: kind for c, kind in wanted.items() if kind and held.types.get(c, kind) != kind
-        }
+        wanted = {session.dialect.column(c): schema.parse_type(kind) for c, kind in types.items()}
+        changed = {c: t for c, t in wanted.items() if t and held.types.get(c, t) != t}
         if any(kind.scale > session.dialect.max_scale for kind in changed.values()):
             raise Refused(
                 f"This warehouse takes {session.dialect.max_scale} decimal places. Choose fewer."

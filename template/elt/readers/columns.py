@@ -129,6 +129,11 @@ class FileColumns:
     def row_bytes(self) -> int:
         return _row_bytes(self._file)
 
+    @property
+    def total_bytes(self) -> int:
+        groups = map(self._file.metadata.row_group, range(self._file.num_row_groups))
+        return sum(group.total_byte_size for group in groups)
+
     def batches(self, columns: Sequence[str]) -> Iterator[list[pa.Array]]:
         given = [self.given_names[column] for column in columns]
         with _reporting_damage():

@@ -113,7 +113,7 @@ class DuckDBSession(Writer):
         load.check_staged(rows)
 
     def _stage_long_rows(self, load: Load, most: int) -> str:
-        if (needed := min(load.file.rows, ROWS_AT_ONCE) * load.file.row_bytes * 1.2) > most:
+        if (needed := min(load.file.total_bytes, ROWS_AT_ONCE * load.file.row_bytes) * 1.2) > most:
             raise Refused(
                 f"Its rows are long, and DuckDB holds {ROWS_AT_ONCE:,} at once. The table is unchanged. Set "
                 f"[elt] duckdb_memory to {math.ceil(needed / 10**9)}GB, or leave the long column out."

@@ -28,12 +28,11 @@ def check_rows_stay(ref: Ref, before: int, note: Note) -> None:
 
 def check_is_not_cut(candidate: Candidate, held: Entry) -> None:
     """For a text file whose last line has no end."""
-    with candidate.earlier(held.checksum) as whole:
-        if whole and likeness.is_cut_from(FileColumns(candidate.file), FileColumns(whole)):
-            raise HeldBack(
-                "It ends in the middle of a row that was whole before. It is held back, and the table is "
-                f"unchanged. Get the whole file. If it is right, run: elt status {candidate.ref.table} --accept"
-            )
+    if candidate.compares(held.checksum, likeness.is_cut_from):
+        raise HeldBack(
+            "It ends in the middle of a row that was whole before. It is held back, and the table is "
+            f"unchanged. Get the whole file. If it is right, run: elt status {candidate.ref.table} --accept"
+        )
 
 
 def check_no_column_is_renamed(

@@ -139,10 +139,9 @@ def _near(session: Writer, candidate: Candidate, revisions: Revisions) -> dict[s
 
 def _is_held(candidate: Candidate, held: Entry) -> bool:
     ref = candidate.ref
-    if held.checksum == ref.checksum or held.rows != ref.rows:
-        return held.checksum == ref.checksum
-    with candidate.earlier(held.checksum) as file:
-        return bool(file and FileColumns(candidate.file).has_the_rows_of(FileColumns(file)))
+    return held.checksum == ref.checksum or (
+        held.rows == ref.rows and candidate.compares(held.checksum, FileColumns.has_the_rows_of)
+    )
 
 
 def _checksums(entries: dict[str, Entry]) -> dict[str, str]:
