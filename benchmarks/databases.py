@@ -98,6 +98,9 @@ def _against_dlt(bench: Bench, server: Any, driver: str) -> None:
     ours, *theirs = bench.medians(partial(_sync, project, source, "orders"), *peers.values())
     for name, cost in zip(peers, theirs, strict=True):
         report(f"A million rows from {source.conn_type}", ours, name, cost)
+    if source.conn_type == "postgres":
+        fill(server, source, "large", ROWS * 10)
+        report("Ten million rows, one run", _sync(project, source, "large"), "one million", ours)
 
 
 def from_postgres(bench: Bench) -> None:
@@ -115,19 +118,16 @@ def from_mysql(bench: Bench) -> None:
 
 
 def large_table(bench: Bench) -> None:
-    """The first load at ten times the rows, and then whole runs that find 100 changes."""
+    """Whole runs that find 100 changes."""
     from servers import postgres_server
 
     with postgres_server() as server:
         source, sizes = (
             server.new_database(),
-            {"small": ROWS // 10, "orders": ROWS, "large": ROWS * 10},
+            {"small": ROWS // 10, "large": ROWS * 10},
         )
         for table, rows in sizes.items():
             fill(server, source, table, rows)
-        project = bench.project("sync")
-        costs = bench.medians(*(partial(_sync, project, source, t) for t in ("large", "orders")))
-        report("Ten million rows from postgres", costs[0], "one million", costs[1])
 
         def changed_run(project: Any, table: str) -> Cost:
             with server.connect(source.schema) as db:

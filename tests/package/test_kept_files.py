@@ -13,6 +13,7 @@ from elt.cli import reload
 from elt.lake import state, versions
 from elt.pipeline import drop
 from elt.pipeline.retype import retype
+from elt.warehouse.commit import restore
 
 
 @pytest.fixture
@@ -80,7 +81,7 @@ def test_a_file_that_was_overwritten_in_place_is_not_loaded(store, home):
     store.load({"a": [1]})
     pq.write_table(pa.table({"a": [2]}), home / "lake/raw/t/p.parquet")
     with pytest.raises(Refused, match="Someone has changed it"):
-        warehouse.restore(*lake.contents())
+        restore(*lake.contents())
 
 
 def test_a_reload_brings_back_a_file_that_was_deleted_from_raw(store, home):
@@ -95,7 +96,7 @@ def test_a_file_in_raw_that_was_damaged_is_put_right(store, home):
     store.load({"a": [1]})
     (file := home / "lake/raw/t/p.parquet").unlink()
     file.write_text("not Parquet")
-    assert warehouse.restore(*lake.contents()).skipped
+    assert restore(*lake.contents()).skipped
     assert pq.read_table(file)["a"].to_pylist() == [1]
 
 

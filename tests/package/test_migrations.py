@@ -13,6 +13,7 @@ from elt.migrations.lake import upgrade
 from elt.pipeline import drop
 from elt.pipeline.retype import retype
 from elt.pipeline.sync.database import follow
+from elt.warehouse.commit import restore
 
 FIRST = """
 from elt import lake, warehouse
@@ -99,7 +100,7 @@ def test_the_second_releases_state_and_pending_files(
     assert lake.files_under("settled") == lake.files_under("pending") == []
 
     waiting = layout.place("waits", "p")
-    assert warehouse.restore(waiting).skipped
+    assert restore(waiting).skipped
     warehouse.load(waiting)
     assert store.rows("select day, note from raw.waits") == [(date(2024, 1, 30), "12.50")]
     assert state.read("waits").readings["day"]["date_order"] == ["dmy"]

@@ -12,6 +12,7 @@ from elt.errors import EltError
 from elt.lake import storage
 from elt.project.connection_formats import Connection, as_json
 from elt.sources import stores
+from elt.warehouse.commit import restore
 
 
 @pytest.fixture(params=lakes.START)
@@ -29,7 +30,7 @@ def test_files_go_through_the_lake_and_a_refused_one_leaves_the_good_copy(connec
         warehouse.load(lake.write([{"a": True}], table="t", partition="50% é/x"))
     (home / "warehouse.duckdb").unlink()
     (ref,) = lake.contents()
-    warehouse.restore(ref)
+    restore(ref)
     assert testing.sql("select a, _partition from raw.t") == [(2, "50% é/x")]
     assert not (home / "lake").exists()
 

@@ -13,6 +13,7 @@ from elt.lake import state
 from elt.pipeline import drop
 from elt.pipeline.retype import retype
 from elt.pipeline.sync.database import follow
+from elt.warehouse.commit import restore
 
 
 @pytest.fixture(params=parameters("duckdb", "postgres", *CLOUDS, slow=CLOUDS))
@@ -31,7 +32,7 @@ def remove(table="t", partition=None):
 
 
 def reload():
-    return [warehouse.restore(ref) for ref in lake.contents()]
+    return [restore(ref) for ref in lake.contents()]
 
 
 def test_the_refusals_advice_ends_the_refusals(store, tmp_path):
@@ -111,7 +112,7 @@ def test_a_retype_that_is_killed_keeps_loads_out_until_it_is_run_again(store, ki
             with pytest.raises(EltError, match=f"elt retype {table} a=text --decimal=,"):
                 store.load({"a": ["x"], "b": [0]}, "p3", table)
             with pytest.raises(Refused, match="finish it"):
-                warehouse.restore(lake.contents(table)[0])
+                restore(lake.contents(table)[0])
         change(table, {"decimal": ","}, a="text")
         store.load({"a": ["x"], "b": [0]}, "p3", table)
         assert store.column("a", table) == ["1", "2", "x"], step

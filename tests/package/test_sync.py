@@ -14,6 +14,7 @@ from elt import Refused, database, lake, warehouse
 from elt.lake import state, storage
 from elt.pipeline.sync import changelog, records
 from elt.pipeline.sync import database as syncing
+from elt.warehouse.commit import restore
 
 START = datetime(2024, 3, 1)
 
@@ -148,7 +149,7 @@ def test_whatever_happens_the_table_ends_equal_to_the_source(
             (home / "warehouse.duckdb").unlink(missing_ok=True)
             store = store_of(into)
             for ref in lake.contents():
-                warehouse.restore(ref)
+                restore(ref)
         sync(deletes=True, most_deleted=1)
         listed = ", ".join(shop.columns)
         rows = source(f"select {listed} from s order by id")

@@ -7,7 +7,7 @@ from argparse import Namespace
 from elt import lake, transform, warehouse
 from elt.errors import EltError, Refused
 from elt.lake import versions
-from elt.warehouse import history, ownership
+from elt.warehouse import commit, history, ownership
 
 
 def main(args: Namespace) -> None:
@@ -20,7 +20,7 @@ def main(args: Namespace) -> None:
         ownership.take_over(warehouse.connect())
     warehouse.check_lake()
     # Files that no warehouse has seen come last, so that they are held against the good ones.
-    steps = [(warehouse.restore, ref) for ref in refs]
+    steps = [(commit.restore, ref) for ref in refs]
     steps += [(warehouse.load, ref) for ref in refs if versions.read(ref).offered]
     for load, ref in steps:
         try:

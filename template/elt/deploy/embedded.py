@@ -4,7 +4,6 @@ import os
 import sqlite3
 import sys
 from contextlib import ExitStack, closing, suppress
-from importlib.metadata import version
 from pathlib import Path
 
 from elt import _proxies
@@ -50,6 +49,8 @@ def activate() -> None:
 
 def migrate() -> None:
     """Make or upgrade Airflow's database. A stamp spares later calls the seconds that takes."""
+    from importlib.metadata import version
+
     database, stamp = airflow_home() / "airflow.db", airflow_home() / "migrated"
     with paths.lock("migration"):
         done = stamp.read_text() if stamp.exists() else ""

@@ -2,7 +2,6 @@
 
 from typing import TYPE_CHECKING
 
-from elt.lake import layout, storage, versions
 from elt.tables import names, schema
 
 if TYPE_CHECKING:
@@ -39,6 +38,8 @@ def upgrade(session: "Writer") -> bool:
 
 def is_of_this_lake(paths: set[str]) -> bool:
     """For a ledger of format 1 or 2, which names no lake: whether this one has most of its files."""
+    from elt.lake import layout, storage, versions
+
     written = set(versions.recorded())
     here = filter(None, map(layout.place_at, paths.intersection(storage.files_under(layout.RAW))))
     # A file that no load has taken proves nothing.

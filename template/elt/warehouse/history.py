@@ -111,6 +111,8 @@ def load_again(
     ref: Ref, entry: Entry | None, convert: Callable[[candidate.Candidate], Path] | None = None
 ) -> Loaded | None:
     """A partition's own data, as it is or converted. The ledger keeps when and where it was read."""
+    from elt.warehouse import commit  # which imports this module
+
     with candidate.last_accepted(ref) as old:
         if not old:
             return None
@@ -120,4 +122,4 @@ def load_again(
         if convert:
             old.ref = layout.describe(ref, file := convert(old))
             old.file, old.version = file, versions.write(old.ref, file, old.note)
-        return warehouse.load_candidate(old, keep_refused=False)
+        return commit.load_candidate(old, keep_refused=False)

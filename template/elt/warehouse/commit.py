@@ -1,0 +1,74 @@
+"""Takes a partition's file from the lake, loads it, and tells the lake how that went."""
+
+from msgspec import structs
+
+from elt import warehouse
+from elt.errors import EltError, HeldBack, Refused
+from elt.lake import candidate, state, versions
+from elt.readers.columns import FileColumns
+from elt.ref import Loaded, Ref
+from elt.warehouse import history, loader
+
+
+def load(ref: Ref, *, accept: bool = False, keep_refused: bool = True) -> Loaded:
+    """With `accept`, it takes a file that was held back. One that is refused may be kept for a person."""
+    while True:
+        with candidate.newest(ref, for_load=True) as found:
+            if accept and found.ref.checksum == ref.checksum:
+                found.note = structs.replace(found.note, force=True)
+            loaded = load_candidate(found, keep_refused=keep_refused)
+            # A newer file may have come meanwhile, and even have been loaded before this one.
+            if loaded.skipped or found.is_newest():
+                return loaded
+
+
+def load_candidate(found: candidate.Candidate, *, keep_refused: bool = True) -> Loaded:
+    table, note, hashed = found.ref.table, found.note, {}
+    known = state.read(table)
+
+    def held() -> str:
+        entry = warehouse.entries(table).get(found.ref.partition)
+        return entry.checksum if entry else ""
+
+    if not note.is_repair:
+        known.check_finished(EltError)
+    try:
+        if note.hashed is not None:
+            columns = FileColumns(found.file).types
+            replaced = warehouse.entries(table) if note.replaces_table else [found.ref.partition]
+            hashed = history.check_hashes(table, note.hashed, columns, replaced)
+        if note.options.get("renamed"):
+            warehouse.check_lake()
+            history.follow_renames(table, note.options["renamed"])
+        loaded = loader.load(warehouse.connect(), found)
+    except Refused as error:
+        why = str(error).partition(". ")[0] if isinstance(error, HeldBack) else ""
+        keep = keep_refused or bool(why)
+        if versions.refuse(found.ref, found.version, held, why, keep=keep) and not why:
+            kept_at = versions.path_of(found.ref, found.version.file)
+            raise Refused(*error.args, f" The refused file is in the lake, at {kept_at}.") from None
+        raise
+
+    def remember(known: state.TableState) -> None:
+        known.add_types(FileColumns(found.file).types)
+        known.set_hashed(hashed)
+        known.private = set(note.private)
+        if found.version.note and not note.is_repair:
+            known.refused.discard(found.ref.partition)
+        if known.lacks_rows == "is being dropped":
+            known.lacks_rows = ""
+
+    versions.accept(found.ref, found.version)
+    if note.private:
+        concerns_all = note.replaces_table or loaded.changes or known.private != set(note.private)
+        for ref in versions.recorded(table) if concerns_all else [found.ref]:
+            versions.forget_plain(ref, note.private)
+    state.change(table, remember)
+    return loaded
+
+
+def restore(ref: Ref) -> Loaded | None:
+    """Load the last file of a partition that a warehouse has taken. None if there is none."""
+    state.read(ref.table).check_finished(Refused)
+    with candidate.last_accepted(ref) as found:
+        return loader.load(warehouse.connect(), found) if found else None
