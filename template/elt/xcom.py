@@ -205,7 +205,8 @@ def _decode(data: bytes, stored: Stored) -> Any:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    table = pq.ParquetFile(pa.BufferReader(data)).read()
+    # One of Arrow's threads that still holds `data` at exit would abort the process.
+    table = pq.ParquetFile(pa.BufferReader(data), pre_buffer=False).read(use_threads=False)
     exact = bytes.fromhex(table.schema.metadata[b"elt.schema"].decode())
     table = table.cast(pa.ipc.read_schema(pa.py_buffer(exact)))
     return table.to_pandas() if stored.format == "pandas" else table

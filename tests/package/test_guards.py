@@ -258,7 +258,7 @@ def test_a_store_that_stops_answering_gives_our_error(monkeypatch):
                 step()
 
 
-@pytest.mark.parametrize("short_rows", quick_first(1, [0, 50_000]))
+@pytest.mark.parametrize("short_rows", quick_first(0, [0, 50_000]))
 def test_long_rows_load_into_duckdb(store_of, short_rows):
     texts = ["x"] * short_rows + [f"{n:8}" * 2**17 for n in range(420)]
     store_of("duckdb").load(pa.table({"a": texts}))

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from living import live_in, update_and_check
 from projects import REPOSITORY, Project, commit, copy_template, files_of, run
+from tiers import quick_first
 
 LINES = Path(__file__).with_name("releases.txt").read_text().splitlines()
 RELEASES = [line for line in LINES if line and not line.startswith("#")]
@@ -44,7 +45,7 @@ else:
 """
 
 
-@pytest.fixture(params=RELEASES)
+@pytest.fixture(params=quick_first(1, RELEASES[::-1]))
 def source(request, tmp_path):
     folder = tmp_path / "source"
     run("git", "clone", "--quiet", "--no-tags", REPOSITORY, folder)
