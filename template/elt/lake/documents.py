@@ -54,11 +54,16 @@ def change(folder: str, kind: type[T], edit: Callable[[T], object]) -> T:
                 return value
 
 
+def last_number(folder: str) -> int:
+    """0 if the folder has no value."""
+    return max(map(_number, storage.files_under(folder)), default=0)
+
+
 def _commit(folder: str, number: int, text: bytes) -> bool:
     try:
         storage.create(path := f"{folder}/{number}.json", text)
     except EltError:  # each store has its own way to say that the file is there
-        if max(map(_number, storage.files_under(folder)), default=0) < number:
+        if last_number(folder) < number:
             raise
         return False
     *older, newest = _in_order(storage.files_under(folder))

@@ -208,10 +208,9 @@ def forget_plain(ref: Ref, private: Collection[str]) -> None:
 
     named = (record := read(ref)).files
     edit(record)
-    storage.remove(
-        *(path_of(ref, name) for name in named - record.files)
-    )  # first, in case of a kill
-    _change(ref, edit)
+    if plain := [path_of(ref, name) for name in named - record.files]:
+        storage.remove(*plain)  # first, in case of a kill
+        _change(ref, edit)
 
 
 def recorded(table: str | None = None) -> list[Ref]:

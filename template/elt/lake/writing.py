@@ -58,9 +58,8 @@ def _offer(
     place: Ref, converted: Converted, options: Options, note: Note, source: Path | None = None
 ) -> Ref:
     private_columns.check(place.table, converted, options)
-    if (
-        ref := layout.describe(place, converted.path)
-    ).checksum == place.checksum:  # the caller has it already
+    ref = layout.describe(place, converted.path)
+    if ref.checksum == place.checksum:  # the caller has it already
         return ref
     note = structs.replace(
         note,

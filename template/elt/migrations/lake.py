@@ -8,7 +8,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from elt.errors import EltError
-from elt.lake import identity, layout, storage
+from elt.lake import documents, identity, layout, storage
 from elt.ref import Ref
 
 OLD_HASH_KEY = "settled/hash-key.mark"
@@ -73,15 +73,9 @@ def _record(ref: Ref, stem: str, note: dict[str, Any]) -> dict[str, Any]:
 
 
 def _create(folder: str, value: dict[str, Any]) -> None:
-    def is_made() -> bool:
-        return any(
-            path.endswith(".json") and "-" not in path.rpartition("/")[2]
-            for path in storage.files_under(folder)
-        )
-
     try:
-        if not is_made():
+        if not documents.last_number(folder):
             storage.create(f"{folder}/1.json", json.dumps({"format": 1, "value": value}).encode())
     except EltError:
-        if not is_made():
+        if not documents.last_number(folder):
             raise

@@ -36,7 +36,7 @@ def load_candidate(found: candidate.Candidate, *, keep_refused: bool = True) -> 
         if note.hashed is not None:
             columns = FileColumns(found.file).types
             replaced = warehouse.entries(table) if note.replaces_table else [found.ref.partition]
-            hashed = history.check_hashes(table, note.hashed, columns, replaced)
+            hashed = history.check_hashes(table, known.hashed, note.hashed, columns, replaced)
         if note.options.get("renamed"):
             warehouse.check_lake()
             history.follow_renames(table, note.options["renamed"])
@@ -49,8 +49,10 @@ def load_candidate(found: candidate.Candidate, *, keep_refused: bool = True) -> 
             raise Refused(*error.args, f" The refused file is in the lake, at {kept_at}.") from None
         raise
 
+    types = FileColumns(found.file).types  # a column may have been read again as text
+
     def remember(known: state.TableState) -> None:
-        known.add_types(FileColumns(found.file).types)
+        known.add_types(types)
         known.set_hashed(hashed)
         known.private = set(note.private)
         if found.version.note and not note.is_repair:

@@ -79,8 +79,7 @@ class DuckDBSession(Writer):
         """DuckDB reads the file where it is."""
         allowed = literal(settings.setting("duckdb_memory"))
         ((most,),) = self.execute(f"select parse_formatted_bytes({allowed})")
-        path = literal(glob.escape(str(load.file.path)))
-        rows = f"read_parquet({path}, hive_partitioning = false)"
+        rows = _rows_of(load.file.path)
         if _has_long_rows(load):
             rows = self._stage_long_rows(load, most)
         elif not plan.widen:
@@ -122,6 +121,10 @@ class DuckDBSession(Writer):
         self.execute("set auto_checkpoint_skip_wal_threshold = 1; set wal_autocheckpoint = '1B'")
         self.db.register("long_rows", load.file.few_rows_at_a_time())
         return "long_rows"
+
+
+def _rows_of(file: Path) -> str:
+    return f"read_parquet({literal(glob.escape(str(file)))}, hive_partitioning = false)"
 
 
 def _has_long_rows(load: Load) -> bool:
@@ -194,7 +197,7 @@ class DuckDB(Warehouse):
             session.as_of = datetime.fromtimestamp(copy.stat().st_mtime, UTC)
             session.execute(
                 f"create schema {settings.raw_schema()}; create table {raw(names.LEDGER)} as "
-                f"from read_parquet({literal(glob.escape(str(copy)))}, hive_partitioning = false)"
+                f"from {_rows_of(copy)}"
             )
         with closing(session.db):
             yield session

@@ -17,10 +17,13 @@ HASH_LENGTH = 64
 
 
 def check_hashes(
-    table: str, hashed: Collection[str], columns: Collection[str], replaced: Collection[str]
+    table: str,
+    before: Collection[str],
+    hashed: Collection[str],
+    columns: Collection[str],
+    replaced: Collection[str],
 ) -> dict[str, bool]:
     """Refuses to leave a column half hashed. Returns what to remember once the load has committed."""
-    before = state.read(table).hashed
     changed = {c: c in hashed for c in columns if (c in hashed) != (c in before)}
     for column in list(changed):
         unlike = [name for name in _unlike(table, column, column in hashed) if name not in replaced]

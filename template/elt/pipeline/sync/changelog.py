@@ -105,7 +105,9 @@ class Changelog:
             private_columns.check(self.table, converted, self.options)
             replaced = self.ledger if self.is_full else ()
             columns = FileColumns(path).types
-            self._hashed = history.check_hashes(self.table, self.options.hashed, columns, replaced)
+            self._hashed = history.check_hashes(
+                self.table, state.read(self.table).hashed, self.options.hashed, columns, replaced
+            )
         if inferred := converted.inferred_columns(self.options):
             with warehouse.opened(self.table) as held:
                 texts = held.text_among(inferred) if held else []
