@@ -4,7 +4,7 @@ import platform
 import tempfile
 from pathlib import Path
 
-from benchmarks import databases, loading, pipeline, pools, reading
+from benchmarks import building, databases, loading, pipeline, pools, reading
 from benchmarks.harness import Bench
 
 PARTS = {
@@ -22,6 +22,8 @@ PARTS = {
     "from-mysql": databases.from_mysql,
     "sync-scale": databases.large_table,
     "incremental": pipeline.one_more_month,
+    "publishing": building.publishing,
+    "month-25": building.month_25,
     "run": pipeline.run_against_dags_test,
     "startup": pipeline.startup,
     "pools": pools.light_dag_under_a_flood,

@@ -58,5 +58,5 @@ def variables_for(kind, request):
 
 def drop_schemas(connection, prefix):
     with warehouse.kind(connection.conn_type)(connection).connected() as session:
-        for name in ("raw", "staging", "marts"):
+        for name in ("raw", "staging", "marts", "elt_drafts"):
             session.execute(f"drop schema if exists {prefix}{name} cascade")

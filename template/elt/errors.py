@@ -65,3 +65,7 @@ class Ambiguous(Refused):
 
 class HeldBack(Refused):
     """The file looks wrong, and may be right. `elt status TABLE --accept` loads it."""
+
+
+class Undone(Refused):
+    """`elt undo` has taken this very file back."""

@@ -45,3 +45,7 @@ def task_context() -> Any:
         with suppress(RuntimeError):
             return sdk.get_current_context()
     return None
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

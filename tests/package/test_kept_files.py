@@ -68,13 +68,13 @@ def test_a_held_file_outlasts_a_retype(store):
     assert store.column("a") == [1.0]
 
 
-def test_a_drop_also_removes_what_came_while_it_asked(store):
+def test_a_drop_also_removes_what_came_while_it_asked(store, home):
     store.load({"a": [1]})
     removal = drop.plan("t", None)
     store.load({"a": [2]}, "q")
     removal.remove_rows()
     removal.remove_table()
-    assert [path.partition("/")[0] for path in lake.files_under("")] == ["identity"]
+    assert (lake.contents(), kept(home)) == ([], [1, 2])
 
 
 def test_a_file_that_was_overwritten_in_place_is_not_loaded(store, home):

@@ -75,7 +75,7 @@ def test_a_view_that_cannot_follow_is_named(pg):
     pg.load({"a": [None]}, "p1")
     with pg.connect() as db:
         db.execute("create view shouting as select upper(a) from raw.t")
-    with pytest.raises(Refused, match="view shouting cannot follow"):
+    with pytest.raises(Refused, match="view public.shouting cannot follow"):
         pg.load({"a": [date(2024, 1, 1)]}, "p2")
     assert pg.rows("select * from shouting") == [(None,)]
 
@@ -131,7 +131,12 @@ def test_a_wait_for_a_lock_is_announced_and_bounded(pg, monkeypatch, caplog, hol
     with holding[holder], pytest.raises(EltError, match="lock_wait_seconds") as caught:
         warehouse.load(ref)
     assert not isinstance(caught.value, Refused)
-    assert f"Waiting up to 0 s for {holder}" in caplog.text
+    is_named = "raw.t is in use by process" in str(caught.value)
+    assert (
+        is_named
+        if holder.startswith("a query")
+        else f"Waiting up to 0 s for {holder}" in caplog.text
+    )
     assert warehouse.load(ref).rows == 1
 
 

@@ -148,16 +148,16 @@ def test_a_dropped_day_takes_its_files_along_and_no_reload_brings_it_back(store)
         remove(partition="2024-03-01")
 
 
-def test_a_dropped_table_leaves_nothing_even_after_a_kill(store, killed):
+def test_a_dropped_table_is_gone_even_after_a_kill(store, killed):
     store.load({"a": [1]}, table="t_x")
     store.load({"a": [1]}, table="t2")
-    others = lake.files_under("")
+    others = lake.files_under("raw")
     store.load({"a": ["x"]}, "p1")
     with pytest.raises(Refused):
         store.load({"a": [True]}, "p2")
     assert killed(remove, 4)
     remove()
-    assert lake.files_under("") == others and not warehouse.exists("t")
+    assert lake.files_under("raw") == others and not warehouse.exists("t")
     assert {table for (table,) in store.rows("select table_name from raw._loaded_files")} == {
         "t_x",
         "t2",

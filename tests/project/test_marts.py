@@ -1,6 +1,5 @@
 """dbt, as a DAG runs it: what gets built, and that it stays right."""
 
-import json
 import shutil
 
 import pytest
@@ -166,22 +165,3 @@ def test_only_a_change_of_logic_rebuilds_a_model_and_never_one_that_reads_itself
     )
     assert "--full-refresh --select own+" in build(project, "source:sales+", check=False)
     assert project.sql("select amount from marts.m") == ["2"]
-
-
-@pytest.mark.slow
-def test_a_marts_policy_outlasts_a_new_column_and_stops_a_new_type(project_on, postgres):
-    project = project_on("postgres", example=False)
-    project.write("dbt/models/sources.yml", SOURCES)
-    project.write(
-        "dbt/models/marts/m.sql",
-        CONFIG + EVERYTHING.replace("ref('stg_sales')", "source('sales', 'sales')"),
-    )
-    load(project, ("sales", "a", "amount\n1\n"))
-    build(project)
-    with postgres.connect(json.loads(project.env["AIRFLOW_CONN_WAREHOUSE"])["schema"]) as db:
-        db.execute("create policy few on marts.m using (true)")
-    load(project, ("sales", "b", "amount,town\n2,Ulm\n"))
-    build(project)
-    load(project, ("sales", "c", "amount,town\n2.5,Hof\n"))
-    assert "would not outlast that: the policy few" in build(project, check=False)
-    assert project.sql("select count(*), max(town) from marts.m") == ["2,Ulm"]

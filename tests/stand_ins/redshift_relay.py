@@ -30,6 +30,10 @@ create function getdate() returns timestamp language sql as 'select now()::times
 create function pg_get_late_binding_view_cols() returns setof record language plpgsql as 'begin end';
 create view pg_catalog.svv_external_columns as select ''::text as schemaname, ''::text as tablename,
     ''::text as columnname, ''::text as external_type, 0 as columnnum where false;
+create view pg_catalog.svv_relation_privileges as select nspname::text as namespace_name,
+    relname::text as relation_name, privilege_type, grantee::regrole::text as identity_name,
+    case grantee when 0 then 'public' else 'user' end as identity_type
+    from pg_class join pg_namespace on pg_namespace.oid = relnamespace, aclexplode(relacl) where grantee <> relowner;
 create schema copied
 """
 REWRITES = {
@@ -40,6 +44,7 @@ REWRITES = {
     r"\b(compound )?sortkey ?\([^)]*\)": "",
     r"with no schema binding": "",
     r'^(alter table "\w+"\.".+" drop column ".+")$': r"\1 cascade",  # as if views were unbound
+    r'(?s)^(/\*.*\*/\s*drop table if exists "\w+"\."\w+"\."\w+")\s*$': r"\1 cascade",
 }
 COPY = re.compile(r"copy (\w+) from 's3://(.+)' iam_role (default|'arn:.+') format as parquet")
 SERVER_VERSION = b"server_version\0"

@@ -14,6 +14,8 @@ from elt.errors import EltError, Refused
 from elt.masking import masked
 from elt.project import current_project, paths, setup
 
+WRITERS = ("load", "reload", "retype", "drop", "undo")
+
 
 def main() -> None:
     args = parse(sys.argv[1:])
@@ -63,7 +65,7 @@ def _dispatch(args: Namespace) -> int:
         internals.allow_database_lookup()
     elif hasattr(args, "stack"):
         print(f"Using the embedded set-up in {paths.home()}", file=sys.stderr)
-    writes = args.command in ("load", "reload", "retype", "drop") or getattr(args, "accept", False)
+    writes = args.command in WRITERS or getattr(args, "accept", False)
     if writes or args.command in ("sql", "new"):
         # Airflow, where one of these needs it, must keep quiet on standard output.
         os.environ["AIRFLOW__LOGGING__LOGGING_LEVEL"] = "ERROR"

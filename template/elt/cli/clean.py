@@ -14,7 +14,7 @@ from elt.airflow import internals
 from elt.cli.console import loaded_airflow
 from elt.lake import storage, versions
 from elt.project import connections, paths, settings, setup
-from elt.transform import reports
+from elt.transform import reports, snapshots
 
 
 def main(args: Namespace) -> None:
@@ -22,7 +22,9 @@ def main(args: Namespace) -> None:
     with loaded_airflow("clean"):
         rows, objects = _clean_xcom(datetime.now(UTC) - timedelta(days=days), dry_run=args.dry_run)
         in_lake, logs = _old_files(args.older_than)
-        kept = versions.clean(dry_run=args.dry_run) if owns_the_lake() else 0
+        kept = sum(
+            each.clean(dry_run=args.dry_run) for each in (versions, snapshots) if owns_the_lake()
+        )
         if not args.dry_run:
             _remove(in_lake, logs)
             _remove_leftovers()

@@ -1,11 +1,10 @@
 """`elt drop`"""
 
-import os
-import sys
 from argparse import Namespace
 
 from elt.cli.models import rebuild
-from elt.errors import EltError, Refused
+from elt.cli.output import confirm
+from elt.errors import EltError
 from elt.pipeline import drop
 
 
@@ -16,23 +15,20 @@ def main(args: Namespace) -> None:
     print("To read a source again instead, run its DAG with --full.")
     if removal.partitions is None:
         print("On Postgres and Redshift, the views over it are dropped.")
-    if not args.yes:
-        print("It cannot be undone. Go on? [y/N] ", end="", flush=True)
-        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
-            raise Refused("Nothing was removed. Answer y, or give --yes.")
+    print(
+        f"The lake keeps the files for [elt] lake_keep_days, and `elt undo {removal.table}` brings them back."
+    )
+    confirm(args, "Nothing was removed.")
     removal.remove_rows()
     if not args.no_dbt:
-        # A failed test would keep the marts after it from following.
-        os.environ["DBT_EXCLUDE_RESOURCE_TYPES"] = "test"
         try:
-            rebuild(
-                args.project, removal.table, with_snapshots=False
-            )  # while the table is still there
+            # While the table is still there.
+            rebuild(args.project, removal.table, with_snapshots=False)
         except EltError as error:
             retry = "elt reload" if removal.partitions else f"elt drop {removal.table}"
             raise EltError(
-                f"{error}\nThose models, and the ones after them, still hold the rows. "
-                f"Mend or delete them, and run: {retry}"
+                f"{error}\nThe marts still hold the rows. Mend or delete what failed, and run: {retry}. "
+                f"Or bring the rows back: elt undo {removal.table}"
             ) from None
     removal.remove_table()
     again = "unless its `skip` names it" if removal.partitions else "unless you remove the DAG"

@@ -15,7 +15,7 @@ def main(args: Namespace) -> None:
     if args.partition == WHOLE_TABLE and not args.force:
         _check_has_no_partitions(args.table)
     ref = lake.fetch(source, **place, force=args.force, **reader_options(args))
-    print(warehouse.load(ref, keep_refused=False))
+    print(warehouse.load(ref, accept=args.force, keep_refused=False))
 
 
 def _check_has_no_partitions(table: str) -> None:

@@ -1,10 +1,13 @@
 """What several commands print."""
 
+import sys
+from argparse import Namespace
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from typing import Any
 
 from elt import warehouse
+from elt.errors import Refused
 from elt.project import settings
 
 
@@ -30,3 +33,10 @@ def destination() -> str:
     """Where a command is about to write."""
     prefix = settings.schema_prefix()
     return f"Writing to {warehouse.connect()}" + (f", in the schemas {prefix}*" if prefix else "")
+
+
+def confirm(args: Namespace, otherwise: str) -> None:
+    if not args.yes:
+        print("Go on? [y/N] ", end="", flush=True)
+        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+            raise Refused(f"{otherwise} Answer y, or give --yes.")

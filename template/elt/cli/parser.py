@@ -64,6 +64,12 @@ def build() -> ArgumentParser:
     flag("--yes", action="store_true", help="do not ask")
     flag("--no-dbt", action="store_true", help="do not build its models afterwards")
 
+    flag = command("undo", "Take back a table's last load, drop or retype.", stack=True)
+    flag("table", metavar="TABLE")
+    flag("--partition", metavar="P", help="only this partition")
+    flag("--yes", action="store_true", help="do not ask")
+    flag("--no-dbt", action="store_true", help="do not build its models afterwards")
+
     flag = command("docs", "Serve dbt's docs and lineage on loopback.", stack=True)
     flag("--port", type=int, help="default: the first free one from 8081")
     flag("--out", metavar="FILE", help="write the page to a file, and do not serve it")

@@ -66,6 +66,10 @@ def _text(found: dict[str, Any]) -> str:
         (row["partition"], row["rows"], _time(row["loaded_at"]), row["source"] or "")
         for row in found.get("loads", ())
     ]
+    kept = [
+        (old["partition"], old["rows"], old["fate"], _time(old["at"]), old["path"])
+        for old in found.get("versions", ())
+    ]
     dags = [
         (d["dag"], d["state"] or "never", _time(d["ended_at"]), "paused" if d["paused"] else "on")
         for d in found["dags"]
@@ -81,6 +85,11 @@ def _text(found: dict[str, Any]) -> str:
         has_marks and f"{GAP} missing   {DROP} under half the usual rows   {SKIPPED} not expected",
         loads[LOADS_SHOWN:] and f"The last {LOADS_SHOWN} partitions. --json has all.",
         loads and table(("partition", "rows", "loaded, UTC", "from"), loads[-LOADS_SHOWN:]),
+        kept[LOADS_SHOWN:] and f"The last {LOADS_SHOWN} earlier versions. --json has all.",
+        kept
+        and table(
+            ("earlier version of", "rows", "was", "at, UTC", "in the lake"), kept[-LOADS_SHOWN:]
+        ),
         dags and table(("DAG", "last run", "ended, UTC", "schedule"), dags),
         *(f"warning: dbt's {test['name']}: {test['message']}" for test in warned),
         *(f"note: {note}" for each in found["tables"] for note in each["notes"]),

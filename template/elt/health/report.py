@@ -21,7 +21,8 @@ def gather(
     if table is not None:
         table = names.table_name(table.removeprefix("raw."))
         known = sorted({row.table for row in ledger})
-        if table not in known:
+        kept = tables.kept_versions(table)
+        if table not in known and not kept:
             raise Refused(
                 f"raw.{table} has no loads. The tables are: {', '.join(known) or 'none yet'}."
             )
@@ -38,6 +39,7 @@ def gather(
         "stale": list(freshness.stale(project, states)),
     }
     if table:
+        report["versions"] = kept
         ledger.sort(key=lambda row: row.partition)
         report["loads"] = [
             {
@@ -55,7 +57,9 @@ def gather(
             for cause in dag["causes"]
         ),
         *(
-            f"dbt's {t['name']} failed: {t['message']}. Mend it or its data, and run its DAG."
+            f"dbt's {t['name']} failed: {t['message'].rstrip('.')}."
+            f"{reports.held_back(t.get('holds', []), t.get('since', ''))} Mend it or its data, and "
+            f"run its DAG.{reports.how_to_see(t.get('query', ''))}"
             for t in report["tests"]
             if t["status"] != "warn"
         ),

@@ -49,6 +49,25 @@ def statuses(ledger: list[Entry]) -> list[TableStatus]:
     ]
 
 
+def kept_versions(table: str) -> list[dict[str, Any]]:
+    """The files that were replaced, dropped or taken back, oldest first."""
+    found = []
+    for ref, record in versions.records(table).items():
+        dropped = {step.before for step in record.steps if step.kind == "drop"}
+        for old in (each for each in record.replaced if each.was_accepted):
+            fate = "dropped" if old.file in dropped else "replaced"
+            found.append(
+                {
+                    "partition": ref.partition,
+                    "rows": old.rows,
+                    "fate": "taken back" if old.checksum in record.undone else fate,
+                    "at": old.replaced_at.isoformat(),
+                    "path": versions.path_of(ref, old.file),
+                }
+            )
+    return sorted(found, key=lambda each: str(each["at"]))
+
+
 def _status(loads: list[Entry], known: state.TableState) -> TableStatus:
     last = max(loads, key=lambda load: load.loaded_at)
     table, rows = last.table, sum(load.rows for load in loads)
@@ -74,6 +93,10 @@ def _status(loads: list[Entry], known: state.TableState) -> TableStatus:
             f"A load refused {files[0]}{f' and {len(files) - 1} more' if files[1:] else ''}. Run its "
             "DAG to load it or to see why. If it is not wanted, delete it from the lake."
         )
+    if known.undone:
+        notes.append(
+            f"raw.{table} waits for a corrected file of {', '.join(sorted(known.undone)):.200}, since `elt undo`."
+        )
     if known.lacks_rows:
         notes.append(f"raw.{table} {known.lacks_rows}, so its models wait.")
     stored, left_out = private_columns.credentials(known)
@@ -93,7 +116,7 @@ def _add_periods(
             rows[name] += load.rows
     every = period.between(min(rows), max(rows))
     status.missing = [name for name in every if name not in rows]
-    skips = Coverage(period, 0, None, known.skip)
+    skips = Coverage(period, 0, None, [*known.skip, *filter(None, map(period.of, known.undone))])
     gaps = [name for name in status.missing if not (known.may_lack_any or skips.is_skipped(name))]
     if gaps:
         status.problems.append(

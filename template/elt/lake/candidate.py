@@ -1,7 +1,7 @@
 """A partition's file, brought out of the lake for a load or a reader."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import mkdtemp
@@ -11,7 +11,7 @@ from msgspec import structs
 from elt import readers
 from elt.errors import Missing, Refused
 from elt.lake import layout, private_columns, storage, versions
-from elt.lake.versions import Note, Version
+from elt.lake.records import Note, Version
 from elt.project import paths
 from elt.readers import Options, arrow
 from elt.readers.columns import FileColumns
@@ -27,6 +27,15 @@ class Candidate:
     file: Path
     note: Note
     version: Version
+    is_insisted_on: bool = False  # by a person, so it is loaded even if it was undone
+    changed_types: bool = False  # of the table, once it is loaded
+
+    @property
+    def was_undone(self) -> bool:
+        note = self.note
+        if self.is_insisted_on or note.is_full or note.is_sync or note.is_repair:
+            return False
+        return bool(self.version.note) and self.ref.checksum in versions.read(self.ref).undone
 
     def read_as_text(self, columns: Sequence[str]) -> None:
         """Convert the source again, so that `12.50` and `31.01.2024` keep their spelling."""
@@ -101,6 +110,11 @@ def last_accepted(ref: Ref) -> Iterator[Candidate | None]:
     record = versions.read(ref)
     with _downloaded(ref, record.current, is_shown=not record.offered) as found:
         yield found
+
+
+def kept(ref: Ref, version: Version) -> AbstractContextManager[Candidate | None]:
+    """A file that was replaced or dropped."""
+    return _downloaded(ref, version, is_shown=False)
 
 
 @contextmanager

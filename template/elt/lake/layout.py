@@ -13,6 +13,7 @@ from elt.tables import names
 RAW = "raw"
 VERSIONS = "versions"
 STATE = "state"
+SNAPSHOTS = "snapshots"
 
 MAX_SEGMENT = 240  # file systems allow 255 bytes
 UNSAFE = re.compile(r"[^\w.-]|^\.")  # a dot at the start could make `..`
@@ -53,6 +54,15 @@ def place_of_versions(folder: str) -> Ref:
 
 def state_folder(table: str) -> str:
     return f"{STATE}/{_segment(names.table_name(table))}"
+
+
+def snapshot_folder(name: str) -> str:
+    return f"{SNAPSHOTS}/{_segment(name)}"
+
+
+def state_before(table: str, step: str) -> str:
+    """The table's state as it was before a drop or a retype."""
+    return f"{state_folder(table)}/before-{step}.json"
 
 
 def seen_rows(table: str) -> str:

@@ -5,10 +5,11 @@ from datetime import datetime
 from typing import Any, Literal
 from urllib.parse import unquote
 
-from msgspec import Struct
+from msgspec import Struct, convert, structs, to_builtins
 
 from elt.errors import EltError
-from elt.lake import documents, layout
+from elt.lake import documents, layout, storage
+from elt.lake.records import new_name
 from elt.tables import names, schema
 from elt.tables.checkpoint import Checkpoint
 
@@ -29,11 +30,13 @@ class TableState(Struct, omit_defaults=True):
     may_lack_any: bool = False
     modified: dict[str, datetime] = {}  # by partition, for a table whose newest file wins
     refused: set[str] = set()  # the partitions that may have a refused file
+    undone: set[str] = set()  # the partitions that wait for a corrected file
 
     # By the file that each came with. The one that counts is that of the ledger's last file.
     checkpoints: dict[str, Checkpoint] = {}
 
     unfinished: str = ""  # a command that has begun and not ended. Loads wait for it.
+    step: str = ""  # which that command makes or takes back
     lacks_rows: Literal["", "is being dropped", "has not been read to its end"] = ""
 
     @property
@@ -99,3 +102,22 @@ def update(table: str, **fields: Any) -> None:
             setattr(state, name, value)
 
     change(table, edit)
+
+
+def begin(table: str, command: str) -> str:
+    """Keeps loads out until `unfinished` is cleared, and saves the state. Returns the command's step."""
+    known = read(table)
+    if known.unfinished == command and known.step:
+        return known.step
+    step = new_name()
+    storage.write_json(layout.state_before(table, step), to_builtins(known))
+    if known.unfinished in ("", command):
+        update(table, unfinished=command, step=step)
+    return step
+
+
+def go_back(table: str, step: str) -> None:
+    """To the state before a drop or a retype."""
+    if (saved := storage.read_json(layout.state_before(table, step))) is not None:
+        fields = structs.asdict(convert(saved, TableState))
+        update(table, **{k: v for k, v in fields.items() if k not in ("unfinished", "step")})

@@ -10,98 +10,19 @@ The partition's record in that folder says what each file is, so one change of i
 No lock on the warehouse is held while any of this waits for the network.
 """
 
-import os
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
-from datetime import UTC, datetime
-from functools import partial
 from pathlib import Path
-from typing import Any
 
-from msgspec import Struct, field, structs
+from msgspec import structs
 
 from elt.lake import documents, layout, state, storage
+from elt.lake.records import TIME, Note, Record, Version, new_name
 from elt.project import settings
 from elt.ref import Ref
-from elt.tables.losses import MOST_DELETED
 
-_kept_since = partial(settings.kept_since, "lake_keep_days")
-TIME = "%Y%m%dT%H%M%S"  # with which a file's name starts
-
-
-class Note(Struct, frozen=True, omit_defaults=True):
-    """How a file was read, and how it is to be loaded."""
-
-    read_at: datetime = field(default_factory=lambda: datetime.now(UTC))  # when that began
-    origin: str = ""  # where it came from, with no secret
-    modified: datetime | None = None  # of a source that is a file on a disk or in a bucket
-    options: dict[str, Any] = {}
-    inferred: list[str] = []  # columns whose type a reader chose
-    hashed: list[str] | None = None  # None if that is not known
-    private: list[str] = []  # dropped or hashed
-    from_database: bool = False
-    is_sparse: bool = False  # of records, which may leave a key out
-    ends_mid_line: bool = False  # of a CSV file
-    first_checksum: str = ""  # before a column was read again as text
-    force: bool = False
-    most_deleted: float = MOST_DELETED
-    revisions: str | None = None  # whether a file's revision is to "replace" it, or to "add" to it
-    is_repair: bool = False  # it has the partition's own data, and is loaded even if that is held
-    is_full: bool = False  # of a run that reads everything again
-    is_sync: bool = False
-    replaces_table: bool = False  # and not only its partition
-
-
-class Version(Struct, frozen=True, omit_defaults=True):
-    file: str  # empty where `raw/` has the only copy
-    checksum: str = ""  # empty if that is not known
-    private: list[str] = []
-    replaced_at: datetime = datetime.max.replace(tzinfo=UTC)
-    was_accepted: bool = True  # of a replaced one
-    note: Note | None = None  # until it is accepted, as is `source`
-    source: str = ""  # what it was converted from, in case a column must be read again as text
-
-
-class Record(Struct, omit_defaults=True):
-    current: Version | None = None  # the last that a warehouse has taken
-    offered: Version | None = None  # it waits for a load
-    refused: Version | None = None
-    held_back: str = ""  # why, if a person may accept it
-    replaced: list[Version] = []
-
-    @property
-    def newest(self) -> Version | None:
-        return self.offered or self.current
-
-    @property
-    def files(self) -> set[str]:
-        every = filter(None, [self.current, self.offered, self.refused, *self.replaced])
-        return {name for version in every for name in (version.file, version.source) if name}
-
-    def offer(self, version: Version) -> None:
-        """A file that still waits is kept, since a load that was killed may have committed it."""
-        self._keep(self.offered, unless_like=version, was_accepted=False)
-        self.offered = version
-        if not (version.note and version.note.is_repair):
-            self.refused, self.held_back = None, ""
-
-    def make_current(self, version: Version | None) -> None:
-        self._keep(self.current, unless_like=version, was_accepted=True)
-        self.current = version and Version(version.file, version.checksum, version.private)
-        self.replaced = [old for old in self.replaced if not version or old.file != version.file]
-
-    def empty(self) -> None:
-        self.offered = self.refused = None
-        self.make_current(None)
-
-    def expire(self) -> None:
-        cutoff = _kept_since()
-        self.replaced = [old for old in self.replaced if old.replaced_at >= cutoff]
-
-    def _keep(self, old: Version | None, unless_like: Version | None, was_accepted: bool) -> None:
-        if old and old.file and not (unless_like and old.checksum == unless_like.checksum):
-            now = datetime.now(UTC)
-            self.replaced.append(Version(old.file, old.checksum, old.private, now, was_accepted))
+# Each run may rewrite what it has from a database, so of those files only so many are kept.
+MOST_FROM_A_DATABASE = 10
 
 
 def read(ref: Ref) -> Record:
@@ -114,9 +35,11 @@ def path_of(ref: Ref, file: str) -> str:
 
 def write(ref: Ref, file: Path, note: Note, source: Path | None = None) -> Version:
     _keep_own_copy(ref)
-    name = _new_name()
+    name = new_name()
     attached = f"{name}-{source.name[-100:]}" if source else ""
-    version = Version(f"{name}.parquet", ref.checksum, note.private, note=note, source=attached)
+    version = Version(
+        f"{name}.parquet", ref.checksum, note.private, note=note, source=attached, rows=ref.rows
+    )
     storage.put(path_of(ref, version.file), file)
     if source:
         storage.put(path_of(ref, attached), source)
@@ -131,15 +54,16 @@ def write(ref: Ref, file: Path, note: Note, source: Path | None = None) -> Versi
     return version
 
 
-def accept(ref: Ref, version: Version) -> None:
+def accept(ref: Ref, version: Version, *, changed_types: bool = False) -> None:
     """The warehouse holds this version. If a newer one has come meanwhile, that one's load decides."""
 
     def edit(record: Record) -> None:
         if version.note and record.offered == version:
             record.offered = None
-            record.make_current(version)
-            if version.note.is_sync or version.note.from_database:  # each run may rewrite these
-                del record.replaced[:-1]
+            record.advance(version, changed_types=changed_types)
+            if version.note.is_sync or version.note.from_database:
+                del record.replaced[:-MOST_FROM_A_DATABASE]
+                del record.steps[: -MOST_FROM_A_DATABASE - 1]  # the first says that there were more
 
     _change(ref, edit)
 
@@ -156,7 +80,7 @@ def refuse(ref: Ref, version: Version, held: Callable[[], str], why: str, *, kee
             record.offered = None
             if keep:
                 record.refused, record.held_back = version, why
-            record.make_current(loaded or record.current)
+            record.advance(loaded or record.current)
 
     if keep:
         state.change(ref.table, lambda known: known.refused.add(ref.partition))
@@ -181,15 +105,31 @@ def refused(table: str, known: state.TableState) -> list[tuple[Ref, str, str]]:
     return [each for each in found if storage.exists(each[1])]
 
 
+def remove(ref: Ref) -> Version | None:
+    """Its file is kept, as a replaced one is. Returns that."""
+    _keep_own_copy(ref)
+    version = read(ref).current
+    storage.remove(ref.path)
+    _change(ref, Record.empty)
+    return version
+
+
+def go_back(ref: Ref, step: str) -> None:
+    """If that step is still the partition's last."""
+
+    def edit(record: Record) -> None:
+        if record.steps and record.steps[-1].id == step:
+            record.go_back()
+
+    _keep_own_copy(ref)
+    _change(ref, edit)
+    show(ref)
+
+
 @contextmanager
 def removing(refs: Sequence[Ref]) -> Iterator[None]:
     """For partitions that a load removes. They leave the lake first, and return if it fails."""
-    removed = {}
-    for ref in refs:
-        _keep_own_copy(ref)
-        removed[ref] = read(ref).current
-        storage.remove(ref.path)
-        _change(ref, Record.empty)
+    removed = {ref: remove(ref) for ref in refs}
     try:
         yield
     except Exception:
@@ -219,6 +159,11 @@ def recorded(table: str | None = None) -> list[Ref]:
     return list(map(layout.place_of_versions, sorted({path.rpartition("/")[0] for path in paths})))
 
 
+def records(table: str) -> dict[Ref, Record]:
+    found = documents.read_all(layout.table_versions(table), Record)
+    return {layout.place_of_versions(folder): record for folder, record in sorted(found.items())}
+
+
 def show(ref: Ref) -> None:
     """Bring `raw/` in line with the record, which another task may change meanwhile."""
     newest = read(ref).newest
@@ -229,7 +174,7 @@ def show(ref: Ref) -> None:
 
 def clean(*, dry_run: bool) -> int:
     """Removes old replaced files, what killed tasks left, and the twins of old files in `raw/`."""
-    cutoff, removed = _kept_since(), 0
+    cutoff, removed = settings.kept_since("lake_keep_days"), 0
 
     def edit(record: Record) -> None:
         record.expire()
@@ -238,10 +183,11 @@ def clean(*, dry_run: bool) -> int:
         if record.refused and not storage.exists(path_of(ref, record.refused.file)):
             record.refused = None  # a person has deleted it
 
+    oldest = cutoff.strftime(TIME).zfill(15)
     by_folder: dict[str, set[str]] = {}
     for path in storage.files_under(layout.VERSIONS):
         folder, _, name = path.rpartition("/")
-        if "-" in name and name < cutoff.strftime(TIME).zfill(15):
+        if "-" in name and name < oldest:
             by_folder.setdefault(folder, set()).add(name)
     for folder, old in by_folder.items():
         ref = layout.place_of_versions(folder)
@@ -250,6 +196,9 @@ def clean(*, dry_run: bool) -> int:
         if not dry_run:
             show(ref)
             storage.remove(*(path_of(ref, name) for name in old - _change(ref, edit).files))
+    if not dry_run:
+        saved = {p: p.rpartition("/before-")[2] for p in storage.files_under(layout.STATE)}
+        storage.remove(*(p for p, name in saved.items() if p != name and name < oldest))
     return removed
 
 
@@ -267,13 +216,18 @@ def _change(ref: Ref, edit: Callable[[Record], object]) -> Record:
 
 
 def _bring_back(ref: Ref, version: Version | None) -> None:
-    _change(ref, lambda record: record.make_current(record.current or version))
+    def edit(record: Record) -> None:
+        if version and not record.current:
+            record.make_current(version)
+            record.steps = [step for step in record.steps if step.before != version.file]
+
+    _change(ref, edit)
     show(ref)
 
 
 def _keep_own_copy(ref: Ref) -> None:
     """Before `raw/` changes, if it has the only copy of the current file."""
-    before, name = read(ref), f"{_new_name()}.parquet"
+    before, name = read(ref), f"{new_name()}.parquet"
 
     def edit(record: Record) -> None:
         if record == before:  # or the copy may be of another task's file
@@ -288,7 +242,3 @@ def _copy_to_raw(ref: Ref, version: Version | None) -> None:
         storage.remove(ref.path)
     elif version.file:
         storage.copy(path_of(ref, version.file), ref.path)
-
-
-def _new_name() -> str:
-    return f"{datetime.now(UTC):{TIME}}-{os.urandom(6).hex()}"

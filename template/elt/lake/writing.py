@@ -9,7 +9,7 @@ from msgspec import structs
 from elt import notices, readers, sources
 from elt.errors import Option, Refused
 from elt.lake import LOAD_OPTIONS, candidate, flips, layout, private_columns, state, versions
-from elt.lake.versions import Note
+from elt.lake.records import Note
 from elt.project import current_project, paths
 from elt.readers import Converted, Options
 from elt.ref import Ref

@@ -1,4 +1,4 @@
-"""Removes a raw table, or one partition, from the lake and then from the warehouse.
+"""Removes a raw table, or one partition, from the lake's `raw/` and then from the warehouse.
 
 Until both are done, the table's state keeps loads out.
 """
@@ -10,7 +10,8 @@ from msgspec.structs import asdict
 
 from elt import lake, warehouse
 from elt.errors import Refused
-from elt.lake import layout, state, storage
+from elt.lake import layout, state, storage, versions
+from elt.lake.records import one_step
 from elt.tables import names
 
 
@@ -27,25 +28,24 @@ class Removal:
         return f"raw.{self.table}{some}: {sum(self.rows):,} rows in {len(self.rows):,} partitions, and {self.files:,} files of the lake"
 
     def remove_rows(self) -> None:
-        other = state.read(self.table).unfinished if self.partitions else ""
-        state.update(self.table, unfinished=other or self.command)
-        # Listed only now, since a run may have added some while the command asked.
-        storage.remove(
-            *(path for path, of in _files(self.table).items() if of in (self.partitions or [of]))
-        )
+        with one_step("drop", state.begin(self.table, self.command)):
+            # Listed only now, since a run may have added some while the command asked.
+            for partition in self.partitions or _in_lake(self.table):
+                versions.remove(layout.place(self.table, partition))
         for partition in self.partitions or [None]:  # type: ignore[list-item]
             warehouse.remove(self.table, partition)
         if self.partitions is None:
             state.update(self.table, **asdict(state.TableState(lacks_rows="is being dropped")))
-        elif other in ("", self.command):
-            state.update(self.table, unfinished="")
+        elif (known := state.read(self.table)).unfinished == self.command:
+            state.update(self.table, unfinished="", undone=known.undone - {*self.partitions})
 
     def remove_table(self) -> None:
         if self.partitions is None:
             with warehouse.connect().write(self.table) as session:
                 if session.describe(self.table):
                     session.drop(self.table)
-            storage.remove(*storage.files_under(layout.state_folder(self.table)))
+            storage.remove(layout.seen_rows(self.table))
+            state.update(self.table, lacks_rows="")
 
 
 def plan(table: str, partition: str | None) -> Removal:
@@ -54,7 +54,7 @@ def plan(table: str, partition: str | None) -> Removal:
     command = shlex.join(["elt", "drop", table, *(["--partition", partition] if partition else [])])
     warehouse.check_lake()
     known, entries = state.read(table), warehouse.entries(table)
-    files, stored = _files(table), [ref.partition for ref in lake.contents(table)]
+    files, stored = _in_lake(table), [ref.partition for ref in lake.contents(table)]
     if partition is None:
         if not (files or entries or known != state.TableState() or warehouse.exists(table)):
             raise Refused(f"There is no table raw.{table}. `elt status` lists the tables.")
@@ -64,18 +64,14 @@ def plan(table: str, partition: str | None) -> Removal:
         raise Refused(
             f"raw.{table} follows a cursor, so its partitions go together. Drop the whole table."
         )
-    chosen = sorted(
-        {p for p in (*entries, *files.values()) if partition in (p, p.partition("/")[0])}
-    )
+    chosen = sorted({p for p in (*entries, *files) if partition in (p, p.partition("/")[0])})
     if not (chosen or known.unfinished == command):
         raise Refused(f"raw.{table} has no partition {partition}. `elt status {table}` lists them.")
     rows = [entries[name].rows for name in chosen if name in entries]
     return Removal(command, table, chosen or [partition], len({*stored} & {*chosen}), rows)
 
 
-def _files(table: str) -> dict[str, str]:
-    """Each with its partition."""
-    kept = storage.files_under(layout.table_versions(table))
-    found = {ref.path: ref for ref in lake.contents(table)}
-    found |= {path: layout.place_of_versions(path.rpartition("/")[0]) for path in kept}
-    return {path: ref.partition for path, ref in found.items()}
+def _in_lake(table: str) -> set[str]:
+    """The partitions that have a file, also a refused one."""
+    found = [ref for ref, each in versions.records(table).items() if each.newest or each.refused]
+    return {ref.partition for ref in (*found, *lake.contents(table))}

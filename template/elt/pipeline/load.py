@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from elt import lake, notices, warehouse
 from elt.errors import Missing, Refused
 from elt.lake import state
+from elt.lake.records import one_step
 from elt.pipeline import plan
 from elt.pipeline.extract import Extracted, Source, extract
 from elt.pipeline.run import Run
@@ -28,6 +29,7 @@ class Outcome:
     is_empty: bool = False  # whether the table still has no period
 
 
+@one_step("load")
 def load_all(refs: list[Ref]) -> Outcome:
     """A file that is refused holds no other back."""
     from elt.warehouse import history
@@ -82,7 +84,7 @@ def load_periods(source: Source, run: Run, batches: list[Extracted]) -> Outcome:
     if lost and not refs:
         name, _, why = lost[0]
         outcome.problems.append(f"Access to the source seems lost: {name} was loaded before. {why}")
-    elif not (held or outcome.problems or is_asked_for):
+    elif not (held or outcome.problems or is_asked_for or state.read(table).undone):
         looked = f" for {period.as_ranges(name for name, _, _ in absent)}" if absent else ""
         outcome.problems.append(
             f"raw.{table} is empty, and the source has nothing{looked}.{f' {absent[-1][2]}' if absent else ''} "

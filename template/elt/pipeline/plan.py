@@ -19,7 +19,9 @@ def periods(source: Source, run: Run) -> list[str]:
     if (chosen := run.asked_for(period)) is None:
         first = period.containing(run.start_date, zone) if run.start_date else ""
         last = period.containing(run.end_date, zone) if run.end_date else "9999"
-        chosen = [name for name in _Planner(source, run).due() if first <= name <= last]
+        undone = filter(None, map(period.of, state.read(source.table).undone))
+        due = sorted({*_Planner(source, run).due(), *undone})
+        chosen = [name for name in due if first <= name <= last]
     if chosen[MOST_PERIODS:]:
         notices.warn(
             f"One run loads at most {MOST_PERIODS:,} periods, so it leaves out "

@@ -1,12 +1,11 @@
 """Gives columns of a raw table another type, from what the lake holds.
 
-Every file is converted once to see that it can be. Then the warehouse's columns are emptied and given
-their types, and each partition is loaded again. Meanwhile the table's state keeps other loads out.
+Every file is converted, and then all are loaded in one step. Meanwhile the table's state keeps other loads out.
 """
 
 import shlex
 from collections.abc import Callable, Mapping
-from contextlib import nullcontext
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -15,16 +14,16 @@ import pyarrow.compute as pc
 
 from elt import lake, readers, warehouse
 from elt.errors import Option, Refused
-from elt.lake import candidate, layout, state
+from elt.lake import candidate, layout, state, versions
 from elt.lake.candidate import Candidate
+from elt.lake.records import one_step
 from elt.readers import arrow
 from elt.readers.columns import FileColumns, batch_rows, open_parquet
 from elt.ref import Loaded, Ref
 from elt.tables import names, schema
 from elt.tables.checkpoint import file_id
-from elt.warehouse import history
-from elt.warehouse.ledger import LedgerWriter
-from elt.warehouse.raw_table import RawTable
+from elt.warehouse import history, together
+from elt.warehouse.ledger import Entry
 
 
 def retype(table: str, given: Mapping[str, str], say: Callable[[Loaded], None], **how: Any) -> None:
@@ -39,66 +38,76 @@ def retype(table: str, given: Mapping[str, str], say: Callable[[Loaded], None], 
         before.check_finished(Refused)
     warehouse.check_lake()
     refs, entries = lake.contents(table), warehouse.entries(table)
-    done = _check(table, refs, entries.keys(), types, how)
+    with ExitStack() as opened:
+        files = _all_converted(table, refs, entries, types, how, opened)
+        step = state.begin(table, command)
+        checkpoints = dict(before.checkpoints)
+        for each, old in files.values():
+            each.version = versions.write(each.ref, each.file, each.note)
+            if found := before.checkpoints.get(file_id(each.ref.partition, old)):
+                checkpoints[file_id(each.ref.partition, each.ref.checksum)] = found
+        state.update(table, checkpoints=checkpoints)
+        in_order = together.as_loaded([each for each, _ in files.values()], entries)
+        wanted = {column: kind for column in types if (kind := schema.parse_type(types[column]))}
+        try:
+            together.replace_partitions(warehouse.connect(), table, in_order, types=wanted)
+        except Refused:
+            for each in in_order:
+                versions.refuse(each.ref, each.version, str, "", keep=False)
+            state.update(table, unfinished=before.unfinished)
+            raise
+    with one_step("retype", step):
+        for each in in_order:
+            versions.accept(each.ref, each.version, changed_types=True)
+            say(Loaded(table, each.ref.partition, each.ref.rows, skipped=False, changes=[]))
 
-    state.update(table, unfinished=command)
-    try:
-        _empty_columns(table, types)
-    except Refused:
-        state.update(table, unfinished=before.unfinished)
-        raise
-    retyped = {column: {"type": kind, **how} for column, kind in types.items()}
-    state.update(table, retyped=before.retyped | retyped)
-    entries = warehouse.entries(table)
+    def finish(known: state.TableState) -> None:
+        known.add_types(wanted)
+        known.retyped |= {column: {"type": kind, **how} for column, kind in types.items()}
+        known.unfinished = ""
 
-    def convert(old: Candidate) -> Path:
-        file, checkpoints = _converted(old, types, how), state.read(table).checkpoints
-        if found := checkpoints.get(file_id(old.ref.partition, old.ref.checksum)):
-            carried = {file_id(old.ref.partition, layout.checksum(file)): found}
-            state.update(table, checkpoints=checkpoints | carried)
-        return file
-
-    for ref in refs:
-        held = entries.get(ref.partition)
-        is_done = held and held.checksum == done.get(ref.partition)
-        if not is_done and (loaded := history.load_again(ref, held, convert)):
-            say(loaded)
-    history.put_in_order(table)
-    state.update(table, unfinished="")
+    state.change(table, finish)
 
 
-def _check(
-    table: str, refs: list[Ref], loaded: Any, types: dict[str, str], how: dict[str, Any]
-) -> dict[str, str]:
-    """Converts every file. Returns the checksums of those that have the types already."""
+def _all_converted(
+    table: str,
+    refs: list[Ref],
+    entries: Mapping[str, Entry],
+    types: dict[str, str],
+    how: dict[str, Any],
+    opened: ExitStack,
+) -> dict[str, tuple[Candidate, str]]:
+    """Each with the checksum that it had before."""
     if not refs:
         raise Refused(f"The lake has no files of raw.{table}. Check the name, with `elt status`.")
-    if lost := sorted(loaded - {ref.partition for ref in refs}):
+    if lost := sorted(entries.keys() - {ref.partition for ref in refs}):
         raise Refused(
             f"The lake lacks {lost[0]} of raw.{table}. Load it again, or drop that partition."
         )
     columns: dict[str, schema.Type] = {}
-    done = {}
+    files = {}
     for ref in refs:
+        if not (each := opened.enter_context(candidate.last_accepted(ref))):
+            continue
+        columns |= FileColumns(each.file).types
+        files[ref.partition] = each, each.ref.checksum
         try:
-            with candidate.last_accepted(ref) as old:
-                if old:
-                    columns |= (has := FileColumns(old.file).types)
-                    if FileColumns(_converted(old, types, how)).types == has:
-                        done[ref.partition] = old.ref.checksum
+            each.file = _converted(each, types, how)
         except Refused as error:
             flags = [
-                f"give --{each.name.replace('_', '-')}, "
-                for each in error.args
-                if isinstance(each, Option) and each.name in ("decimal", "date_order")
+                f"give --{part.name.replace('_', '-')}, "
+                for part in error.args
+                if isinstance(part, Option) and part.name in ("decimal", "date_order")
             ]
             raise Refused(
                 f"Nothing was changed. In {ref.partition}: {str(error).partition('. ')[0]}. You can "
                 f"{''.join(dict.fromkeys(flags))}choose another type, or mend that partition at its source."
             ) from None
+        each.ref = layout.describe(ref, each.file)
+        history.as_repair(each, entries.get(ref.partition))
     if absent := [column for column in types if column not in columns]:
         raise Refused(f"raw.{table} has no column {absent[0]!r}. It has: {', '.join(columns)}.")
-    return done
+    return files
 
 
 def _converted(old: Candidate, types: dict[str, str], how: dict[str, Any]) -> Path:
@@ -121,21 +130,3 @@ def _check_text_is_kept(column: str, kind: str, before: FileColumns, after: File
     )
     if len(lost):
         raise Refused(f"Column {column!r} holds {lost[0].as_py()!r}, which {kind} would change")
-
-
-def _empty_columns(table: str, types: dict[str, str]) -> None:
-    with warehouse.connect().write(table) as session:
-        if not (held := RawTable.find(session, table)):
-            return
-        wanted = {session.dialect.column(c): schema.parse_type(kind) for c, kind in types.items()}
-        changed = {c: t for c, t in wanted.items() if t and held.types.get(c, t) != t}
-        if any(kind.scale > session.dialect.max_scale for kind in changed.values()):
-            raise Refused(
-                f"This warehouse takes {session.dialect.max_scale} decimal places. Choose fewer."
-            )
-        if not changed:
-            return
-        with session.transaction() if session.dialect.transactional_ddl else nullcontext():
-            session.lock_tables()
-            LedgerWriter(session).mark_unloaded(table)
-            session.evolve(table, schema.Plan(held.types | changed, retype=list(changed)))

@@ -1,7 +1,7 @@
 """Keeps what each dbt build did in the lake, where every machine finds it.
 
 reports/dbt/<time>-<run>/   run_results.json, manifest.json.gz and compiled.zip
-reports/dbt.json            each test or model whose last result was not a success
+reports/dbt.json            each test or model whose last result was not a success, and what it holds back
 """
 
 import gzip
@@ -15,15 +15,18 @@ from typing import Any
 
 from elt import notices
 from elt.lake import storage
+from elt.transform.outcome import Outcome
 
 BUILDS = "reports/dbt"
 OPEN = "reports/dbt.json"
+PUBLISHING = "step.elt.publishing"  # stands there for a build that passed, and was not published
+MARTS_NAMED = 8
 
 
-def keep(target: Path) -> None:
-    """`target` is dbt's folder, after a build."""
+def keep(target: Path, outcome: Outcome) -> str:
+    """`target` is dbt's folder, after a build. Returns since when its marts are held back, if they are."""
     if not (target / "run_results.json").exists():
-        return
+        return ""
     context, now = notices.task_context(), datetime.now(UTC)
     run = f"{context['dag'].dag_id}-{context['run_id']}" if context else "command"
     folder = f"{BUILDS}/{now:%Y%m%dT%H%M%S.%f}-{re.sub(r'[^A-Za-z0-9_.-]', '_', run):.150}"
@@ -36,20 +39,47 @@ def keep(target: Path) -> None:
 
     nodes, before = json.loads(manifest), open_results()
     known: dict[str, Any] = defaultdict(dict, nodes["nodes"] | nodes["unit_tests"])
-    found = {key: each for key, each in before.items() if key in known}
-    for result in json.loads((target / "run_results.json").read_bytes())["results"]:
-        if result["status"] in ("warn", "fail", "error"):
-            details = {
-                "status": result["status"],
+    found = {key: each for key, each in before.items() if key in known or key == PUBLISHING}
+    results = list(outcome.results)
+    if outcome.error:
+        results.append({"unique_id": PUBLISHING, "status": "error", "message": outcome.error})
+    for result in results:
+        key, status = result["unique_id"], result["status"]
+        if status in ("warn", "fail", "error"):
+            earlier = found.get(key, {})
+            holds = [] if status == "warn" or outcome.is_published else outcome.marts
+            found[key] = {
+                "status": status,
                 "message": result["message"] or "",
                 "files": folder,
-                "defined_in": known[result["unique_id"]].get("original_file_path", ""),
+                "defined_in": known[key].get("original_file_path", ""),
+                "at": now.isoformat(),
+                "since": earlier["since"] if earlier.get("holds") else now.isoformat(),
+                "holds": sorted({*holds, *earlier.get("holds", ())}) if holds else [],
+                "query": outcome.query(key),
             }
-            found[result["unique_id"]] = details | {"at": now.isoformat()}
-        elif result["status"] != "skipped":
-            found.pop(result["unique_id"], None)
+        elif status != "skipped":
+            found.pop(key, None)
+    for key, each in list(found.items()) if outcome.is_published else ():
+        found[key] = each | {"holds": sorted({*each.get("holds", ())} - {*outcome.marts})}
+        if key == PUBLISHING and not found[key]["holds"]:
+            del found[key]
     if found != before:
         storage.write_json(OPEN, found)
+    holding = (each for each in found.values() if {*each.get("holds", ())} & {*outcome.marts})
+    return min((each["since"] for each in holding), default="")
+
+
+def held_back(marts: list[str], since: str = "") -> str:
+    if not marts:
+        return ""
+    more = f" and {len(marts) - MARTS_NAMED} more" if marts[MARTS_NAMED:] else ""
+    when = f" since {since[:16].replace('T', ' ')} UTC" if since else ""
+    return f" Held back{when}: {', '.join(marts[:MARTS_NAMED])}{more}."
+
+
+def how_to_see(query: str) -> str:
+    return f' To see the rows: elt sql "{query}"' if query else ""
 
 
 def open_results() -> dict[str, dict[str, Any]]:

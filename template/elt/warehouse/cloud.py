@@ -4,14 +4,13 @@ import os
 import re
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, ClassVar
 
-from elt.errors import Conflict, Refused
+from elt.errors import Refused
 from elt.migrations import ledger
-from elt.project import paths, settings
-from elt.project.waiting import with_retries
+from elt.project import paths
 from elt.tables import schema
 from elt.tables.schema import Plan, Type
 from elt.warehouse import lease
@@ -106,13 +105,15 @@ class CloudSession(Writer):
         values = []
         for column, kind in (plan.types | self.dialect.own_columns).items():
             name = self.dialect.quote(column)
-            if column in plan.add or column in plan.retype:
+            if plan.rows_from:
+                values.append(name)
+            elif column in plan.add or column in plan.retype:
                 values.append(f"{self.cast('null', kind)} as {name}")
             else:
                 values.append(
                     f"{self.cast(name, kind)} as {name}" if column in plan.widen else name
                 )
-        return f"select {', '.join(values)} from {self.dialect.rows_of(table)}"
+        return f"select {', '.join(values)} from {self.dialect.rows_of(plan.rows_from or table)}"
 
     def _from_staged(self, column: str, kind: Type) -> str:
         return self.parse_json.format(column) if kind == schema.JSON else self.cast(column, kind)
@@ -147,19 +148,6 @@ class CloudWarehouse(Warehouse):
     def locked_for_dbt(self) -> Iterator[None]:
         with self.write() as session:
             session.lock_tables()
-            yield
-
-    @contextmanager
-    def taking_turns(self) -> Iterator[None]:
-        """For the tasks and commands of one machine, which then need not wait for a lease."""
-        lock = paths.lock(settings.raw_schema(), waits=False)
-
-        def take() -> Any:
-            with suppress(TimeoutError):
-                return lock.acquire()
-            raise Conflict(f"Another load or a dbt build is using {self}.")
-
-        with with_retries(take):
             yield
 
     def need(self, **values: Any) -> None:

@@ -3,8 +3,9 @@
 from msgspec import structs
 
 from elt import warehouse
-from elt.errors import EltError, HeldBack, Refused
+from elt.errors import EltError, HeldBack, Refused, Undone
 from elt.lake import candidate, state, versions
+from elt.lake.records import one_step
 from elt.readers.columns import FileColumns
 from elt.ref import Loaded, Ref
 from elt.warehouse import history, loader
@@ -16,7 +17,9 @@ def load(ref: Ref, *, accept: bool = False, keep_refused: bool = True) -> Loaded
         with candidate.newest(ref, for_load=True) as found:
             if accept and found.ref.checksum == ref.checksum:
                 found.note = structs.replace(found.note, force=True)
-            loaded = load_candidate(found, keep_refused=keep_refused)
+                found.is_insisted_on = True
+            with one_step("load"):
+                loaded = load_candidate(found, keep_refused=keep_refused)
             # A newer file may have come meanwhile, and even have been loaded before this one.
             if loaded.skipped or found.is_newest():
                 return loaded
@@ -41,6 +44,10 @@ def load_candidate(found: candidate.Candidate, *, keep_refused: bool = True) -> 
             warehouse.check_lake()
             history.follow_renames(table, note.options["renamed"])
         loaded = loader.load(warehouse.connect(), found)
+    except Undone:
+        versions.refuse(found.ref, found.version, held, "", keep=False)
+        why = "left out, since `elt undo` took this file back. To load it after all, use `elt run --full` or `elt load --force`"
+        return Loaded(table, found.ref.partition, 0, skipped=True, changes=[why])
     except Refused as error:
         why = str(error).partition(". ")[0] if isinstance(error, HeldBack) else ""
         keep = keep_refused or bool(why)
@@ -57,10 +64,11 @@ def load_candidate(found: candidate.Candidate, *, keep_refused: bool = True) -> 
         known.private = set(note.private)
         if found.version.note and not note.is_repair:
             known.refused.discard(found.ref.partition)
+            known.undone -= set() if loaded.skipped else {found.ref.partition}
         if known.lacks_rows == "is being dropped":
             known.lacks_rows = ""
 
-    versions.accept(found.ref, found.version)
+    versions.accept(found.ref, found.version, changed_types=found.changed_types)
     if note.private:
         concerns_all = note.replaces_table or loaded.changes or known.private != set(note.private)
         for ref in versions.recorded(table) if concerns_all else [found.ref]:

@@ -2,14 +2,16 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from elt.errors import EltError, Option, Refused
+from elt.errors import Conflict, EltError, Option, Refused
+from elt.project import paths, settings
 from elt.project.connection_formats import Connection
+from elt.project.waiting import with_retries
 from elt.ref import Ref
 from elt.tables import names, schema
 from elt.tables.schema import Plan, Type
@@ -84,7 +86,10 @@ class Writer(Reader):
         """
 
     def evolve(self, table: str, plan: Plan) -> None:
-        """Step 2: make or alter the table. It changes no row's value, so it may commit."""
+        """Step 2: make or alter the table. It changes no row's value, so it may commit.
+
+        Where DDL commits, it must be one statement, which also follows `plan.rows_from`.
+        """
         dialect = self.dialect
         if plan.create:
             self.execute(f"create table {dialect.raw(table)} ({self.definitions(plan.types)})")
@@ -161,6 +166,19 @@ class Warehouse(ABC):
     @abstractmethod
     def locked_for_dbt(self) -> AbstractContextManager[None]:
         """Inside this block dbt may run, and no other build or load changes a table."""
+
+    @contextmanager
+    def taking_turns(self) -> Iterator[None]:
+        """For the tasks and commands of one machine."""
+        lock = paths.lock(settings.raw_schema(), waits=False)
+
+        def take() -> Any:
+            with suppress(TimeoutError):
+                return lock.acquire()
+            raise Conflict(f"Another load or a dbt build is using {self}.")
+
+        with with_retries(take, longest_pause=1):
+            yield
 
     def relations(self) -> set[tuple[str, str]]:
         """Schema and name of every table and view, in lower case."""

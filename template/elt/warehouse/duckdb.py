@@ -158,9 +158,10 @@ class DuckDB(Warehouse):
 
     @contextmanager
     def locked_for_dbt(self) -> Iterator[None]:
-        with self.write() as session:  # waits for the file. Then dbt's own lock keeps others out.
-            self._copy_ledger(session)
-        yield
+        with self.taking_turns():
+            with self.write() as session:  # waits for the file. Then dbt's lock keeps loads out.
+                self._copy_ledger(session)
+            yield
 
     @contextmanager
     def query(self, sql: str) -> Iterator[Result]:

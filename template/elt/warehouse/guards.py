@@ -2,7 +2,7 @@
 
 from elt.errors import HeldBack, Option, Refused
 from elt.lake.candidate import Candidate
-from elt.lake.versions import Note
+from elt.lake.records import Note
 from elt.readers import likeness
 from elt.readers.columns import FileColumns
 from elt.ref import Ref

@@ -9,6 +9,7 @@ from msgspec import structs
 from elt import readers, warehouse
 from elt.errors import Refused
 from elt.lake import candidate, layout, state, versions
+from elt.lake.records import Note
 from elt.ref import Loaded, Ref
 from elt.tables import file_names, partitions, schema
 from elt.warehouse.ledger import Entry
@@ -90,7 +91,7 @@ def oldest_first(refs: list[Ref]) -> list[Ref]:
     return sorted(refs, key=lambda ref: (dates[_date(ref.partition)], ages.get(ref.partition, 0)))
 
 
-def _waiting(ref: Ref) -> versions.Note | None:
+def _waiting(ref: Ref) -> Note | None:
     version = versions.read(ref).offered
     return version.note if version else None
 
@@ -110,18 +111,23 @@ def _unlike(table: str, column: str, is_hashed: bool) -> list[str]:
         return held.partitions_where(f"length({name}) {'<>' if is_hashed else '='} {HASH_LENGTH}")
 
 
+def as_repair(old: candidate.Candidate, entry: Entry | None) -> None:
+    """The ledger keeps when and where the file was read."""
+    old.note = structs.replace(old.note, is_repair=True, force=True)
+    if entry:
+        old.note = structs.replace(old.note, read_at=entry.read_at, origin=entry.source or "")
+
+
 def load_again(
     ref: Ref, entry: Entry | None, convert: Callable[[candidate.Candidate], Path] | None = None
 ) -> Loaded | None:
-    """A partition's own data, as it is or converted. The ledger keeps when and where it was read."""
+    """A partition's own data, as it is or converted."""
     from elt.warehouse import commit  # which imports this module
 
     with candidate.last_accepted(ref) as old:
         if not old:
             return None
-        old.note = structs.replace(old.note, is_repair=True, force=True)
-        if entry:
-            old.note = structs.replace(old.note, read_at=entry.read_at, origin=entry.source or "")
+        as_repair(old, entry)
         if convert:
             old.ref = layout.describe(ref, file := convert(old))
             old.file, old.version = file, versions.write(old.ref, file, old.note)

@@ -14,7 +14,7 @@ from decimal import Decimal
 from functools import partial
 
 from elt import warehouse
-from elt.errors import Option, Refused
+from elt.errors import Option, Refused, Undone
 from elt.lake import layout, storage, versions
 from elt.lake.candidate import Candidate
 from elt.readers.columns import FileColumns
@@ -66,6 +66,8 @@ def _act(
     if seen.texts:
         candidate.read_as_text(seen.texts)
         raise StartAgain
+    if candidate.was_undone:
+        raise Undone
 
     ref, held = candidate.ref, seen.near.get(candidate.ref.partition)
     verdict = revisions.judge(seen.near) if not note.replaces_table else None
@@ -101,6 +103,7 @@ def _act(
                 raise StartAgain
 
         plan = _replace(session, load, candidate, others, check)
+    candidate.changed_types = bool(plan.widen or plan.retype)
     changes = [f"it takes the place of {name}" for name in others if verdict]
     changes += [
         f"column {given!r} is named {column}"

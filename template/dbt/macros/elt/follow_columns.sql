@@ -130,6 +130,9 @@
 
 
 {% macro postgres__protection_of(table) %}
+    {% if env_var('ELT_BUILDS', '') %}
+        {{ return('') }} {# `elt` carries all this over. #}
+    {% endif %}
     {% set oid = _literal(table.include(database=false) | string) ~ '::regclass' %}
     {% set query %}
         select 'the trigger ' || tgname from pg_trigger where tgrelid = {{ oid }} and not tgisinternal

@@ -2,8 +2,14 @@
    `raw` holds a digest of that logic, and changes in the model's own transaction. #}
 
 
+{# While `elt` builds a draft of the model: the schema in which it will be published. #}
+{% macro _published_in() %}
+    {{ return(graph.nodes[model.unique_id].get('published_in')) }}
+{% endmacro %}
+
+
 {% macro _logic_table() %}
-    {% set name = '_elt_logic_' ~ local_md5(this.schema ~ '.' ~ this.identifier)[:16] %}
+    {% set name = '_elt_logic_' ~ local_md5((_published_in() or this.schema) ~ '.' ~ this.identifier)[:16] %}
     {{ return(api.Relation.create(this.database, env_var('ELT_SCHEMA_PREFIX', '') ~ 'raw', name, 'table')) }}
 {% endmacro %}
 
@@ -19,6 +25,11 @@
 
 
 {% macro _remember_logic(digest) %}
+    {% if _published_in() %}
+        {# `elt` calls this again when it publishes the draft. #}
+        {% do graph.nodes[model.unique_id].update({'logic': digest}) %}
+        {{ return('') }}
+    {% endif %}
     {% call statement('forget_logic') %}drop table if exists {{ _logic_table() }}{% endcall %}
     {% if digest %}
         {% call statement('remember_logic') %}

@@ -18,7 +18,7 @@ from typing import Any
 from elt import lake, notices, readers, warehouse
 from elt.errors import EltError, Option, Refused
 from elt.lake import candidate, layout, private_columns, state, storage, versions
-from elt.lake.versions import Note
+from elt.lake.records import Note, one_step
 from elt.pipeline.sync import ALLOW_MASS_DELETE, row_sets
 from elt.pipeline.sync.row_sets import RowSets
 from elt.project import paths, settings
@@ -85,7 +85,12 @@ class Changelog:
         if cursor in options.private:
             raise Refused(f"The cursor {cursor} is stored, so it cannot be dropped or hashed.")
         lock = paths.lock(f"{settings.raw_schema()}-{names.digest(table)}.sync")
-        with paths.private_scratch() as folder, RowSets.open(folder, key) as sets, lock:
+        with (
+            paths.private_scratch() as folder,
+            RowSets.open(folder, key) as sets,
+            lock,
+            one_step("load"),
+        ):
             yield (log := cls(table, cursor, sets, options, most_deleted))
             state.change(table, lambda known: known.set_hashed(log._hashed))
             state.update(table, lacks_rows="")
@@ -235,7 +240,7 @@ class Changelog:
                 self._load(name, kept, self.checkpoint, is_compaction=True)
             if not self.ledger[name][1] and name != max(self.ledger):
                 warehouse.remove(self.table, name)
-                storage.remove(ref.path, *storage.files_under(layout.versions_folder(ref)))
+                versions.remove(ref)
                 del self.ledger[name]
         self._commit(replace(self.checkpoint, rows_when_compact=self._rows))
 

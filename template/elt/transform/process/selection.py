@@ -1,10 +1,11 @@
 """Completes a selection such as `source:orders+`, whose models may also read other things.
 
 What they read and the warehouse lacks is built too. So are seeds and the models made of seeds
-alone, which no DAG would build. What needs a raw table that was never loaded is held back.
+alone, which no DAG would build. So are the views that they read, with their tests: a view shows
+another DAG's load at once, tested or not. What needs a raw table that was never loaded is left out.
 """
 
-from collections.abc import Iterable
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -17,7 +18,7 @@ RELATIONS = ("model", "seed", "snapshot")
 class Selection:
     added: list[str]  # as arguments of dbt's --select
     excluded: list[str]
-    held_back: dict[str, list[str]]  # the models that wait for each raw table
+    left_out: dict[str, list[str]]  # the models that wait for each raw table
 
 
 class Graph:
@@ -36,23 +37,23 @@ class Graph:
         wanted = (selected & self.nodes.keys()) - waits_for.keys()
         read = {key for each in wanted for key in self.ancestors(each)} - wanted
         added = set(filter(self._must_be_built, read))
-        # On Postgres, replacing a model drops the views over it.
-        replaced = {key for key in added if self.nodes[key].resource_type == "model"}
-        added |= self._views_over(replaced) - wanted - waits_for.keys()
+        built = {key for key in wanted | added if self._is(key, *RELATIONS)}
+        added |= self._read_live(built) - wanted
+        tested = wanted | added
         # dbt picks a test if it reads any one of the selected models.
         untestable = {
             test
             for key in added
             for test in self.children[key]
-            if self._is(test, "test")
-            and any(map(self._is_absent, set(self.parents[test]) - wanted - added))
+            if self._is(test, "test") and test not in wanted
+            if any(parent not in tested for parent in self.parents[test])
         }
-        held_back: dict[str, list[str]] = {}
+        left_out: dict[str, list[str]] = {}
         for key in sorted(selected & waits_for.keys()):
             for table in waits_for[key] if self._is(key, *RELATIONS) else ():
-                held_back.setdefault(table, []).append(self.nodes[key].name)
+                left_out.setdefault(table, []).append(self.nodes[key].name)
         excluded = waits_for.keys() | untestable
-        return Selection(self._arguments(added), self._arguments(excluded), held_back)
+        return Selection(self._arguments(added), self._arguments(excluded), left_out)
 
     def _ancestors(self, key: str) -> set[str]:
         parents = self.parents.get(key, ())
@@ -87,22 +88,26 @@ class Graph:
         )
         return not does_without and (source.schema, source.identifier.lower()) not in self.existing
 
-    def _views_over(self, keys: set[str]) -> set[str]:
-        views = {
-            child
-            for key in keys
-            for child in self.children[key]
-            if self._is(child, "model") and not self._is_absent(child)
-            if self.nodes[child].config.materialized in ("view", "materialized_view", "ephemeral")
-        }
-        return views | self._views_over(views) if views else views
+    def _read_live(self, keys: set[str]) -> set[str]:
+        """The views and sources that these read, directly or through other views."""
+        found: set[str] = set()
+        while keys:
+            parents = {parent for key in keys for parent in self.parents.get(key, ())} - found
+            keys = set(filter(self._is_live, parents))
+            found |= keys
+        return found
 
-    def _arguments(self, keys: Iterable[str]) -> list[str]:
+    def _is_live(self, key: str) -> bool:
+        kind = self.nodes[key].config.materialized if self._is(key, "model") else ""
+        return key in self.sources or kind in ("view", "ephemeral")
+
+    def _arguments(self, keys: Collection[str]) -> list[str]:
         """A name alone would also select a folder of that name. `?` stands for a space or a comma."""
-        nodes = [self.nodes[key] for key in sorted(keys)]
+        sources = [self.sources[key] for key in sorted(keys) if key in self.sources]
+        nodes = [self.nodes[key] for key in sorted(keys) if key in self.nodes]
         texts = [(".".join(node.fqn), Path(node.original_file_path).name) for node in nodes]
         wildcards = str.maketrans(" ,", "??")
-        return [
+        return [f"source:{s.package_name}.{s.source_name}.{s.name}" for s in sources] + [
             f"fqn:{fqn.translate(wildcards)},file:{file.translate(wildcards)}"
             for fqn, file in texts
         ]

@@ -3,7 +3,7 @@ swap at the end takes turns with other loads and with dbt."""
 
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -15,7 +15,7 @@ from elt.project import settings
 from elt.tables import names, schema
 from elt.warehouse.contract import Load, Writer, would_lose
 from elt.warehouse.dialect import Dialect
-from elt.warehouse.postgres.views import views_set_aside
+from elt.warehouse.postgres import relations
 
 log = logging.getLogger(__name__)
 
@@ -64,6 +64,8 @@ def explained(server: str) -> Iterator[None]:
                 "or nest some of them in one JSON column."
             ) from None
         raise Refused(f"{server} refused the data, and nothing changed: {error}") from None
+    except relations.Blocked as error:
+        raise EltError(str(error)) from None
     except psycopg.errors.LockNotAvailable:
         raise EltError(
             f"A transaction in {server} has kept its lock for too long. Find it in "
@@ -145,10 +147,19 @@ class PostgresSession(Writer):
                 f"partition by list ({DIALECT.partition_column})"
             )
         elif plan.add or plan.widen or plan.retype:
-            self._lock_out_readers(table)
-            try:
-                with views_set_aside(self.db, raw(table), plan.widen + plan.retype):
-                    super().evolve(table, plan)
+            changed = plan.widen + plan.retype
+            try:  # Postgres will not change the type of a column that a view uses
+                views = relations.views_over(self.execute, [raw(table)], changed) if changed else {}
+                self._lock_out_readers([raw(table), *self._partitions(table)], list(views.values()))
+                relations.drop(self.execute, views)
+                super().evolve(table, plan)
+                for view in relations.in_order(views):
+                    relations.create(self.execute, view)
+            except relations.CannotKeep as error:
+                raise Refused(
+                    f"The type of {', '.join(changed)} in raw.{table} must change, but {error.args[0]} "
+                    f"cannot follow ({error.args[1]}). Nothing changed. Drop that view and load again."
+                ) from None
             except psycopg.errors.FeatureNotSupported as error:  # a policy or a trigger uses it
                 raise would_lose(table, plan, str(error.diag.message_detail)) from None
 
@@ -159,13 +170,24 @@ class PostgresSession(Writer):
         partition = literal(ref.partition)
         self.execute(f"alter table {table} attach partition {staged} for values in ({partition})")
 
+    def drop(self, table: str) -> None:
+        views = relations.views_over(self.execute, [raw(table)])
+        self._lock_out_readers(
+            [raw(table)], [v for v in views.values() if v.owner == self.db.info.user]
+        )
+        super().drop(table)
+
     def remove(self, table: str, partition: str) -> None:
-        for (replaced,) in self.execute(
-            "select inhrelid::regclass::text from pg_inherits join pg_class on oid = inhrelid "
-            f"where inhparent = {literal(raw(table))}::regclass and relname like '%{_suffix(partition)}'"
-        ):
-            self._lock_out_readers(table)
+        for replaced in self._partitions(table, _suffix(partition)):
+            self._lock_out_readers([raw(table), replaced])
             self.execute(f"drop table {replaced}")
+
+    def _partitions(self, table: str, suffix: str = "") -> list[str]:
+        found = self.execute(
+            "select inhrelid::regclass::text from pg_inherits join pg_class on oid = inhrelid "
+            f"where inhparent = {literal(raw(table))}::regclass and relname like '%{suffix}'"
+        )
+        return [name for (name,) in found]
 
     def _lock(self, parts: tuple[str, ...], holder: str) -> None:
         key = int(names.digest(repr((f"{settings.schema_prefix()}elt", *parts)), 15), 16)
@@ -177,13 +199,10 @@ class PostgresSession(Writer):
         self.execute(f"select pg_advisory_xact_lock({key})")
         self._wait_at_most(self.lock_seconds)
 
-    def _lock_out_readers(self, table: str) -> None:
-        try:
-            with self.db.transaction():
-                self.execute(f"lock table only {raw(table)} nowait")
-        except psycopg.errors.LockNotAvailable:
-            log.warning("Waiting up to %s s for a query on raw.%s.", self.lock_seconds, table)
-            self.execute(f"lock table only {raw(table)}")
+    def _lock_out_readers(
+        self, tables: list[str], views: Sequence[relations.Relation] = ()
+    ) -> None:
+        relations.lock(self.execute, tables, views, self.lock_seconds, log.warning)
 
     def _wait_at_most(self, seconds: int) -> None:
         self.execute(f"set local lock_timeout = '{seconds}.001s'")  # 0 would mean for ever

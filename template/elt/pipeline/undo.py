@@ -1,0 +1,193 @@
+"""Takes back the last load, drop or retype of a table, with the files that the lake has kept.
+
+The warehouse changes first, in one step, and then the lake's records. Until both are done, the table's
+state keeps loads out.
+"""
+
+import shlex
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from decimal import Decimal
+
+from msgspec import structs
+
+from elt import lake, warehouse
+from elt.errors import Refused
+from elt.lake import candidate, state, versions
+from elt.lake.candidate import Candidate
+from elt.lake.records import LONG_AGO, Record, Version
+from elt.notices import counted
+from elt.project import settings
+from elt.readers.columns import FileColumns
+from elt.ref import Ref
+from elt.tables import names, schema
+from elt.warehouse import history, together
+
+PARTITIONS_SHOWN = 10
+
+
+@dataclass(frozen=True)
+class Undoing:
+    command: str
+    table: str
+    step: str
+    records: dict[Ref, Record]  # of the partitions whose last step it is
+    is_synced: bool
+
+    def __str__(self) -> str:
+        if not self.records:
+            return f"This finishes an undo of raw.{self.table} that was cut short."
+        step = max((record.steps[-1] for record in self.records.values()), key=lambda s: s.at)
+        lines = [
+            f"This takes back the {step.kind} of raw.{self.table} at {step.at:%Y-%m-%d %H:%M} UTC:"
+        ]
+        for ref, record in list(self.records.items())[:PARTITIONS_SHOWN]:
+            lines.append(
+                f"  {ref.partition}: from {_rows(record.current)} to {_rows(record.previous)}"
+            )
+        if more := len(self.records) - len(lines) + 1:
+            lines.append(f"  and {more:,} more partitions")
+        if step.kind == "load":
+            lines.append(
+                "The next run makes the table equal to its source again."
+                if self.is_synced
+                else "Later runs leave out what is taken back, and load it once it has changed."
+            )
+        return "\n".join(lines)
+
+    def run(self) -> None:
+        was_unfinished = state.read(self.table).unfinished
+        state.update(self.table, unfinished=self.command, step=self.step)
+        try:
+            self._in_warehouse()
+        except Refused:
+            state.update(self.table, unfinished=was_unfinished)
+            raise
+        loads = {r.partition for r, each in self.records.items() if each.steps[-1].kind == "load"}
+        if loads and not self.is_synced:
+            state.change(self.table, lambda known: known.undone.update(loads))
+        elif self.records and not loads and "--partition" not in self.command:
+            state.go_back(self.table, self.step)
+        for ref in self.records:
+            versions.go_back(ref, self.step)
+        for ref in set(versions.recorded(self.table)) if was_unfinished else ():
+            versions.show(ref)
+        state.update(self.table, unfinished="", step="", lacks_rows="")
+        history.put_in_order(self.table)
+
+    def _in_warehouse(self) -> None:
+        table, entries = self.table, warehouse.entries(self.table)
+        gone = [ref.partition for ref, record in self.records.items() if not record.previous]
+        with warehouse.opened(table) as held:
+            types = held.types if held else {}
+        with ExitStack() as opened:
+            files = [
+                self._kept(ref, record.previous, opened)
+                for ref, record in self.records.items()
+                if record.previous
+            ]
+            has_new_types = any(each.steps[-1].changed_types for each in self.records.values())
+            was_cut_short = any(not entry.checksum for entry in entries.values())
+            if has_new_types or was_cut_short or not _fit(files, types):
+                for ref in set(lake.contents(table)) - self.records.keys():
+                    if other := opened.enter_context(candidate.last_accepted(ref)):
+                        history.as_repair(other, entries.get(ref.partition))
+                        files.append(other)
+                if lost := entries.keys() - {*gone, *(each.ref.partition for each in files)}:
+                    raise Refused(
+                        f"The lake lacks {min(lost)} of raw.{table}. Load it again, or drop that partition."
+                    )
+                types = _Files(table).types_for(files)
+            if files or gone:
+                in_order = together.as_loaded(files, entries)
+                together.replace_partitions(warehouse.connect(), table, in_order, gone, types)
+
+    def _kept(self, ref: Ref, version: Version, opened: ExitStack) -> Candidate:
+        if not (found := opened.enter_context(candidate.kept(ref, version))):
+            raise Refused(
+                f"The lake lacks {versions.path_of(ref, version.file)}. Nothing was changed."
+            )
+        if version.read_at != LONG_AGO:
+            found.note = structs.replace(found.note, origin=version.origin, read_at=version.read_at)
+        return found
+
+
+def plan(table: str, partition: str | None) -> Undoing:
+    """A day or a month also means all of its files, such as `2024-03-01/a.csv`."""
+    table = names.table_name(table.removeprefix("raw."))
+    command = shlex.join(["elt", "undo", table, *(["--partition", partition] if partition else [])])
+    warehouse.check_lake()
+    known, every = state.read(table), versions.records(table)
+    if known.unfinished != command:
+        known.check_finished(Refused)
+    chosen = {
+        ref: record
+        for ref, record in every.items()
+        if record.steps and partition in (None, ref.partition, ref.partition.partition("/")[0])
+    }
+    last = max((record.steps[-1] for record in chosen.values()), key=lambda s: s.at, default=None)
+    if known.unfinished:
+        step = known.step
+    elif last:
+        step = last.id
+    else:
+        days = settings.number("lake_keep_days")
+        raise Refused(
+            f"raw.{table}{f' {partition}' if partition else ''} has no load, drop or retype to take back"
+            f"{f' from the last {days} days' if days else ''}. `elt status {table}` lists what the lake keeps."
+        )
+    chosen = {ref: record for ref, record in chosen.items() if record.steps[-1].id == step}
+    if partition and last and (last.kind == "retype" or known.checkpoints):
+        why = "follows a source" if known.checkpoints else "was retyped last"
+        raise Refused(f"raw.{table} {why}, so its partitions go together. Leave --partition out.")
+    for ref, record in chosen.items():
+        old, new = record.previous, record.current
+        if record.steps[-1].before and not old:
+            raise Refused(
+                f"The lake no longer has the earlier file of raw.{table} {ref.partition}: it was too old, or "
+                "it held a column that is private now. Mend the source, and run its DAG."
+            )
+        if old and new and old.private != new.private:
+            raise Refused(
+                f"The earlier file of raw.{table} {ref.partition} has other private columns than the table. "
+                "Change the DAG back, and run it with --full."
+            )
+    return Undoing(command, table, step, chosen, is_synced=bool(known.checkpoints))
+
+
+def _rows(version: Version | None) -> str:
+    if version is None:
+        return "nothing"
+    read = "" if version.read_at == LONG_AGO else f" read at {version.read_at:%Y-%m-%d %H:%M}"
+    return f"{'its rows' if version.rows is None else counted(version.rows, 'row')}{read}"
+
+
+def _fit(files: list[Candidate], types: dict[str, schema.Type]) -> bool:
+    """Whether the table takes them as it is."""
+    return all(
+        column in types and (kind == types[column] or not file.has_values(column))
+        for file in (FileColumns(each.file) for each in files)
+        for column, kind in file.types.items()
+    )
+
+
+@dataclass
+class _Files:
+    """The table that some files would make."""
+
+    table: str
+    types: dict[str, schema.Type] = field(default_factory=dict)
+    files: list[FileColumns] = field(default_factory=list)
+
+    def types_for(self, files: list[Candidate]) -> dict[str, schema.Type]:
+        for file in (FileColumns(each.file) for each in files):
+            self.types = schema.plan_load(self.table, self, file).types
+            self.files.append(file)
+        return self.types
+
+    def has_values(self, column: str) -> bool:
+        return any(column in file.types and file.has_values(column) for file in self.files)
+
+    def largest(self, column: str) -> int | Decimal:
+        filled = (file for file in self.files if column in file.types and file.has_values(column))
+        return max((file.largest(column) for file in filled), default=0)
