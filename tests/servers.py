@@ -174,6 +174,7 @@ def postgres_server(*, durable=False):
         subprocess.run([initdb, *flags, "-E", "UTF8", "--locale=C", "data"], check=True, **as_owner)
         command = [initdb.with_name("postgres"), "-D", "data", "-k", folder, "-h", "127.0.0.1"]
         command += ["-p", server.address["port"], "-c", f"fsync={durable}"]
+        command += ["-c", "wal_level=logical", "-c", "max_replication_slots=60"]
         with running(command, **as_owner):
             wait_for(server.answers, "Postgres", 60)
             yield server

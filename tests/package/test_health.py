@@ -102,7 +102,7 @@ def test_a_stale_source_is_announced_once_for_each_silence(project, monkeypatch)
             else datetime.now(UTC) - timedelta(days)
         )
         loaded = [tables.TableStatus(name, 1, 1, at, None) for name in ("t", "quiet")]
-        freshness.announce(list(freshness.stale(project, loaded)))
+        freshness.announce({"stale": list(freshness.stale(project, loaded)), "logs": []})
 
     monkeypatch.setenv("ELT_ALERT_URL", f"json://127.0.0.1:{free_port()}")
     look(None)  # nobody listens, so this one is still owed

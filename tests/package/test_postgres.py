@@ -75,7 +75,7 @@ def test_a_view_that_cannot_follow_is_named(pg):
     pg.load({"a": [None]}, "p1")
     with pg.connect() as db:
         db.execute("create view shouting as select upper(a) from raw.t")
-    with pytest.raises(Refused, match="view public.shouting cannot follow"):
+    with pytest.raises(Refused, match=r"view public\.shouting cannot follow"):
         pg.load({"a": [date(2024, 1, 1)]}, "p2")
     assert pg.rows("select * from shouting") == [(None,)]
 

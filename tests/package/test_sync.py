@@ -2,8 +2,11 @@
 
 import itertools
 import random
-from contextlib import suppress
+import threading
+from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 import pytest
 from source_under_test import KINDS
@@ -11,9 +14,14 @@ from tiers import quick_first
 from warehouse_under_test import CLOUDS, parameters
 
 from elt import Refused, database, lake, warehouse
-from elt.lake import state, storage
-from elt.pipeline.sync import changelog, records
+from elt.health import slots
+from elt.lake import pipelines, state, storage
+from elt.pipeline import drop, plan, undo, verify
+from elt.pipeline.sync import Sync, changelog, compare, reader, records, tables
 from elt.pipeline.sync import database as syncing
+from elt.project.connection_formats import as_json
+from elt.readers import Options
+from elt.readers.columns import FileColumns
 from elt.warehouse.commit import restore
 
 START = datetime(2024, 3, 1)
@@ -28,13 +36,13 @@ def sync(**how):
     return syncing.follow(database.Table("ops", "s"), **how)
 
 
-def latest(store, columns="id, v"):
+def latest(store, columns="id, v", table="t", order="order by id"):
     """As the staging model has it. `test_new_sync.py` runs the model itself."""
     position = store.in_order.rpartition(", ")[2]
     rank = f"row_number() over (partition by id order by _partition desc, {position} desc)"
-    ranked = f"(select *, {rank} as recency from raw.t as held) as ranked"
+    ranked = f"(select *, {rank} as recency from raw.{table} as held) as ranked"
     return store.rows(
-        f"select {columns} from {ranked} where recency = 1 and _elt_deleted is null order by id"
+        f"select {columns} from {ranked} where recency = 1 and _elt_deleted is null {order}"
     )
 
 
@@ -52,7 +60,9 @@ def filled(source, rows=6):
 
 @pytest.fixture
 def small(monkeypatch):
-    monkeypatch.setattr(syncing, "CHUNK_ROWS", 7)
+    monkeypatch.setattr(reader, "PART_ROWS", 7)
+    monkeypatch.setattr(compare, "BUCKET_ROWS", 3)
+    monkeypatch.setattr(compare, "MOST_SLOTS_NAMED", 5)
     monkeypatch.setattr(changelog, "SMALL_ROWS", 5)
 
 
@@ -75,73 +85,119 @@ def kill_after(monkeypatch):
 
 
 class Shop:
-    """Changes a source at random."""
+    """Changes a source at random, in each way that a cursor misses."""
 
-    def __init__(self, source, seeded, cursor):
-        self.source, self.seeded, self.is_time = source, seeded, cursor == "time"
-        self.minute, self.columns = 0, ["id", "v"]
-        kind = source.timestamp if self.is_time else "bigint"
-        source(f"create table s (id int primary key, v text, updated_at {kind})")
+    def __init__(self, source, seeded, key):
+        self.source, self.seeded, self.key, self.columns = source, seeded, key, ["id", "v"]
+        kind = {"number": "int primary key", "text": "varchar(9) primary key", "none": "int"}[key]
+        source(f"create table s (id {kind}, v text, updated_at {source.timestamp})")
+        self.backup = []
 
-    def stamp(self):
-        """Now, a tie with it, a late commit, or none."""
-        self.minute += self.seeded.choice([0, 0, 1, 30])
-        late = self.minute - self.seeded.choice([0, 0, 0, 9] if self.is_time else [0])
-        if self.seeded.random() < 0.1:
-            return "null"
-        return f"'{START + timedelta(minutes=late)}'" if self.is_time else late
+    def name(self):
+        number = self.seeded.randrange(-15, 15)
+        return f"'k{number}'" if self.key == "text" else str(number)
 
     def change(self):
-        ids, row = [n for (n,) in self.source("select id from s")], self.seeded.randrange(30)
-        if row not in ids:
-            self.source(f"insert into s (id, v, updated_at) values ({row}, 'new', {self.stamp()})")
-        elif self.seeded.random() < 0.25:
-            self.source(f"delete from s where id = {row}")
+        seeded, source, row = self.seeded, self.source, self.name()
+        value = seeded.choice(["null", "''", "'a'", "'A'", "'a '", f"'{seeded.random()}'"])
+        stamp = seeded.choice(
+            ["null", "'2001-01-01'", f"'{START + timedelta(minutes=seeded.randrange(99))}'"]
+        )
+        match = f"lower(id) = {row}" if self.key == "text" else f"id = {row}"
+        is_there, luck = source(f"select 1 from s where {match}"), seeded.random()
+        if not is_there or (self.key == "none" and luck < 0.4):
+            source(
+                *[f"insert into s (id, v, updated_at) values ({row}, {value}, {stamp})"]
+                * (1 + (self.key == "none"))
+            )
+        elif luck < 0.25:
+            source(f"delete from s where {match}")
+        elif luck < 0.45:
+            other = "upper(id)" if self.key == "text" else "id + 100"
+            source(f"delete from s where id = {row} + 100") if self.key == "number" else None
+            source(f"update s set id = {other} where {match}")
         else:
-            value = self.seeded.choice(["null", "''", f"'{self.seeded.random()}'"])
-            self.source(f"update s set v = {value}, updated_at = {self.stamp()} where id = {row}")
+            source(f"update s set v = {value} where {match}")
 
-    def add_column(self):
-        self.columns.append(name := f"c{len(self.columns)}")
-        self.source(f"alter table s add column {name} int {self.seeded.choice(['', 'default 7'])}")
+    def upheaval(self):
+        luck, source = self.seeded.random(), self.source
+        if luck < 0.15:
+            self.columns.append(name := f"c{len(self.columns)}")
+            source(f"alter table s add column {name} int {self.seeded.choice(['', 'default 7'])}")
+        elif luck < 0.25:
+            source("delete from s" if source.kind == "sqlite" else "truncate s")
+        elif luck < 0.35 and self.backup:
+            source("delete from s", "insert into s (id, v) select id, v from backup")
+        elif luck < 0.6 and not self.backup:
+            self.backup = source("create table backup as select id, v from s", "select 1")
 
-    def restore(self, row):
-        """A row comes back from a backup, with its old cursor."""
-        long_ago = "'2001-01-01'" if self.is_time else -1
-        self.source(f"insert into s (id, v, updated_at) values ({row}, 'back', {long_ago})")
+    def rows(self):
+        return sorted(self.source(f"select {', '.join(self.columns)} from s"), key=repr)
 
 
-TWO_PAIRS = [("postgres", "duckdb", "time"), ("mysql", "postgres", "number")]
-EVERY_PAIR = itertools.product(KINDS, ("duckdb", "postgres"), ("time", "number"))
+@contextmanager
+def written_to_meanwhile(source, request, is_on):
+    """Two rows that one transaction changes together, and whose values always sum to 0."""
+    if not is_on:
+        yield
+        return
+    stop, server = threading.Event(), request.getfixturevalue(source.kind)
+
+    def write():
+        with closing(server.connect(source.connection.schema)) as db:
+            while not stop.wait(0.002):
+                db.cursor().execute(
+                    "update pairs set n = case when id = 1 then n + 1 else n - 1 end where id in (1, 40)"
+                )
+
+    (writer := threading.Thread(target=write)).start()
+    try:
+        yield
+    finally:
+        stop.set()
+        writer.join()
+
+
+SOME = [
+    ("postgres", "duckdb", "number", True),
+    ("mysql", "postgres", "text", False),
+    ("sqlite", "duckdb", "none", False),
+]
+EVERY = [
+    *itertools.product(KINDS, ["duckdb"], ("number", "text", "none"), [False]),
+    *itertools.product(["postgres"], ["postgres"], ("number", "text", "none"), [True]),
+]
 
 
 @pytest.mark.parametrize(
-    ("kind", "into", "cursor", "seed", "turns"),
+    ("kind", "into", "key", "log", "seed", "turns"),
     [
-        *((*each, seed, 4) for seed, each in enumerate(TWO_PAIRS, 1)),
+        *((*each, seed, 3) for seed, each in enumerate(SOME, 1)),
         *(
-            pytest.param(*each, seed, 12, marks=pytest.mark.slow)
-            for seed, each in enumerate([*TWO_PAIRS, *EVERY_PAIR], 1)
+            pytest.param(*each, seed, 10, marks=pytest.mark.slow)
+            for seed, each in enumerate(EVERY, 4)
         ),
     ],
 )
 def test_whatever_happens_the_table_ends_equal_to_the_source(
-    source_of, store_of, small, kill_after, monkeypatch, home, kind, into, cursor, seed, turns
+    request, source_of, store_of, small, kill_after, home, kind, into, key, log, seed, turns
 ):
     seeded, source, store = random.Random(seed), source_of(kind), store_of(into)
-    shop, deleted, kills = Shop(source, seeded, cursor), set(), 0
-    monkeypatch.setattr(syncing, "FIRST_OVERLAP_ROWS", 10)
+    shop, kills = Shop(source, seeded, key), 0
+    source(
+        "create table pairs (id int primary key, n int)",
+        *(f"insert into pairs values ({n}, 0)" for n in range(1, 41)),
+    )
+    keys = {"t": None if key == "none" else ["id"], "pairs": ["id"]}
+    plan = Sync("shop", "ops", keys, {"log": log, "most_deleted": 1}, {"t": "s", "pairs": "pairs"})
     for turn in range(turns):
-        for row in sorted(deleted)[: seeded.choice([0, 1])]:
-            shop.restore(row)
         for attempt in range(seeded.choice([1, 2])):
             for _ in range(40 if turn == attempt == 0 else seeded.choice([0, 3, 12])):
                 shop.change()
-            if seeded.random() < 0.15:
-                shop.add_column()
-            kill_after(seeded.randrange(1, 60))
+            shop.upheaval()
+            kill_after(seeded.randrange(1, 50))
             try:
-                sync(deletes=True, most_deleted=1)
+                tables.sync(plan).check()
             except Killed:
                 kills += 1
             kill_after(-1)
@@ -150,22 +206,196 @@ def test_whatever_happens_the_table_ends_equal_to_the_source(
             store = store_of(into)
             for ref in lake.contents():
                 restore(ref)
-        sync(deletes=True, most_deleted=1)
+        shop.change()
+        with written_to_meanwhile(source, request, kind != "sqlite"):
+            tables.sync(plan).check()
         listed = ", ".join(shop.columns)
-        rows = source(f"select {listed} from s order by id")
-        assert latest(store, listed) == rows, turn
-        deleted = set(range(30)) - {row[0] for row in rows}
-        assert {ref.partition for ref in lake.contents()} == warehouse.entries("t").keys()
+        held = store.rows(f"select {listed} from raw.t") if key == "none" else latest(store, listed)
+        assert sorted(held, key=repr) == shop.rows(), turn
+        assert sum(n for (n,) in latest(store, "n", "pairs")) == 0
+        assert {ref.partition for ref in lake.contents("t")} == warehouse.entries("t").keys()
     assert kills
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_only_changes_are_loaded_and_none_writes_nothing(source_of, store_of, home, kind):
+def test_no_digest_misses_a_subtle_change_and_only_changes_travel(
+    source_of, store_of, monkeypatch, kind
+):
+    source, store = source_of(kind), store_of("duckdb")
+    source(
+        "create table s (id int primary key, v varchar(9), w varchar(9), n numeric(9, 2), b bigint)"
+    )
+    source("insert into s values " + ", ".join(f"({n}, 'a', null, 1, {n})" for n in range(2000)))
+    sync()
+    read, convert = [], changelog.Changelog.convert
+
+    def counting(*given, **how):
+        read.append(FileColumns(file := convert(*given, **how)).rows)
+        return file
+
+    monkeypatch.setattr(changelog.Changelog, "convert", counting)
+    for change, rows in {
+        "b = 3 - b where id in (1, 2)": 2,
+        "w = '' where id = 3": 1,
+        "v = 'A' where id = 4": 1,
+        "v = null, w = 'a' where id = 5": 1,
+        "n = -1 where id = 6": 1,
+        "b = 4294967296 * 7 where id = 7": 1,
+        "v = 'a ' where id = 1999": 1,
+        "v = v": 0,
+    }.items():
+        source(f"update s set {change}")
+        read.clear()
+        assert sync().changed == sum(read) == rows, change
+    source("alter table s add column more int")
+    assert (sync().changed, latest(store, "max(more)", order="")) == (0, [(None,)])
+
+
+def test_a_commit_of_any_lateness_is_found_and_tables_stop_at_one_commit(
+    source_of, store_of, postgres
+):
+    source, store = filled(source_of("postgres")), store_of("duckdb")
+    source(
+        "create table big (id int primary key, v text, n int) partition by hash (id)",
+        *(
+            f"create table big{n} partition of big for values with (modulus 2, remainder {n})"
+            for n in (0, 1)
+        ),
+        "insert into big select n, (select string_agg(md5(concat(n, m)), '') from generate_series(1, 999) as m), 0 from generate_series(1, 9) as n",
+    )
+    plan = Sync(
+        "shop", "ops", {"t": ["id"], "big": ["id"]}, {"log": True}, {"t": "s", "big": "big"}
+    )
+
+    def run():
+        (outcome := tables.sync(plan)).check()
+        assert latest(store) == source("select id, v from s order by id")
+        assert latest(store, "id, v, n", "big") == source("select * from big order by id")
+        return [(each.changed, each.deleted) for each in outcome.synced]
+
+    def slot():
+        return source(
+            "select confirmed_flush_lsn from pg_replication_slots where database = current_database()"
+        )
+
+    run()
+    proven = state.read("big").proven_at
+    with postgres.connect(source.connection.schema) as late, late.transaction():
+        late.execute("update s set v = 'late' where id = 1; update big set n = 1 where id = 2")
+        source("update big set id = 77 where id = 3")
+        assert run() == [(0, 0), (1, 1)]
+    assert run() == [(1, 0), (1, 0)]
+    before = slot()
+    assert run() == [(0, 0), (0, 0)] and slot() != before
+    assert state.read("big").proven_at == proven  # so all of that came from the log
+
+    source(
+        "delete from s where id = 2",
+        "select pg_drop_replication_slot(slot_name) from pg_replication_slots where database = current_database()",
+    )
+    assert run() == [(0, 1), (0, 0)]
+    source("insert into big select n, 'x', 0 from generate_series(100, 120) as n")
+    run()
+    source("truncate big0")
+    plan.options["most_deleted"] = 1
+    assert run()[1][1] > 0
+    assert [each["problem"] for each in slots.held_back(pipelines.read_all())] == [""]
+    for table in ("t", "big"):
+        (removal := drop.plan(table, None)).remove_rows()
+        removal.remove_table()
+    assert slot() == []
+
+
+def test_a_user_who_may_not_read_the_log_is_given_the_sql(source_of, monkeypatch):
+    source = filled(source_of("postgres"))
+    name = f"reader_{source.connection.schema}"
+    source(f"create role {name} login password 'x'; grant select on s to {name}")
+    monkeypatch.setenv(
+        "AIRFLOW_CONN_OPS", as_json(replace(source.connection, login=name, password="x"))
+    )
+    plan = Sync("shop", "ops", {"t": ["id"]}, {"log": True}, {"t": "s"})
+    with pytest.raises(Refused, match="Have an administrator") as refused:
+        tables.sync(plan)
+    source(
+        *str(refused.value).splitlines()[1:],
+        f"alter role {name} set default_transaction_read_only = on",
+    )
+    assert tables.sync(plan).synced[0].changed == 6
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_verify_finds_what_was_done_by_hand_and_the_lake_mends_it(source_of, store, kind):
+    source = filled(source_of(kind))
+    sync()
+
+    def check():
+        verdict = verify.compare("t", [database.Table("ops", "s")], ["id"], Options())
+        return {what: keys for what, keys in verdict.keys.items() if keys}
+
+    assert check() == {}
+    with warehouse.connect().write("t") as session:
+        session.execute("update raw.t set v = 'A' where id = 1; delete from raw.t where id = 2")
+        session.execute("insert into raw.t (id, _partition) values (99, '00000001')")
+    assert check() == {"changed": [["1"]], "missing": [["2"]], "extra": [["99"]]}
+    verify.load_from_the_lake("t")
+    assert check() == {} and latest(store) == source("select id, v from s order by id")
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_changed_or_backdated_row_makes_its_day_due(source_of, store_of, kind):
+    source, _ = source_of(kind), store_of("duckdb")
+    source(
+        "create table s (v int, day date)",
+        *(f"insert into s values (1, '2024-03-0{n}')" for n in (1, 2, 3, 4)),
+    )
+    for day in database.Table("ops", "s").periods("day", "day"):
+        warehouse.load(
+            lake.write(
+                database.Table("ops", "s", date_column="day", partition=day),
+                table="t",
+                partition=day,
+            )
+        )
+    source(
+        "update s set v = 2 where day = '2024-03-01'",
+        "insert into s values (1, '2024-03-02')",
+        "delete from s where day = '2024-03-04'",
+    )
+    changed = plan.changed_periods("t", database.Table("ops", "s").periods("day", "day"))
+    assert sorted(changed) == ["2024-03-01", "2024-03-02", "2024-03-04"]
+
+
+def test_a_database_with_no_digests_is_read_whole_and_only_changes_are_stored(
+    source_of, store_of, monkeypatch
+):
+    monkeypatch.setattr("elt.sources.database.sqlite.SQLite.digests", lambda *_, **__: None)
+    source, store = filled(source_of("sqlite")), store_of("duckdb")
+    sync()
+    source("update s set v = 'b' where id = 1", "delete from s where id = 2")
+    assert (done := sync()).changed == done.deleted == 1
+    assert latest(store) == source("select id, v from s order by id")
+
+
+def test_deleted_rows_can_be_kept_and_a_sync_undone(source_of, store_of):
+    source, store = filled(source_of("sqlite")), store_of("duckdb")
+    sync()
+    source("delete from s where id > 0", "update s set v = 'b'")
+    assert sync(deletes=False).changed == 1 and len(latest(store)) == 6
+    undo.plan("t", None).run()
+    assert latest(store)[0] == (0, "a")
+    assert sync(most_deleted=1).deleted == 5 and latest(store) == [(0, "b")]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_between_comparisons_a_cursor_finds_the_changes(
+    source_of, store_of, home, time_machine, kind
+):
     source, store = filled(source_of(kind)), store_of("duckdb")
     source("insert into s values (50, 'no cursor', null), (60, 'future', '2137-01-01')")
-    assert sync().changed == 8
+    daily = partial(sync, verify=timedelta(days=1))
+    assert daily().changed == 8
     before = files(home), store.rows("select * from raw._loaded_files")
-    assert str(sync(deletes=True)) == "raw.t: no changes, up to 2024-03-01 05:00:00"
+    assert str(daily()) == "raw.t: no changes, up to 2024-03-01 05:00:00"
     assert (files(home), store.rows("select * from raw._loaded_files")) == before
 
     source(
@@ -173,8 +403,10 @@ def test_only_changes_are_loaded_and_none_writes_nothing(source_of, store_of, ho
         "update s set v = 'changed' where id = 50",
         "update s set v = 'unannounced' where id = 0",
     )
-    assert sync().changed == 3
-    assert latest(store) == [(0, "a"), *source("select id, v from s where id > 0 order by id")]
+    assert daily().changed == 3
+    time_machine.move_to(datetime.now(UTC) + timedelta(hours=23, minutes=50))
+    assert daily().changed == 1
+    assert latest(store) == source("select id, v from s order by id")
 
 
 def test_a_number_is_read_again_from_where_it_stood_an_overlap_ago(
@@ -185,14 +417,14 @@ def test_a_number_is_read_again_from_where_it_stood_an_overlap_ago(
     for minute, row in ((0, 10), (15, 20), (16, 30), (17, 11), (40, 40), (41, 12)):
         time_machine.move_to(START + timedelta(minutes=minute))
         source(f"insert into s values ({row}, 'a')")
-        sync(cursor="id")
-    assert latest(store, "id") == [(10,), (11,), (20,), (30,), (40,)]  # 12 came too late
+        sync(cursor="id", verify=timedelta(days=1))
+    assert latest(store, "id") == [(10,), (11,), (20,), (30,), (40,)]  # 12 waits for the comparison
 
 
 def test_a_retry_repeats_no_chunk_and_a_new_warehouse_no_read(
     source_of, store_of, small, monkeypatch, home
 ):
-    source, store = filled(source_of("postgres"), 20), store_of("duckdb")
+    source, store = filled(source_of("sqlite"), 20), store_of("duckdb")
     load, loads = warehouse.load, []
 
     def failing_third(ref, **how):
@@ -261,10 +493,14 @@ def test_a_text_key_of_two_columns(source_of, store_of, small, monkeypatch, home
     ("change", "how", "message"),
     [
         ("insert into s values (null, 'x', '2024-04-01')", {}, "has no id"),
-        ("alter table s rename column updated_at to changed", {}, "no column 'updated_at'"),
+        ("alter table s rename column id to number", {}, "no column 'id'"),
         ("select 1", {"key": ["v"]}, "has the key id"),
-        ("select 1", {"cursor": "v"}, "neither a timestamp nor a number"),
-        ("select 1", {"drop_columns": ["updated_at"]}, "cannot be dropped or hashed"),
+        ("select 1", {"cursor": "v", "verify": None}, "neither a timestamp nor a number"),
+        (
+            "select 1",
+            {"drop_columns": ["updated_at"], "verify": None},
+            "cannot be dropped or hashed",
+        ),
     ],
 )
 def test_refusals(source_of, store_of, change, how, message):
@@ -347,24 +583,6 @@ def test_on_a_cloud_warehouse(source_of, store_of, small, into):
     assert "00000001" not in warehouse.entries("t")
 
 
-@pytest.mark.parametrize("cursor", ["id", "updated_at"])
-@pytest.mark.parametrize("kind", KINDS)
-def test_a_source_that_was_restored_is_read_again(source_of, store_of, monkeypatch, kind, cursor):
-    monkeypatch.setattr(syncing, "FIRST_OVERLAP_ROWS", 1)
-    source, store = filled(source_of(kind)), store_of("duckdb")
-    source(
-        "update s set v = 'lost' where id = 1", "insert into s values (90, 'lost', '2024-04-01')"
-    )
-    sync(cursor=cursor)
-    source("delete from s where id = 90", "update s set v = 'a' where id = 1")
-    source("insert into s values (6, 'new', '2024-03-02')")
-    if cursor == "updated_at":  # its cursor has passed the old one since
-        source("insert into s values (7, 'new', '2024-05-01')")
-    sync(cursor=cursor, deletes=True)
-    assert latest(store) == source("select id, v from s order by id")
-    assert sync(cursor=cursor).changes == []
-
-
 def test_a_key_that_changes_only_its_case_is_one_row(source_of, store_of):
     source, store = source_of("mysql"), store_of("duckdb")
     source("create table s (id varchar(9) collate utf8mb4_general_ci primary key, v int)")
@@ -435,42 +653,22 @@ def test_a_full_run_that_is_killed_leaves_a_whole_table(
 def test_a_first_read_that_has_not_ended_is_marked_for_dbt(source_of, small, monkeypatch):
     filled(source_of("sqlite"), 20)
     with monkeypatch.context() as patched, pytest.raises(ZeroDivisionError):
-        patched.setattr(changelog.Changelog, "finish", lambda *_, **__: 1 / 0)
+        patched.setattr(compare._Totals, "as_fields", lambda _: 1 / 0)
         sync()
     assert state.read("t").incomplete == "has not been read to its end"
     sync()
     assert not state.read("t").incomplete
 
 
-def test_a_whole_copy_that_loses_most_rows_is_held_back(source_of, store_of):
+def test_a_whole_copy_goes_on_as_a_table_with_no_key(source_of, store_of):
     source, store = filled(source_of("sqlite"), 10), store_of("duckdb")
-
-    def copy(**options):
-        return syncing.copy_whole(database.Table("ops", "s"), table="t", **options).rows
-
-    copy()
+    warehouse.load(lake.write(database.Table("ops", "s"), table="t"))
+    source("delete from s where id = 9")
+    sync(key=None)
     source("delete from s where id > 2")
-    with pytest.raises(Refused, match="held back"):
-        copy()
-    assert len(store.column("id")) == 10 and copy(most_deleted=1) == 3
-    source("delete from s")
-    assert copy() == 0
-
-
-@pytest.mark.parametrize("kind", KINDS)
-def test_a_restore_shows_though_the_newest_id_is_given_out_again(source_of, store_of, kind):
-    source, store = filled(source_of(kind)), store_of("duckdb")
-    source(
-        "update s set v = 'lost', updated_at = '2024-04-01' where id = 1",
-        "insert into s values (6, 'lost', '2024-04-02')",
-    )
-    sync()
-    source(
-        "update s set v = 'a', updated_at = '2024-03-01' where id = 1",
-        "update s set v = 'new', updated_at = '2024-04-03' where id = 6",
-    )
-    sync()
-    assert latest(store) == source("select id, v from s order by id")
+    with pytest.raises(Refused, match="6 of the 9 rows"):
+        sync(key=None)
+    assert sync(key=None, most_deleted=1).deleted == 6 and store.column("id") == [0, 1, 2]
 
 
 def test_two_columns_that_differ_only_in_case_are_refused(source_of):

@@ -34,10 +34,10 @@ def redacted(text: str) -> str:
     return str(redact(text))
 
 
-def parse_dags(folder: Path) -> Any:
+def parse_dags(folder: Path, only: Path | None = None) -> Any:
     from airflow.dag_processing.dagbag import BundleDagBag
 
-    return BundleDagBag(dag_folder=folder, bundle_path=folder)
+    return BundleDagBag(dag_folder=only or folder, bundle_path=folder)
 
 
 def allow_only_manual_runs(dag: Any) -> None:
@@ -225,3 +225,10 @@ def _database() -> Any:
 def _rows(query: Any) -> list[Any]:
     with _database() as db:
         return list(db.execute(query))
+
+
+def current_dag() -> Any:
+    """While a DAG is being defined."""
+    from airflow.sdk.definitions._internal.contextmanager import DagContext
+
+    return DagContext.get_current()

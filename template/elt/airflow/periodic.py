@@ -134,6 +134,7 @@ def _add_tasks(source: Source, extract_pool: str | None) -> Any:
             raise Refused("\n".join(problems))
 
     plan.function.period = source.coverage.period  # type: ignore[attr-defined]  # for `elt run`
+    plan.function.source = source  # type: ignore[attr-defined]  # for `elt verify`
     loaded = load(extract.expand(periods=plan()))  # type: ignore[arg-type]
     check.override(retries=0)(loaded[PROBLEMS])  # type: ignore[index]
     return loaded

@@ -1,7 +1,7 @@
-"""The tasks that keep tables in step with a live source: `sync_tables`, `sync_query`, `sync_records`.
+"""The tasks that keep tables equal to a live source: `sync_tables`, `sync_query`, `sync_records`.
 
-One task reads a table and loads it, since the cursor moves only with the load. So it takes a slot
-of the pool `warehouse`.
+One task reads a table and loads it, since what it reads follows from what is loaded. So it takes a
+slot of the pool `warehouse`.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -10,10 +10,10 @@ from typing import Any
 from airflow.providers.standard.operators.empty import EmptyOperator
 from airflow.sdk import Param, TriggerRule, get_current_context, task
 
-from elt.airflow import pools, tasks
+from elt.airflow import internals, pools, tasks
 from elt.errors import Refused
-from elt.pipeline.sync import ALLOW_MASS_DELETE
-from elt.sources import database
+from elt.pipeline.sync import ALLOW_MASS_DELETE, Sync
+from elt.ref import Synced
 from elt.tables import names
 
 _loading = task(outlets=[tasks.RAW_TABLES], pool=pools.pool("warehouse"), multiple_outputs=False)
@@ -27,48 +27,51 @@ def sync_tables(
     schema: str | None = None,
     **options: Any,
 ) -> Any:
-    """Keep raw tables equal to a database's, with a mapped task for each.
+    """Keep raw tables equal to a database's.
 
-    `tables` gives each table its key, or None to copy it whole. `into` names the raw tables, such as
-    "shop_{table}". `options` are `cursor`, `overlap`, `deletes`, `most_deleted` and the readers'.
-    Returns a task that ends when all have, also if some have failed.
+    `tables` gives each table its key, or None if it has none. `into` names the raw tables, such as
+    "shop_{table}". `options` are `deletes`, `most_deleted`, `log`, `verify` with `cursor` and `overlap`,
+    and the readers'. Returns a task that ends when all tables have, also if some have failed.
     """
     targets = {
-        name: names.synced_table(into, name if schema else name.rpartition(".")[2])
+        names.synced_table(into, name if schema else name.rpartition(".")[2]): name
         for name in tables
     }
-    if len(set(targets.values())) < len(targets):
-        raise Refused(f"With into={into!r}, two tables would share a raw table: {targets}.")
-    if not options.get("cursor") and any(tables.values()):
-        raise Refused("A table with a key needs `cursor`. To copy it whole, give None as its key.")
+    if len(targets) < len(tables):
+        raise Refused(
+            f"With into={into!r}, two of these would share a raw table: {', '.join(tables)}."
+        )
+    keys = {target: tables[name] for target, name in targets.items()}
+    plan = Sync(internals.current_dag().dag_id, conn_id, keys, options, targets, schema)
 
     @_loading
-    def load(name: str) -> Any:
-        from elt.pipeline.sync.tables import sync
+    def load(raw_tables: list[str] | None = None) -> list[Any]:
+        return _sync(plan, raw_tables)
 
-        get_current_context()["table"] = name  # type: ignore[typeddict-unknown-key]
-        sources = {targets[each]: database.Table(conn_id, each, schema=schema) for each in tables}
-        return _run(sync, targets[name], sources, tables[name], **options)
-
-    loads = _with_param(load.override(map_index_template="{{ table }}").expand(name=list(tables)))
+    load.function.sync = plan  # type: ignore[attr-defined]  # for `elt verify`
+    # A task costs more than most tables do, so there are only as many as can run at once.
+    slots = pools.declared().get("warehouse", {}).get("slots", 1)
+    count = 1 if options.get("log") else min(len(targets), slots if slots > 0 else 16)
+    shares = [list(targets)[start::count] for start in range(count)]
+    loads = _with_param(load.expand(raw_tables=shares) if count > 1 else load())
+    if len(targets) == 1:
+        return loads
     # A run's state is that of its last tasks, so this one fails it while dbt goes on.
     loads >> EmptyOperator(task_id="check")
     return loads >> EmptyOperator(task_id="loaded", trigger_rule=TriggerRule.ALL_DONE)
 
 
 def sync_query(
-    conn_id: str, query: str, *, table: str, key: Sequence[str], cursor: str, **options: Any
+    conn_id: str, query: str, *, table: str, key: Sequence[str] | None = None, **options: Any
 ) -> Any:
     """As `sync_tables`, for the result of one query."""
+    plan = Sync(internals.current_dag().dag_id, conn_id, {table: key}, options, query=query)
 
     @_loading
-    def load() -> Any:
-        from elt.pipeline.sync.tables import sync
+    def load() -> list[Any]:
+        return _sync(plan, None)
 
-        return _run(
-            sync, table, {table: database.Rows(conn_id, query)}, key, cursor=cursor, **options
-        )
-
+    load.function.sync = plan  # type: ignore[attr-defined]
     return _with_param(load())
 
 
@@ -86,16 +89,35 @@ def sync_records(
     def load() -> Any:
         from elt.pipeline.sync.records import follow
 
-        return _run(follow, records, table=table, key=key, cursor=cursor, **options)
+        return _published(
+            [follow(records, table=table, key=key, cursor=cursor, **options | _allowed())]
+        )
 
     return _with_param(load())
 
 
-def _run(step: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
-    allowed = {"most_deleted": 1} if get_current_context()["params"].get(ALLOW_MASS_DELETE) else {}
-    result = step(*arguments, **options | allowed)
-    tasks.publish(tasks.RAW_TABLES, {f"raw.{result.table}"})
-    return result
+def _sync(plan: Sync, chosen: list[str] | None) -> list[Any]:
+    from elt.pipeline.sync.tables import sync
+
+    outcome = sync(plan, chosen, **_allowed())
+    results = _published(outcome.synced)
+    if outcome.errors:
+        get_current_context()["ti"].xcom_push("return_value", results)
+    outcome.check()
+    return results
+
+
+def _published(synced: list[Synced]) -> list[Any]:
+    """For XCom: the tables that have changed, and of many others only their number."""
+    tasks.publish(tasks.RAW_TABLES, {f"raw.{each.table}" for each in synced})
+    quiet = [each for each in synced if not (each.changed or each.deleted or each.changes)]
+    if len(quiet) <= 10:
+        return list(synced)
+    return [*(each for each in synced if each not in quiet), f"{len(quiet)} tables have no changes"]
+
+
+def _allowed() -> dict[str, Any]:
+    return {"most_deleted": 1} if get_current_context()["params"].get(ALLOW_MASS_DELETE) else {}
 
 
 def _with_param(loads: Any) -> Any:

@@ -9,10 +9,9 @@ from elt.tables import names
 from elt.transform import sources
 
 
-def rebuild(project: Project, table: str, *, with_snapshots: bool = True) -> None:
-    table = names.table_name(table)
-    selectors = [source.selector for source in sources.raw_tables(project) if source.table == table]
-    if not (selectors and warehouse.exists(table)):
+def rebuild(project: Project, *given: str, with_snapshots: bool = True) -> None:
+    tables = [table for table in map(names.table_name, given) if warehouse.exists(table)]
+    if not (selectors := [s.selector for s in sources.raw_tables(project) if s.table in tables]):
         return
     logging.getLogger(transform.__name__).setLevel(logging.WARNING)
     try:
@@ -22,4 +21,6 @@ def rebuild(project: Project, table: str, *, with_snapshots: bool = True) -> Non
             )[0]
         )
     except EltError as error:
-        raise EltError(f"raw.{table} was changed, but its models need a look. {error}") from None
+        raise EltError(
+            f"raw.{tables[0]} was changed, but its models need a look. {error}"
+        ) from None

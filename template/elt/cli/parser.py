@@ -70,6 +70,13 @@ def build() -> ArgumentParser:
     flag("--yes", action="store_true", help="do not ask")
     flag("--no-dbt", action="store_true", help="do not build its models afterwards")
 
+    flag = command(
+        "verify", "Compare a DAG's tables with their source, value by value.", stack=True
+    )
+    flag("dag", metavar="NAME")
+    flag("--json", action="store_true", help="print JSON")
+    flag("--repair", action="store_true", help="mend what differs, and build the models")
+
     flag = command("docs", "Serve dbt's docs and lineage on loopback.", stack=True)
     flag("--port", type=int, help="default: the first free one from 8081")
     flag("--out", metavar="FILE", help="write the page to a file, and do not serve it")
@@ -81,14 +88,20 @@ def build() -> ArgumentParser:
     flag = command("new", "Write a DAG, a dbt source, a staging model and tests for a source.")
     flag("name", metavar="NAME")
     sources = "a file, glob or URL, maybe with {date} or {month}; connection:CONN_ID; or python"
-    flag("--from", dest="source", required=True, metavar="SOURCE", help=sources)
+    flag("--from", dest="source", metavar="SOURCE", help=sources)
+    flag("--update", action="store_true", help="add the tables that NAME's schema has gained")
     flag("--key", action="append", default=[], metavar="COLUMN", help="keep each key's latest row")
     flag("--order-by", metavar="COLUMN", help="with --key: the column that says which is latest")
     flag("--partition", metavar="P", help="the day or month to look at")
     flag("--table", action="append", default=[], metavar="T", help="of a connection, to copy")
     flag("--schema", metavar="S", help="of a connection: copy all its tables, or those of --table")
-    flag("--cursor", metavar="COLUMN", help="read only rows in which this time or number has grown")
-    flag("--deletes", action="store_true", help="with --cursor: also notice deleted rows")
+    flag(
+        "--cursor", metavar="COLUMN", help="a time or a number that grows with each change of a row"
+    )
+    flag("--deletes", action="store_true", help="follow deleted rows, as is the default")
+    flag(
+        "--log", action="store_true", help="for Postgres: follow its write-ahead log, with no scan"
+    )
     flag("--query", metavar="SQL", help="for a connection: the query to copy")
     flag("--date-column", metavar="COLUMN", help="for a connection: cut into partitions by it")
     flag("--every", choices=["hour", "day", "month"], help="unless a placeholder says it")

@@ -32,7 +32,7 @@ def main(args: Namespace) -> int:
             *(([], []) if args.table else (status.dags(), status.broken_files())),
         )
         if args.alert:
-            freshness.announce(found["stale"])
+            freshness.announce(found)
     print(json.dumps(found, indent=2) if args.json else _text(found))
     return 1 if found["problems"] else 0
 
@@ -66,6 +66,7 @@ def _text(found: dict[str, Any]) -> str:
         (row["partition"], row["rows"], _time(row["loaded_at"]), row["source"] or "")
         for row in found.get("loads", ())
     ]
+    proven = [(t["table"], _time(t["proven_at"])) for t in found["tables"] if t["proven_at"]]
     kept = [
         (old["partition"], old["rows"], old["fate"], _time(old["at"]), old["path"])
         for old in found.get("versions", ())
@@ -90,9 +91,16 @@ def _text(found: dict[str, Any]) -> str:
         and table(
             ("earlier version of", "rows", "was", "at, UTC", "in the lake"), kept[-LOADS_SHOWN:]
         ),
+        proven and table(("table", "last equal to its source, UTC"), proven),
+        *(
+            f"The slot {e['slot']} keeps {e['bytes'] / 2**20:,.0f} MiB of its source's log."
+            for e in found["logs"]
+            if e["bytes"] is not None
+        ),
         dags and table(("DAG", "last run", "ended, UTC", "schedule"), dags),
         *(f"warning: dbt's {test['name']}: {test['message']}" for test in warned),
         *(f"note: {note}" for each in found["tables"] for note in each["notes"]),
+        *(f"note: {note}" for note in found["notes"]),
         *(f"PROBLEM: {indent(problem, '  ').strip()}" for problem in found["problems"]),
         not found["problems"] and "Nothing needs a person.",
     ]

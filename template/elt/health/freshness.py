@@ -33,12 +33,13 @@ def stale(project: Project, tables: list[TableStatus]) -> Iterator[dict[str, Any
             }
 
 
-def announce(found: list[dict[str, Any]]) -> None:
-    """One message for all that are new. A table is named again only after another load."""
-    marks = {f"stale {each['table']} {each['loaded_at']}": each for each in found}
+def announce(report: dict[str, Any]) -> None:
+    """One message for all that are new. A table is named again only after another load, and a slot each day."""
+    marks = {f"stale {each['table']} {each['loaded_at']}": each for each in report["stale"]}
+    marks |= {f"slot {e['slot']} {e['day']}": e for e in report["logs"] if e["problem"]}
     new = {mark: each for mark, each in marks.items() if not alerts.was_sent(mark)}
     if new:
-        tables = ", ".join(f"raw.{each['table']}" for each in new.values())
+        tables = ", ".join(each.get("slot") or f"raw.{each['table']}" for each in new.values())
         lines = [*(each["problem"] for each in new.values()), alerts.link("plugin/elt-status")]
         if alerts.send(f"Stale: {tables:.100}", "\n\n".join(lines)):
             alerts.remember_sent(new)

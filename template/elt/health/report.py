@@ -5,7 +5,8 @@ from typing import Any
 
 from elt import warehouse
 from elt.errors import Refused
-from elt.health import freshness, tables
+from elt.health import freshness, slots, tables
+from elt.lake import pipelines
 from elt.project import Project
 from elt.tables import names
 from elt.transform import packages, reports
@@ -27,7 +28,7 @@ def gather(
                 f"raw.{table} has no loads. The tables are: {', '.join(known) or 'none yet'}."
             )
         ledger = [row for row in ledger if row.table == table]
-    states = tables.statuses(ledger)
+    states, synced = tables.statuses(ledger), pipelines.read_all()
     report: dict[str, Any] = {
         "as_of": as_of and as_of.isoformat(),
         "tables": [
@@ -36,6 +37,12 @@ def gather(
         ],
         "dags": dags,
         "tests": [] if table else _tests(project),
+        "logs": [] if table else list(slots.held_back(synced)),
+        "notes": [
+            f"The source of {name} has gained {', '.join(each.gained):.200}. To load that too: elt new {name} --update"
+            for name, each in synced.items()
+            if each.gained and not table
+        ],
         "stale": list(freshness.stale(project, states)),
     }
     if table:
@@ -63,7 +70,7 @@ def gather(
             for t in report["tests"]
             if t["status"] != "warn"
         ),
-        *(each["problem"] for each in report["stale"]),
+        *(each["problem"] for each in report["stale"] + report["logs"] if each["problem"]),
         *broken_files,
     ]
     return report

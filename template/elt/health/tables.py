@@ -23,6 +23,7 @@ class TableStatus:
     partitions: int
     loaded_at: datetime
     source: str | None  # of the last load
+    proven_at: str | None = None  # when it last equalled its source
     missing: list[str] = field(default_factory=list)
     periods: list[dict[str, Any]] = field(default_factory=list)  # the latest, for the picture
     problems: list[str] = field(default_factory=list)
@@ -72,6 +73,7 @@ def _status(loads: list[Entry], known: state.TableState) -> TableStatus:
     last = max(loads, key=lambda load: load.loaded_at)
     table, rows = last.table, sum(load.rows for load in loads)
     status = TableStatus(table, rows, len(loads), last.loaded_at, last.source)
+    status.proven_at = known.proven_at.isoformat() if known.proven_at else None
     problems, notes = status.problems, status.notes
     if kinds := Counter(filter(None, (period_in(load.partition) for load in loads))):
         _add_periods(status, known, loads, kinds.most_common(1)[0][0])

@@ -6,7 +6,7 @@ A value is a folder's highest-numbered file. A change creates the next number, w
 import os
 import random
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from datetime import timedelta
 from functools import cache
@@ -52,6 +52,14 @@ def change(folder: str, kind: type[T], edit: Callable[[T], object]) -> T:
                 needs_lock = False
             elif _commit(folder, number + 1, text):
                 return value
+
+
+def update(folder: str, kind: type[T], fields: Mapping[str, Any]) -> None:
+    def edit(value: T) -> None:
+        for name, given in fields.items():
+            setattr(value, name, given)
+
+    change(folder, kind, edit)
 
 
 def last_number(folder: str) -> int:

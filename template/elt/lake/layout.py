@@ -13,6 +13,7 @@ from elt.tables import names
 RAW = "raw"
 VERSIONS = "versions"
 STATE = "state"
+PIPELINES = "pipelines"
 SNAPSHOTS = "snapshots"
 
 MAX_SEGMENT = 240  # file systems allow 255 bytes
@@ -54,6 +55,10 @@ def place_of_versions(folder: str) -> Ref:
 
 def state_folder(table: str) -> str:
     return f"{STATE}/{_segment(names.table_name(table))}"
+
+
+def pipeline_folder(name: str) -> str:
+    return f"{PIPELINES}/{_segment(name)}"
 
 
 def snapshot_folder(name: str) -> str:

@@ -36,6 +36,7 @@ class Note(Struct, frozen=True, omit_defaults=True):
     is_repair: bool = False  # it has the partition's own data, and is loaded even if that is held
     is_full: bool = False  # of a run that reads everything again
     is_sync: bool = False
+    digest: str = ""  # of a database's day or month, as its source has summed it up
     replaces_table: bool = False  # and not only its partition
 
 
@@ -50,6 +51,7 @@ class Version(Struct, frozen=True, omit_defaults=True):
     rows: int | None = None
     origin: str = ""
     read_at: datetime = LONG_AGO
+    digest: str = ""
 
 
 class Step(Struct, frozen=True, omit_defaults=True):
@@ -134,7 +136,9 @@ class Record(Struct, omit_defaults=True):
 
 def _at_rest(version: Version, replaced_at: datetime, *, was_accepted: bool) -> Version:
     if note := version.note:
-        version = structs.replace(version, origin=note.origin, read_at=note.read_at)
+        version = structs.replace(
+            version, origin=note.origin, read_at=note.read_at, digest=note.digest
+        )
     return structs.replace(
         version, note=None, source="", replaced_at=replaced_at, was_accepted=was_accepted
     )

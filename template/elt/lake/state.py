@@ -28,12 +28,15 @@ class TableState(Struct, omit_defaults=True):
     failed_start: str = ""  # a period before the first, which a run has failed to load
     skip: list[str] = []  # periods that the source will never have
     may_lack_any: bool = False
+    has_first_period: bool = False  # whether it began where its source did
     modified: dict[str, datetime] = {}  # by partition, for a table whose newest file wins
     refused: set[str] = set()  # the partitions that may have a refused file
     undone: set[str] = set()  # the partitions that wait for a corrected file
 
     # By the file that each came with. The one that counts is that of the ledger's last file.
     checkpoints: dict[str, Checkpoint] = {}
+    proven_at: datetime | None = None  # when it last equalled its source
+    options: dict[str, Any] = {}  # with which a database's periods were last read
 
     unfinished: str = ""  # a command that has begun and not ended. Loads wait for it.
     step: str = ""  # which that command makes or takes back
@@ -97,11 +100,7 @@ def change(table: str, edit: Callable[[TableState], object]) -> None:
 
 
 def update(table: str, **fields: Any) -> None:
-    def edit(state: TableState) -> None:
-        for name, value in fields.items():
-            setattr(state, name, value)
-
-    change(table, edit)
+    documents.update(layout.state_folder(table), TableState, fields)
 
 
 def begin(table: str, command: str) -> str:

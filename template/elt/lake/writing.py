@@ -1,6 +1,7 @@
 """Converts a file or rows to Parquet, checks it, and offers it to the lake."""
 
 import json
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from elt.errors import Option, Refused
 from elt.lake import LOAD_OPTIONS, candidate, flips, layout, private_columns, state, versions
 from elt.lake.records import Note
 from elt.project import current_project, paths
-from elt.readers import Converted, Options
+from elt.readers import Converted, Options, private
 from elt.ref import Ref
 from elt.sources.database import Rows
 from elt.tables import losses
@@ -29,14 +30,19 @@ def fetch(source: str, place: Ref, given: dict[str, Any]) -> Ref:
         return _offer(place, converted, options, note, download)
 
 
-def write(data: Any, place: Ref, given: dict[str, Any], *, replaces_table: bool = False) -> Ref:
+def write(data: Any, place: Ref, given: dict[str, Any]) -> Ref:
     note, options = _split(place.table, given)
-    note = structs.replace(note, replaces_table=replaces_table)
-    if isinstance(data, Rows):
-        options = private_columns.for_source(place.table, data, options)
-        note = structs.replace(note, origin=str(data), from_database=True)
-    with paths.private_scratch() as folder:
-        return _offer(place, readers.data_to_parquet(data, folder, options), options, note)
+    with paths.private_scratch() as folder, ExitStack() as reading:
+        if isinstance(data, Rows):
+            options = private_columns.for_source(place.table, data, options)
+            reading.enter_context(data.server.snapshot(data, row_security=options.row_security))
+            digest = private.disguised(data.digest(), is_private=bool(options.private))
+            note = structs.replace(note, origin=str(data), from_database=True, digest=digest)
+        converted = readers.data_to_parquet(data, folder, options)
+        reading.close()
+        if note.digest:
+            state.update(place.table, options=note.options)
+        return _offer(place, converted, options, note)
 
 
 def _split(table: str, given: dict[str, Any]) -> tuple[Note, Options]:
@@ -59,8 +65,6 @@ def _offer(
 ) -> Ref:
     private_columns.check(place.table, converted, options)
     ref = layout.describe(place, converted.path)
-    if ref.checksum == place.checksum:  # the caller has it already
-        return ref
     note = structs.replace(
         note,
         inferred=converted.inferred_columns(options),

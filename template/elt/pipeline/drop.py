@@ -10,7 +10,7 @@ from msgspec.structs import asdict
 
 from elt import lake, warehouse
 from elt.errors import Refused
-from elt.lake import layout, state, storage, versions
+from elt.lake import layout, pipelines, state, storage, versions
 from elt.lake.records import one_step
 from elt.tables import names
 
@@ -45,6 +45,10 @@ class Removal:
                 if session.describe(self.table):
                     session.drop(self.table)
             storage.remove(layout.seen_rows(self.table))
+            if any(self.table in each.tables for each in pipelines.read_all().values()):
+                from elt.pipeline.sync import wal  # it imports Postgres's drivers
+
+                wal.release(self.table)
             state.update(self.table, lacks_rows="")
 
 
@@ -62,7 +66,7 @@ def plan(table: str, partition: str | None) -> Removal:
 
     if known.checkpoints:
         raise Refused(
-            f"raw.{table} follows a cursor, so its partitions go together. Drop the whole table."
+            f"raw.{table} follows a source, so its partitions go together. Drop the whole table."
         )
     chosen = sorted({p for p in (*entries, *files) if partition in (p, p.partition("/")[0])})
     if not (chosen or known.unfinished == command):

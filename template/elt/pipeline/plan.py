@@ -5,10 +5,12 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from elt import notices, sources, warehouse
-from elt.lake import state
+from elt.lake import state, versions
 from elt.pipeline.extract import Source
 from elt.pipeline.run import Run
+from elt.sources.database import NO_ROWS, Periods
 from elt.tables.coverage import FIRST_RUN_PERIODS, Coverage
+from elt.tables.partitions import period_in
 
 MOST_PERIODS = 5000
 
@@ -48,6 +50,21 @@ def recent(run: Run, count: int, table: str | None = None, newest: str | None = 
     return sorted({*lacking, *last})
 
 
+def changed_periods(table: str, periods: Periods) -> list[str]:
+    """Of those that are loaded, the ones whose rows in the database are no longer the same."""
+    from elt.readers.private import disguised
+
+    changed, records = [], {ref.partition: each for ref, each in versions.records(table).items()}
+    for name in warehouse.entries(table):
+        held = records[name].current if name in records else None
+        now = periods.digests.get(name, NO_ROWS)
+        if period_in(name) and not (
+            held and held.digest == disguised(now, is_private=bool(held.private))
+        ):
+            changed.append(name)
+    return changed
+
+
 def first_period(table: str, held: Collection[str]) -> str | None:
     """The table's first period, or an earlier one that the source has and that failed to load."""
     return min(filter(None, [*held, state.read(table).failed_start])) if held else None
@@ -80,12 +97,18 @@ class _Planner:
             return self._of_files(self.source.pattern)
         period, recent = self.coverage.period, self.coverage.recent(self.newest, self.now)
         due = self._from(self.first or period.up_to(self.newest, FIRST_RUN_PERIODS)[0])
-        has_old_gap = any(name not in self.read and name not in recent for name in due)
-        if self.source.history and (has_old_gap or not (self.read and self.is_scheduled)):
-            listed = {period.containing(period.start(name)) for name in self.source.history()}
+        if self.source.history:
+            history, table = self.source.history(), self.source.table
+            listed = {period.containing(period.start(name)) for name in history}
+            if isinstance(history, Periods) and state.read(table).has_first_period and listed:
+                self.first = self.first and min(self.first, *listed)  # a row was backdated
             expected = {*listed, *self.read, *recent}
             due = [name for name in self._from(self._start(listed)) if name in expected]
             due += sorted(name for name in listed if name > self.newest and not self.is_scheduled)
+            if isinstance(history, Periods):
+                due = sorted({*due, *changed_periods(table, history)})
+                if min(listed, default="") >= min([*self.read, *due], default=""):
+                    state.update(table, has_first_period=True)
         return [name for name in due if not self.coverage.is_skipped(name)]
 
     def _of_files(self, pattern: str) -> list[str]:

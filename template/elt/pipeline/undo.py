@@ -6,8 +6,7 @@ state keeps loads out.
 
 import shlex
 from contextlib import ExitStack
-from dataclasses import dataclass, field
-from decimal import Decimal
+from dataclasses import dataclass
 
 from msgspec import structs
 
@@ -72,7 +71,7 @@ class Undoing:
             versions.go_back(ref, self.step)
         for ref in set(versions.recorded(self.table)) if was_unfinished else ():
             versions.show(ref)
-        state.update(self.table, unfinished="", step="", lacks_rows="")
+        state.update(self.table, unfinished="", step="", lacks_rows="", proven_at=None)
         history.put_in_order(self.table)
 
     def _in_warehouse(self) -> None:
@@ -97,7 +96,7 @@ class Undoing:
                     raise Refused(
                         f"The lake lacks {min(lost)} of raw.{table}. Load it again, or drop that partition."
                     )
-                types = _Files(table).types_for(files)
+                types = together.types_for(table, files)
             if files or gone:
                 in_order = together.as_loaded(files, entries)
                 together.replace_partitions(warehouse.connect(), table, in_order, gone, types)
@@ -169,25 +168,3 @@ def _fit(files: list[Candidate], types: dict[str, schema.Type]) -> bool:
         for file in (FileColumns(each.file) for each in files)
         for column, kind in file.types.items()
     )
-
-
-@dataclass
-class _Files:
-    """The table that some files would make."""
-
-    table: str
-    types: dict[str, schema.Type] = field(default_factory=dict)
-    files: list[FileColumns] = field(default_factory=list)
-
-    def types_for(self, files: list[Candidate]) -> dict[str, schema.Type]:
-        for file in (FileColumns(each.file) for each in files):
-            self.types = schema.plan_load(self.table, self, file).types
-            self.files.append(file)
-        return self.types
-
-    def has_values(self, column: str) -> bool:
-        return any(column in file.types and file.has_values(column) for file in self.files)
-
-    def largest(self, column: str) -> int | Decimal:
-        filled = (file for file in self.files if column in file.types and file.has_values(column))
-        return max((file.largest(column) for file in filled), default=0)

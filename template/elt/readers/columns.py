@@ -113,6 +113,8 @@ class FileColumns:
         with _reporting_damage():
             self._file = open_parquet(path)
         fields = self._file.schema_arrow
+        self.marks = names.MARKS if fields.names[-2:] == names.MARKS else []
+        fields = pa.schema(list(fields)[: len(fields) - len(self.marks)])
         self.rows: int = self._file.metadata.num_rows
         renamed = names.column_names(list(map(rename, names.column_names(fields.names))))
         self.given_names = dict(zip(renamed, fields.names, strict=True))
@@ -135,7 +137,7 @@ class FileColumns:
         return sum(group.total_byte_size for group in groups)
 
     def batches(self, columns: Sequence[str]) -> Iterator[list[pa.Array]]:
-        given = [self.given_names[column] for column in columns]
+        given = [self.given_names.get(column, column) for column in columns]
         with _reporting_damage():
             for batch in self._file.iter_batches(batch_rows(self._file, len(given)), columns=given):
                 yield [batch.column(name) for name in given]
@@ -160,6 +162,11 @@ class FileColumns:
 
     def has_values(self, column: str) -> bool:
         return any(values.null_count < len(values) for (values,) in self.batches([column]))
+
+    def count(self, column: str) -> int:
+        """Of its values. A column that the file lacks has none."""
+        batches = self.batches([column]) if column in self.types else ()
+        return sum(len(values) - values.null_count for (values,) in batches)
 
     def largest(self, column: str) -> int | Decimal:
         import pyarrow.compute as pc

@@ -40,6 +40,7 @@ def without_private_values(path: Path, options: Options) -> Path:
         for column, name in file.given_names.items()
         if column in kept
     )
+    stored, kept = pa.schema([*stored, *map(fields.field, file.marks)]), kept + file.marks
     secret = key() if options.hash_columns else b""
     with pq.ParquetWriter(target, stored) as writer:
         for arrays in file.batches(kept):
@@ -82,3 +83,12 @@ def hashed(values: pa.Array, secret: bytes) -> pa.Array:
         hmac.digest(secret, each, hashlib.sha256).hex() for each in encoded.dictionary.to_pylist()
     ]
     return pa.array(digests, pa.string()).take(encoded.indices)
+
+
+def disguised(digest: str, *, is_private: bool) -> str:
+    """A digest of rows that have private values would confirm a guess at them."""
+    return (
+        hmac.digest(key(), digest.encode(), "sha256").hex()[:32]
+        if digest and is_private
+        else digest
+    )

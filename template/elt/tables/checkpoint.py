@@ -2,7 +2,7 @@
 
 A checkpoint is saved before the load that it belongs to, under that load's partition and checksum. The
 one that counts is that of the ledger's last file. So it commits with the load, and a warehouse that
-`elt reload` has filled finds it again. With none that fits, all rows are read again.
+`elt reload` has filled finds it again. With none that fits, the table is compared with its source.
 """
 
 from dataclasses import dataclass, field
@@ -31,14 +31,17 @@ class Checkpoint:
     # For a number: pairs of a time and the greatest cursor then, from which `since` is worked out.
     watermarks: list[tuple[float, Tagged | None]] = field(default_factory=list)
     columns: list[str] = field(default_factory=list)
-    types: dict[str, str] = field(default_factory=dict)  # in the source
-    primary_key: list[str] = field(default_factory=list)  # likewise
-    former_columns: list[str] = field(default_factory=list)
-    unfinished: dict[str, Any] | None = None  # a read in chunks, and how far it has come
     seen: str = ""  # the checksum of the file that lists the rows which will be read again
     rows_when_compact: int = 0
-    # The cursor and the key of the row that changed last, and of some before it. They show a restore.
-    last_changes: list[list[Tagged]] = field(default_factory=list)
+    base: str = ""  # no row before this partition takes the place of another
+    # For comparisons: how slots are computed, how many make a bucket, and for about how many rows.
+    form: str = ""
+    width: int = 0
+    rows: int = 0
+    total: str = (
+        ""  # the source's rows and marks when it last equalled the table, unless that has changed
+    )
+    wal: list[str] = field(default_factory=list)  # see `Following.position`
 
 
 def tagged(value: Any) -> Tagged | None:

@@ -9,6 +9,8 @@ from elt.errors import Option, Refused
 
 PARTITION = "_partition"
 LOADED_AT = "_loaded_at"
+# The last two columns of a synced table's files. They stay in the lake: see `pipeline/sync/compare.py`.
+MARKS = ["_elt_slot", "_elt_mark"]
 LEDGER = "_loaded_files"
 
 MAX_COLUMNS = 1000

@@ -34,6 +34,12 @@ class Dialect:
     loaded_at_column: str = names.LOADED_AT
     row_number_column: str | None = None  # where the warehouse does not keep the order of rows
 
+    row_address: str = ""  # where it does
+
+    @property
+    def row_order(self) -> str:
+        return self.row_number_column or self.row_address
+
     @property
     def own_columns(self) -> dict[str, Type]:
         """Those that the loader adds to each raw table."""

@@ -45,6 +45,7 @@ DIALECT = Dialect(
     },
     decimal_type="DECIMAL({},{})".format,
     transactional_ddl=True,
+    row_address="rowid",
 )
 quote, literal, raw = DIALECT.quote, DIALECT.literal, DIALECT.raw
 

@@ -2,8 +2,9 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
+from decimal import Decimal
 from pathlib import Path
 
 from elt.errors import Refused
@@ -110,3 +111,25 @@ def _plan(session: Writer, table: str, held: RawTable | None, types: Mapping[str
 def _filled(load: Load, plan: Plan) -> list[str]:
     file = load.file
     return [c for c, kind in file.types.items() if kind == plan.types[c] or file.has_values(c)]
+
+
+def types_for(table: str, files: list[Candidate]) -> dict[str, Type]:
+    """Of the table that these would make."""
+    so_far = _Files()
+    for file in (FileColumns(each.file) for each in files):
+        so_far.types = schema.plan_load(table, so_far, file).types
+        so_far.files.append(file)
+    return so_far.types
+
+
+@dataclass
+class _Files:
+    types: dict[str, Type] = field(default_factory=dict)
+    files: list[FileColumns] = field(default_factory=list)
+
+    def has_values(self, column: str) -> bool:
+        return any(column in file.types and file.has_values(column) for file in self.files)
+
+    def largest(self, column: str) -> int | Decimal:
+        filled = (file for file in self.files if column in file.types and file.has_values(column))
+        return max((file.largest(column) for file in filled), default=0)

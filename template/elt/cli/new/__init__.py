@@ -26,10 +26,18 @@ def main(args: Namespace) -> None:
             f"{name!r} cannot name a DAG, a table and a model. Use up to 40 lower-case letters, "
             "digits and underscores, starting with a letter."
         )
+    if args.update:
+        from elt.cli.new import update
+
+        return update.main(args)
+    if not args.source:
+        raise Refused("Say where the data is, with --from.")
     args.key = [column for given in args.key for column in given.split(",")]
     if args.order_by and not args.key:
         raise Refused("--order-by says which of a key's rows is the latest. Give --key too.")
-    request = Request(**{each.name: getattr(args, each.name) for each in fields(Request)})
+    request = Request(
+        **{each.name: getattr(args, each.name) for each in fields(Request) if each.name in args}
+    )
     if request.every == "hour" and (request.date_column or period_of_pattern(request.source)):
         raise Refused("A source with dates is loaded by the day or the month. Leave out --every.")
     project = args.project
@@ -69,8 +77,10 @@ def main(args: Namespace) -> None:
         _add_pool(project.root / pools.FILE, name)
     for note in (note for each in surveys for note in each.notes):
         print(note)
-    if unindexed := [each.table for each in surveys if each.unindexed]:
-        print(f"With no index on {request.cursor}, each run scans: {', '.join(unindexed)}.")
+    if request.cursor and found.kind in ("sync", "sync_query"):
+        print(
+            f"Each run compares the tables with their source. To go by {request.cursor} between, see `verify` in the DAG."
+        )
     if Path(found.source).is_absolute():
         print("The stack sees only the project's folder. For it, move the source there or to S3.")
     if found.skip:

@@ -31,10 +31,10 @@ def render(name: str, request: Request, surveys: list[Survey]) -> str:
         patience=found.patience.days,
         **{name: getattr(found, name) for name in AS_SURVEYED.split()},
     )
-    return _formatted(text)
+    return formatted(text)
 
 
-def _formatted(text: str) -> str:
+def formatted(text: str) -> str:
     """As the project's own formatter would have it; as it is, where that is not installed."""
     command = [sys.executable, "-m", "ruff", "format", "--stdin-filename", "dags/new.py"]
     done = subprocess.run(

@@ -18,51 +18,82 @@ from elt.sources.database import Rows, Selection, Table, catalogue
 from elt.sources.database.server import server_for
 from elt.tables import names
 
-CHANGING_COLUMN = re.compile(r"updat|modif|chang|edit|sync", re.IGNORECASE)
-
 
 def survey(name: str, request: Request, options: dict[str, Any], folder: Path) -> list[Survey]:
     """One for each table. `options` gains the types that the sample has shown to be needed."""
     _check(request)
     conn_id = request.source.partition(":")[2]
     sources, notes = _sources(conn_id, name, request, options)
-    check_private_names(sources, options)
-    kind = "sync" if request.cursor or request.has_several_tables else "query"
-    kind = "sync_query" if request.cursor and request.query else kind
-
-    surveys = []
-    for raw_table, rows in sources.items():
-        found = Survey(
-            kind, conn_id, request.period, options=options, query=rows.query, name=raw_table
-        )
-        (folder / raw_table).mkdir()
-        sample = _sample(found, rows, request.has_several_tables, folder / raw_table)
-        found.columns, found.sampled_rows = columns_in([sample]), FileColumns(sample).rows
-        _choose_key_and_cursor(found, rows, request, sample)
-        if request.date_column:
-            _cut_by_date(found, rows, request.date_column)
-        if isinstance(rows, Table):
-            is_plain = request.schema or not rows.schema
-            found.table = rows.name if is_plain else f"{rows.schema}.{rows.name}"
-            _add_details(found, rows, sources)
-        surveys.append(found)
+    server = next(iter(sources.values())).server
+    with server.kept_open():
+        if not request.is_update:  # a private column may be in a table that is there already
+            check_private_names(sources, options)
+        surveys = [_survey(table, sources, request, options, folder / table) for table in sources]
+        if request.log:
+            notes += _check_log(name, surveys, sources)
     if request.cursor and not any(each.cursor for each in surveys):
         raise Refused(f"No table has both a key and the column {request.cursor!r}. Check the name.")
     surveys[0].notes += notes
     return surveys
 
 
+def _survey(
+    table: str, sources: dict[str, Rows], request: Request, options: dict[str, Any], folder: Path
+) -> Survey:
+    rows, kind = sources[table], "sync_query" if request.query else "sync"
+    kind = "query" if request.order_by else kind  # its rows are versions of each other
+    found = Survey(
+        kind, rows.conn_id, request.period, options=options, query=rows.query, name=table
+    )
+    folder.mkdir()
+    sample = _sample(found, rows, request.has_several_tables, folder)
+    found.columns, found.sampled_rows = columns_in([sample]), FileColumns(sample).rows
+    if request.date_column:
+        _cut_by_date(found, rows, request.date_column)
+    _choose_key_and_cursor(found, rows, request, sample)
+    if isinstance(rows, Table):
+        is_plain = request.schema or not rows.schema
+        found.table = rows.name if is_plain else f"{rows.schema}.{rows.name}"
+        _add_details(found, rows, sources)
+    return found
+
+
+def _check_log(name: str, surveys: list[Survey], sources: dict[str, Rows]) -> list[str]:
+    from elt.sources.database.postgres import Postgres
+    from elt.sources.database.postgres_log import Slot, publication_of
+
+    tables = [
+        (rows, found.key) for found in surveys if isinstance(rows := sources[found.name], Table)
+    ]
+    if not (tables and isinstance(server := tables[0][0].server, Postgres)):
+        raise Refused("--log is for tables in Postgres. Leave it out.")
+    slot = Slot(server, "", publication_of(name))
+    changes = slot.check(tables)
+    notes = [f"The first run will run this in {server.conn_id}: {each}" for each in changes]
+    notes.append(
+        f"It will create a replication slot, {slot.publication}_…, for which the source keeps its log between runs. "
+        f"Each lake has its own, so end a trial with `elt remove {name}` or `elt drop`."
+    )
+    if server.one("select current_setting('max_slot_wal_keep_size')") == ["-1"]:
+        notes.append(
+            "So that no slot can ever fill the source's disk, have an administrator run: "
+            "alter system set max_slot_wal_keep_size = '10GB'; select pg_reload_conf();"
+        )
+    if others := [table.name for table, _ in tables if not slot.name_of(table)]:
+        notes.append(
+            f"The log needs a primary key, so these are compared in each run: {', '.join(others)}."
+        )
+    return notes
+
+
 def _check(request: Request) -> None:
     if bool(request.table or request.schema) == bool(request.query):
         raise Refused("Say what to copy from the connection, with --table, --schema or --query.")
-    if request.date_column and (request.cursor or request.has_several_tables):
-        raise Refused("--date-column is for one table, and not with --cursor. Leave one out.")
-    if request.deletes and not (request.cursor or request.has_several_tables):
+    is_synced = request.cursor or request.has_several_tables or request.log
+    if is_synced and (request.date_column or request.order_by):
         raise Refused(
-            "--deletes goes with --cursor. A whole copy loses its deleted rows by itself."
+            "--date-column and --order-by are for one table, and not with --cursor or --log. Leave one out."
         )
-    if request.order_by and (request.cursor or request.has_several_tables):
-        raise Refused("--order-by is for one table with no cursor. Leave it out.")
 
 
 def _sources(
@@ -71,16 +102,19 @@ def _sources(
     """By the name of the raw table. Of a whole schema, one that cannot be read is left out, with a note."""
     if request.query:
         return {name: Rows(conn_id, request.query)}, []
-    listed = request.table or catalogue.tables(server_for(conn_id), request.schema or "")
+    server = server_for(conn_id)
+    listed = request.table or catalogue.tables(server, request.schema or "")
     if not listed:
         raise Refused(f"The schema {request.schema} has no tables that {conn_id} may see.")
     sources: dict[str, Rows] = {}
     left_out: list[Refused] = []
     for given in dict.fromkeys(listed):
         table = Table(conn_id, given, schema=request.schema)
+        table.server = server
         try:
             nothing = Selection(table, table.names(), limit=0)
-            nothing.read(readers.Options(row_security=options.get("row_security", False)))
+            with server.kept_open():
+                nothing.read(readers.Options(row_security=options.get("row_security", False)))
         except Refused as error:
             if request.table:
                 raise
@@ -134,34 +168,28 @@ def _choose_key_and_cursor(found: Survey, rows: Rows, request: Request, sample: 
     primary = rows.described.key if isinstance(rows, Table) else []
     cursor = names.column_name(request.cursor or "")
     options = options_for(rows, found.name, found.options)
-    if any(map(options.is_withheld, primary)):
+    is_synced = "sync" in found.kind
+    if any(map(options.is_dropped, primary)) or not is_synced:
         primary = []
-    key = request.key or (primary if request.cursor else [])
+    key = request.key or primary
     if request.has_several_tables:
         fits = all(names.column_name(column) in spelled for column in request.key)
         key = primary or (request.key if fits else [])
-        if not (key and cursor in spelled):
-            found.primary_key = list(map(names.column_name, primary))
-            lacks = "primary key" if cursor in spelled else request.cursor
-            if request.cursor:
-                found.notes.append(f"raw.{found.name} is copied whole: its table has no {lacks}.")
-            return
-    if request.cursor and not key:
+    elif request.cursor and not key:
         raise Refused("--cursor needs a key, and the source has no primary key. Give --key.")
     if cursor in options.private or any(map(options.is_dropped, key)):
         raise Refused(
             f"{found.name}: the key cannot be dropped, and the cursor neither dropped nor hashed."
         )
     found.key = [column_of(found, column) for column in key]
-    if not request.cursor:
-        return
-    found.cursor = column_of(found, request.cursor)
-    rows.server.cursor_kind(rows.origin, spelled[cursor])  # refuses all but a time or a number
+    if request.cursor and key and (cursor in spelled or not request.has_several_tables):
+        found.cursor = column_of(found, request.cursor)
+        rows.server.cursor_kind(rows.origin, spelled[cursor])  # refuses all but a time or a number
     with RowSets.open(sample.parent, found.key) as sets:
-        if sets.repeats_a_key(sample):
+        if is_synced and key != primary and sets.repeats_a_key(sample):
             raise Refused(
-                f"In {found.name}, rows share their {', '.join(found.key)}, and all but one of each "
-                "would be lost. Give --key the columns that tell them apart."
+                f"In {found.name}, rows share their {', '.join(found.key)}, and all but one of each would be "
+                "lost. Give --key the columns that tell them apart, or --order-by to keep the latest."
             )
 
 
@@ -184,12 +212,6 @@ def _cut_by_date(found: Survey, rows: Rows, given: str) -> None:
                 f"{found.date_column} holds {end!r}, not a date like 2024-03-01. "
                 "Convert it with --query, or name another column."
             )
-    if CHANGING_COLUMN.search(found.date_column):
-        found.notes.append(
-            f"warning: {found.date_column} seems to change with its row. Cut by it, a deleted row "
-            f"stays, and a moved one is missing until its new {found.period.name} is loaded. "
-            f"`--cursor {found.date_column} --deletes` in place of --date-column keeps the table exact."
-        )
 
 
 def _add_details(found: Survey, table: Table, sources: dict[str, Rows]) -> None:
@@ -217,5 +239,3 @@ def _add_details(found: Survey, table: Table, sources: dict[str, Rows]) -> None:
         replace(each, comment=comments.get(each.spelled, ""), refers_to=targets.get(each.name))
         for each in found.columns
     ]
-    indexed = map(names.column_name, filter(None, [*details.indexed, *table.described.key[:1]]))
-    found.unindexed = bool(found.cursor) and found.cursor not in indexed

@@ -95,8 +95,7 @@ class Staging:
             "staging.sql",
             name=self.name,
             source_name=self.source_name,
-            is_synced=bool(self.found.cursor),
-            has_deletes=bool(self.found.cursor) and self.found.kind != "python_sync",
+            is_synced=self.found.is_a_log,
             # A live source gains columns without asking, and they should show at once.
             known=[_jinja_text(name) for name in known] if "sync" in self.found.kind else [],
             taken=list(map(_jinja_text, taken)),
@@ -116,9 +115,8 @@ class Staging:
         identifier = next((c for c in self.found.columns if looks_like_an_id(c.name)), None)
         first_filled = next((c for c in self.found.columns if c.filled), None)
         if "sync" in self.found.kind:
-            # With a cursor the model itself makes the key unique, and a test would read every row.
-            is_required = column.name in (self.key or self.found.primary_key)
-            is_unique = self.found.primary_key == [column.name]
+            # The model itself makes the key unique, and a test would read every row.
+            is_required, is_unique = column.name in self.key, False
         elif column.name in self.key:
             is_required, is_unique = column.filled, len(self.key) == 1
         elif column is identifier and column.filled:
@@ -147,13 +145,15 @@ class Staging:
         return fill("staging.yml", name=self.name, description=description, columns=columns)
 
 
-def sources_file(name: str, surveys: Sequence[Survey], every: str | None) -> str:
+def sources_file(
+    name: str, surveys: Sequence[Survey], every: str | None, *, watches: bool = True
+) -> str:
     # Most tables of a schema may be quiet for long, so one busy table stands for all.
     watched = max(surveys, key=lambda each: (bool(each.cursor), each.sampled_rows))
     tables = [
         {
             "name": _yaml_name(each.name),
-            "freshness": _freshness(each, every) if each is watched else None,
+            "freshness": _freshness(each, every) if watches and each is watched else None,
             "columns": _declared_columns(each),
         }
         for each in surveys
@@ -172,7 +172,7 @@ def _declared_columns(found: Survey) -> list[tuple[str, str]]:
     types = {
         each.name: schema.TEXT if each.type == schema.NULL else each.type for each in found.columns
     }
-    if found.cursor and found.kind != "python_sync":
+    if found.is_a_log:
         types[DELETED] = schema.BOOLEAN
 
     def spelled(text: str) -> str:

@@ -33,16 +33,18 @@ class Request:
     """What the user says of a source."""
 
     source: str
-    key: list[str]
-    order_by: str | None
-    partition: str | None
-    table: list[str]
-    schema: str | None
-    cursor: str | None
-    deletes: bool
-    query: str | None
-    date_column: str | None
-    every: str | None
+    key: list[str] = field(default_factory=list)
+    order_by: str | None = None
+    partition: str | None = None
+    table: list[str] = field(default_factory=list)
+    schema: str | None = None
+    cursor: str | None = None
+    deletes: bool = False
+    log: bool = False
+    query: str | None = None
+    date_column: str | None = None
+    every: str | None = None
+    is_update: bool = False
 
     @property
     def period(self) -> Period:
@@ -50,7 +52,7 @@ class Request:
 
     @property
     def has_several_tables(self) -> bool:
-        return bool(self.schema) or len(self.table) > 1
+        return bool(self.schema) or len(self.table) > 1 or self.is_update
 
     def into(self, name: str) -> str:
         return f"{name}_{{table}}" if self.has_several_tables else name
@@ -84,10 +86,8 @@ class Survey:
     table: str = ""  # the database's
     comment: str = ""
     key: list[str] = field(default_factory=list)
-    primary_key: list[str] = field(default_factory=list)  # of a table that is copied whole
     cursor: str = ""
     sampled_rows: int = 0
-    unindexed: bool = False  # whether the cursor has no index
     record: dict[str, Any] = field(default_factory=dict)  # what a new generator yields
     notes: list[str] = field(default_factory=list)  # for the user
 
@@ -96,15 +96,29 @@ class Survey:
         return PATIENCE[self.period] + self.lateness
 
     @property
+    def is_a_log(self) -> bool:
+        """Whether its raw table has each key's versions, and tombstones."""
+        return "sync" in self.kind and bool(self.key)
+
+    @property
     def partitioned(self) -> bool:
         return self.kind == "files" or self.kind.endswith("_by_date")
 
 
 def survey(name: str, request: Request, options: dict[str, Any], folder: Path) -> Survey:
     """For files and for Python. `databases.py` does it for a connection."""
-    if request.table or request.schema or request.query or request.date_column or request.deletes:
+    if any(
+        [
+            request.table,
+            request.schema,
+            request.query,
+            request.date_column,
+            request.deletes,
+            request.log,
+        ]
+    ):
         raise Refused(
-            "--table, --schema, --query, --date-column and --deletes go with --from connection:CONN_ID."
+            "--table, --schema, --query, --date-column, --deletes and --log go with --from connection:CONN_ID."
         )
     period = sources.period_of_pattern(request.source) or request.period
     if request.source == "python":

@@ -15,14 +15,14 @@ from elt.cli.console import Console, loaded_airflow
 from elt.cli.output import destination
 from elt.deploy import api_server, embedded
 from elt.errors import EltError, Refused
-from elt.project import setup
+from elt.project import Project, setup
 
 FURTHEST_ZONE = timedelta(hours=14)  # ahead of UTC
 
 
 def main(args: Namespace) -> None:
     with loaded_airflow("run") as console:
-        dag = _find_dag(parse_dags(args.project.dags), args.dag)
+        dag = find_dag(args.project, args.dag)
         requests = _requests(dag, args)
         console.tell(destination())
         pools.apply()
@@ -57,7 +57,11 @@ def _run_all(dag: Any, requests: list[Request], console: Console) -> Iterator[An
     return run_here.run_all(dag, requests, console.say)
 
 
-def _find_dag(bag: Any, dag_id: str) -> Any:
+def find_dag(project: Project, dag_id: str) -> Any:
+    """Most often it is in the file of its name, and the others need no parsing."""
+    own = project.dags / f"{dag_id}.py"
+    bag = parse_dags(project.dags, own) if own.is_file() else None
+    bag = bag if bag and dag_id in bag.dags else parse_dags(project.dags)
     if dag_id in bag.dags:
         return bag.dags[dag_id]
     broken = "".join(f"\n{file} does not import:\n{why}" for file, why in bag.import_errors.items())

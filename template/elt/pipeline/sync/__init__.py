@@ -1,14 +1,38 @@
-"""Keeps a raw table in step with a source whose rows change, by reading only the changes.
+"""Keeps a raw table equal to a source whose rows change, by reading only the changes.
 
-tables.py                 one of a DAG's tables
-database.py, records.py   what to read from a source, given the cursor
-changelog.py              the raw table: numbered partitions, in which a key's last row counts
-options.py                which of a DAG's options are for which table
-row_sets.py               compares and cuts Parquet files by key
+tables.py      a DAG's tables
+database.py    one table: it chooses among compare.py, cursor.py and wal.py, which read through reader.py
+records.py     the same for a generator
+changelog.py   the raw table: numbered partitions, in which a key's last row counts
+options.py     which of a DAG's options are for which table
+row_sets.py    compares and cuts Parquet files by key
 """
 
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import timedelta
+from typing import Any
+
+from elt.sources.database import Rows, Table
 
 OVERLAP = timedelta(minutes=10)
 DELETED = "_elt_deleted"  # true in a row that only says that its key is gone
 ALLOW_MASS_DELETE = "allow_mass_delete"  # a DAG's param
+
+
+@dataclass(frozen=True)
+class Sync:
+    """What a DAG keeps equal to a database."""
+
+    name: str
+    conn_id: str
+    keys: Mapping[str, Sequence[str] | None]  # by raw table
+    options: dict[str, Any]
+    tables: Mapping[str, str] = field(default_factory=dict)  # the source's names for them
+    schema: str | None = None
+    query: str = ""
+
+    def sources(self) -> dict[str, Rows]:
+        if self.query:
+            return {table: Rows(self.conn_id, self.query) for table in self.keys}
+        return {t: Table(self.conn_id, name, schema=self.schema) for t, name in self.tables.items()}

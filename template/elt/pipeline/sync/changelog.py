@@ -1,17 +1,17 @@
-"""A raw table that follows a cursor. Its partitions are numbered, and a key's last row counts.
+"""A raw table that follows a source. Its partitions are numbered, and a key's last row counts.
 
 Every step is one load of one partition, so a kill between two steps leaves a correct table.
 
 - Few changes are merged into the last partition, so partitions count rows and not runs.
 - Once the table has doubled, rows that later ones have replaced are removed, oldest partition first.
+- A table with no key has no such rows: what its source loses is taken out of its partition.
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from datetime import datetime
-from operator import attrgetter
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,7 @@ from elt import lake, notices, readers, warehouse
 from elt.errors import EltError, Option, Refused
 from elt.lake import candidate, layout, private_columns, state, storage, versions
 from elt.lake.records import Note, one_step
-from elt.pipeline.sync import ALLOW_MASS_DELETE, row_sets
+from elt.pipeline.sync import ALLOW_MASS_DELETE, DELETED, row_sets
 from elt.pipeline.sync.row_sets import RowSets
 from elt.project import paths, settings
 from elt.readers import arrow
@@ -27,6 +27,7 @@ from elt.readers.columns import FileColumns
 from elt.ref import Loaded, Ref, Synced
 from elt.tables import losses, names
 from elt.tables.checkpoint import Checkpoint, file_id
+from elt.tables.partitions import WHOLE_TABLE
 from elt.warehouse import history
 
 SMALL_ROWS = 50_000  # up to here, the last partition takes more rows
@@ -40,29 +41,33 @@ class Changelog:
         self, table: str, cursor: str, sets: RowSets, options: readers.Options, most_deleted: float
     ) -> None:
         self.table, self.cursor, self.sets, self.options = table, cursor, sets, options
+        self.key = list(sets.key)
         self.most_deleted, self.is_full = most_deleted, notices.is_full_run()
         warehouse.check_lake()
-        state.read(table).check_finished(EltError)
+        self._state = state.read(table)
+        self._state.check_finished(EltError)
         self.ledger = self._read_ledger()
+        # A whole copy makes way for numbered partitions.
+        self.is_full |= self.ledger.keys() == {WHOLE_TABLE}
+        self._files: dict[str, Path] = {}
+        self._may_repeat = False
         self.origin = "Python"
         self.changes: list[str] = []
         self.changed = self.deleted = 0
         self._hashed: dict[str, bool] = {}
         self._catch_up()
-        found = state.read(table).checkpoints.get(self._last_id, Checkpoint())
-        self._has_same_key = found.key == list(sets.key)
-        if found.key and not (self._has_same_key or self.is_full):
+        self._state = state.read(table)
+        found = self._state.checkpoints.get(self._last_id, Checkpoint())
+        self._has_same_key = found.key == self.key
+        if found != Checkpoint() and not (self._has_same_key or self.is_full):
             raise Refused(
-                f"raw.{table} has the key {', '.join(found.key)}, and the DAG now names another. "
-                f"Change it back, or {READ_AGAIN}."
+                f"raw.{table} has {'the key ' + ', '.join(found.key) if found.key else 'no key'}, and the "
+                f"DAG now names another. Change it back, or {READ_AGAIN}."
             )
-        # Another cursor says nothing of what has been read.
-        goes_on = found.cursor == cursor and not self.is_full
-        self.checkpoint = found if goes_on else Checkpoint(list(sets.key), cursor)
-        self._seen, self._seen_before = layout.seen_rows(table), sets.new_file()
-        is_there = self.checkpoint.seen and storage.get(self._seen, self._seen_before)
-        self._has_seen = is_there and layout.checksum(self._seen_before) == self.checkpoint.seen
-        sets.db.execute("create table seen (fingerprint varchar)")
+        self.checkpoint = replace(Checkpoint() if self.is_full else found, key=self.key)
+        if found.cursor != cursor:  # another one says nothing of what has been read
+            unread: Any = {"greatest": None, "since": None, "watermarks": [], "seen": ""}
+            self.checkpoint = replace(self.checkpoint, cursor=cursor, **unread)
 
     @classmethod
     @contextmanager
@@ -76,43 +81,54 @@ class Changelog:
     ) -> Iterator["Changelog"]:
         table = names.table_name(table)
         key = list(map(options.stored_name, [key] if isinstance(key, str) else key))
-        cursor = options.stored_name(cursor)
+        cursor = cursor and options.stored_name(cursor)
         losses.check_share(most_deleted)
         if withheld := list(filter(options.is_withheld, key)):
             raise Refused(f"A sync needs its key, but {private_columns.left_out(table, withheld)}")
-        if not key or any(map(options.is_dropped, key)):
+        if (cursor and not key) or any(map(options.is_dropped, key)):
             raise Refused("A cursor needs a key, and no column of the key can be dropped.")
         if cursor in options.private:
             raise Refused(f"The cursor {cursor} is stored, so it cannot be dropped or hashed.")
         lock = paths.lock(f"{settings.raw_schema()}-{names.digest(table)}.sync")
-        with (
-            paths.private_scratch() as folder,
-            RowSets.open(folder, key) as sets,
-            lock,
-            one_step("load"),
-        ):
+        with RowSets.open(None, key) as sets, lock, one_step("load"):
             yield (log := cls(table, cursor, sets, options, most_deleted))
-            state.change(table, lambda known: known.set_hashed(log._hashed))
-            state.update(table, lacks_rows="")
+
+            def finish(known: state.TableState) -> None:
+                known.set_hashed(log._hashed)
+                known.lacks_rows, known.proven_at = "", log._state.proven_at
+
+            state.change(table, finish)
+
+    def is_proof_due(self, every: timedelta | None) -> bool:
+        """A run that comes a little early counts, or a daily proof would be made every other day."""
+        last = self._state.proven_at
+        if self.is_full or not (self.ledger and last):
+            return True
+        return every is not None and datetime.now(UTC) - last >= every * 0.95
+
+    @contextmanager
+    def proving(self) -> Iterator[None]:
+        """The block makes the table equal to its source."""
+        began = datetime.now(UTC)
+        yield
+        self._state.proven_at = began
 
     def result(self) -> Synced:
         greatest = self.checkpoint.greatest[1] if self.checkpoint.greatest else ""
         changes = list(dict.fromkeys(self.changes))
         return Synced(self.table, self.changed, self.deleted, greatest, changes)
 
-    def convert(self, data: Any, options: readers.Options | None = None) -> Path:
-        """`options` are for a read of only some columns."""
+    def convert(self, data: Any, *, is_unique: bool = True) -> Path:
+        """Unless `is_unique` vouches for it, rows that share a key are refused."""
         folder = self.sets.new_file().with_suffix("")
         folder.mkdir()
-        converted = readers.data_to_parquet(data, folder, options or self.options)
+        converted = readers.data_to_parquet(data, folder, self.options)
         path = converted.path
-        if options is None:
-            private_columns.check(self.table, converted, self.options)
-            replaced = self.ledger if self.is_full else ()
-            columns = FileColumns(path).types
-            self._hashed = history.check_hashes(
-                self.table, state.read(self.table).hashed, self.options.hashed, columns, replaced
-            )
+        private_columns.check(self.table, converted, self.options)
+        replaced, columns = self.ledger if self.is_full else (), FileColumns(path).types
+        self._hashed = history.check_hashes(
+            self.table, state.read(self.table).hashed, self.options.hashed, columns, replaced
+        )
         if inferred := converted.inferred_columns(self.options):
             with warehouse.opened(self.table) as held:
                 texts = held.text_among(inferred) if held else []
@@ -126,6 +142,9 @@ class Changelog:
                     Option("key"),
                     " that every row has, or leave such rows out at the source.",
                 )
+        self._may_repeat = bool(self.key) and not is_unique
+        if self._may_repeat and file.rows and self.sets.repeats_a_key(path):
+            raise self._shared_key()
         return path
 
     def check_loss(self, gone: int, held: int) -> None:
@@ -148,6 +167,8 @@ class Changelog:
 
     def changes_in(self, file: Path, since: Any) -> Path:
         """The rows that the last read did not have just so. It notes those from `since` on."""
+        db, before = self.sets.db, self.sets.new_file()
+        db.execute("create or replace table seen (fingerprint varchar)")
         if not FileColumns(file).rows:
             return file
         rows = self.sets.rows(file, self.cursor)
@@ -155,72 +176,155 @@ class Changelog:
         is_older = (
             "false" if since is None else f"try_cast(cursor as {kind}) < {row_sets.literal(since)}"
         )
-        self.sets.db.execute(
+        db.execute(
             f"insert into seen select fingerprint from {rows} where ({is_older}) is not true"
         )
-        if not self._has_seen:
+        is_there = self.checkpoint.seen and storage.get(layout.seen_rows(self.table), before)
+        if not (is_there and layout.checksum(before) == self.checkpoint.seen):
             return file
-        before = row_sets.read(self._seen_before)
-        return self.sets.only(
-            file, f"select position from {rows} anti join {before} using (fingerprint)"
+        unseen = (
+            f"select position from {rows} anti join {row_sets.read(before)} using (fingerprint)"
         )
+        return self.sets.only(file, unseen)
 
-    def finish(self, file: Path, new: Checkpoint, *, is_whole: bool = False) -> None:
-        """Append the last rows of a read. With no change in the whole read, nothing is written."""
-        has_rows = FileColumns(file).rows
-        shape = attrgetter("columns", "types", "primary_key", "unfinished")
-        is_as_it_was = shape(new) == shape(self.checkpoint) and not (is_whole or self.is_full)
-        if self.ledger and is_as_it_was and not has_rows:
+    def save_seen(self) -> str:
+        """What `changes_in` has noted. Returns its checksum."""
+        self.sets.db.execute(f"copy seen to {row_sets.literal(seen := self.sets.new_file())}")
+        storage.put(layout.seen_rows(self.table), seen)
+        return layout.checksum(seen)
+
+    def finish(self, file: Path, new: Checkpoint) -> None:
+        """Append what a cursor has found. With no change, nothing is written."""
+        if FileColumns(file).rows or self.is_full or not self.ledger:
+            new = replace(new, seen=self.save_seen())
+            if self.is_full or not self.ledger:
+                self.fill([file])
+                self.settle(new, is_compact=True)
+            else:
+                self.append(file, new)
+
+    def fill(self, files: Iterable[Path]) -> None:
+        """With all of the source's rows. Each file commits, so a retry needs only the others."""
+        if self.is_full:
+            self._replace_all(*files)
             return
-        seen = self.sets.new_file()
-        self.sets.db.execute(f"copy seen to {row_sets.literal(seen)}")
-        self.sets.db.execute("delete from seen")
-        storage.put(self._seen, seen)
-        if not new.rows_when_compact:  # the first read has each key once
-            new = replace(new, rows_when_compact=has_rows + (0 if self.is_full else self._rows))
-        new = replace(new, seen=layout.checksum(seen))
-        self._replace_all(file, new) if self.is_full else self.append(file, new)
-        self._seen_before, self._has_seen = seen, True
+        for file in files:
+            if FileColumns(file).rows >= SMALL_ROWS and not self.ledger:
+                state.update(self.table, lacks_rows="has not been read to its end")
+            if self._may_repeat:
+                self._check_keys_are_new(file)
+            self.append(file)
+
+    def make_equal(self, file: Path, *, deletes: bool) -> None:
+        """To a whole read of a source that cannot say what has changed."""
+        if self.is_full or not self.ledger:
+            self.fill([file])
+            self.settle(self.checkpoint, is_compact=True)
+            return
+        self.find_live(by_slot=False)
+        numbered = "select *, row_number() over (partition by fingerprint) as twin from"
+        self.sets.db.execute(
+            f"""create or replace table ours as {numbered} (
+                select part, position, fingerprint from ({self.every_row()}) anti join dead using (part, position));
+            create or replace table theirs as {numbered} (select position, fingerprint from {self.sets.rows(file)});
+            create or replace table vanished as select part, position from ours anti join theirs using (fingerprint, twin)"""
+        )
+        new = self.sets.only(
+            file, "select position from theirs anti join ours using (fingerprint, twin)"
+        )
+        self.apply([new] if FileColumns(new).rows else [], deletes=deletes)
+
+    def apply(self, files: Iterable[Path], *, deletes: bool) -> None:
+        """Takes the source's new rows, in place of those that the table `vanished` lists."""
+        sets, db = self.sets, self.sets.db
+        if not sets.count("from vanished"):  # nothing can trip the guard, so each file may commit
+            self.fill(files)
+            return
+        files, held = list(files), sets.count("from live")
+        gone = sets.count("from vanished") - sum(FileColumns(file).rows for file in files)
+        if self.key:
+            for file in files if self._may_repeat else ():
+                self._check_keys_are_new(file)
+            read = " union all ".join(f"select key from {sets.rows(file)}" for file in files)
+            if files:
+                db.execute(
+                    f"create or replace table vanished as select part, position from ({self.every_row('vanished')}) "
+                    f"anti join ({read}) using (key)"
+                )
+            gone = sets.count("from vanished")
+        if deletes:
+            self.check_loss(gone, held)
+        parts = (
+            db.execute("select distinct part from vanished order by 1").fetchall()
+            if deletes
+            else []
+        )
+        lost = {
+            f"{n:0{DIGITS}}": f"select position from vanished where part = {n}" for (n,) in parts
+        }
+        for name, places in lost.items():
+            if self.key:
+                files.append(sets.as_deleted(sets.only(self._download(name), places)))
+            else:
+                others = f"select position from {sets.rows(self._download(name))} except {places}"
+                self.deleted += sets.count(places)
+                self._load(
+                    name,
+                    sets.only(self._download(name), others),
+                    replace(self.checkpoint, total=""),
+                )
+        for file in self._few(files):
+            self.append(file)
 
     def append(
-        self, file: Path, new: Checkpoint | None = None, *, are_deleted: bool = False
+        self, file: Path, new: Checkpoint | None = None, *, for_its_columns: bool = False
     ) -> None:
-        new, rows = new or self.checkpoint, FileColumns(file).rows
-        last = max(self.ledger, default="")
-        if (
-            last
-            and not rows
-            and (new.columns == self.checkpoint.columns or not FileColumns(file).types)
-        ):
-            self._commit(new)
+        new, rows = new or replace(self.checkpoint, total=""), FileColumns(file).rows
+        last, partition = max(self.ledger, default=""), self._next_partition
+        if last and not (rows or for_its_columns):
             return
-        if new.unfinished and not last:
-            state.update(self.table, lacks_rows="has not been read to its end")
-        partition = self._next_partition
-        if last and max(self.ledger[last][1], rows) < SMALL_ROWS:
-            files = self._download(last), file
-            is_small = sum(f.rows * f.row_bytes for f in map(FileColumns, files)) < SMALL_BYTES
-            if is_small and (both := self.sets.joined(*files)):
-                partition, file = last, self.sets.last_of_each_key(both)
+        deleted = FileColumns(file).count(DELETED)
+        if last and (
+            both := self.ledger[last][1] < SMALL_ROWS and self._joined(self._download(last), file)
+        ):
+            partition, file = last, self.sets.last_of_each_key(both) if self.key else both
+            new = replace(new, base=min(new.base, last))
         self.changes += self._load(partition, file, new).changes
-        self.changed += 0 if are_deleted else rows
-        self.deleted += rows if are_deleted else 0
+        self.changed, self.deleted = self.changed + rows - deleted, self.deleted + deleted
 
-    def latest(self) -> dict[str, Path]:
-        """Makes the table `latest`, of each key's last row. Returns the partitions' files."""
-        files = {name: self._download(name) for name in sorted(self.ledger)}
-        db = self.sets.db
-        db.execute("create or replace table every_row (key varchar, place bigint)")
-        for name, file in files.items():
-            # One number that orders a key's rows, so that `max` finds the last.
-            place = f"({int(name)}::bigint << 33) + position * 2 + is_deleted::int"
-            db.execute(f"insert into every_row select key, {place} from {self.sets.rows(file)}")
+    def settle(self, new: Checkpoint, *, is_compact: bool = False) -> None:
+        """For what the loads before it have made true."""
+        if is_compact:
+            new = replace(new, rows_when_compact=self._rows, base=self._next_partition)
+        self.checkpoint = new
+        if self._state.checkpoints != (settled := {self._last_id: new}):
+            state.update(self.table, checkpoints=settled)
+            self._state.checkpoints = settled
+
+    def every_row(self, among: str = "", where: str = "true", start: str = "") -> str:
+        """SQL for the rows of the partitions from `start` on, or for those that a table lists."""
+
+        def rows(name: str) -> str:
+            listed = f"file_row_number in (select position from {among} where part = {int(name)})"
+            found = self.sets.rows(self._download(name), where=listed if among else where)
+            return f"select {int(name)} as part, * from {found}"
+
+        names = [name for name in sorted(self.ledger) if name >= start]
+        return " union all ".join(map(rows, names)) or f"{rows(max(self.ledger))} where false"
+
+    def find_live(self, *, by_slot: bool) -> None:
+        """Makes the table `dead`, of tombstones and replaced rows, and the view `live`, of the others."""
+        db, where = self.sets.db, "true" if self.key else "false"
+        if by_slot and self.key:  # only few keys have a second row
+            later = self.every_row(start=self.checkpoint.base)
+            db.execute(f"create or replace table suspects as select distinct slot from ({later})")
+            where = "slot in (from suspects)"
         db.execute(
-            "create or replace table latest as select key, max(place) >> 33 as part, "
-            "(max(place) & 8589934591) >> 1 as position, max(place) % 2 = 1 as is_deleted "
-            "from every_row group by key; drop table every_row"
+            f"""create or replace table dead as select part, position from ({self.every_row(where=where)})
+            qualify row_number() over (partition by key order by part desc, position desc) > 1 or is_deleted;
+            create or replace view live as select part, position, slot, mark, key
+            from ({self.every_row()}) anti join dead using (part, position)"""
         )
-        return files
 
     def newest_first(self) -> Iterator[Path]:
         """The files of the partitions that have rows."""
@@ -228,12 +332,17 @@ class Changelog:
         return map(self._download, sorted(filled, reverse=True))
 
     def compact_if_due(self) -> None:
-        if not (self.changed or self.deleted):
-            return
-        if self._rows < 2 * max(self.checkpoint.rows_when_compact, SMALL_ROWS):
-            return
-        for name, file in self.latest().items():
-            live = f"select position from latest where part = {int(name)} and not is_deleted"
+        has_doubled = self._rows >= 2 * max(self.checkpoint.rows_when_compact, SMALL_ROWS)
+        if self.key and has_doubled and (self.changed or self.deleted):
+            self.compact()
+
+    def compact(self) -> None:
+        self.find_live(by_slot=False)
+        for name in sorted(self.ledger):
+            file, dead = self._download(name), f"select position from dead where part = {int(name)}"
+            live = (
+                f"select position from {self.sets.rows(file)} anti join ({dead}) using (position)"
+            )
             kept, ref = self.sets.only(file, live), layout.place(self.table, name)
             # Also if the file is unchanged: a killed run may have left the warehouse behind it.
             if layout.checksum(kept) != self.ledger[name][0]:
@@ -242,21 +351,59 @@ class Changelog:
                 warehouse.remove(self.table, name)
                 versions.remove(ref)
                 del self.ledger[name]
-        self._commit(replace(self.checkpoint, rows_when_compact=self._rows))
+        self.settle(self.checkpoint, is_compact=True)
 
-    def _commit(self, checkpoint: Checkpoint) -> None:
-        self.checkpoint = checkpoint
-        state.update(self.table, checkpoints={self._last_id: checkpoint})
-
-    def _replace_all(self, file: Path, new: Checkpoint) -> None:
+    def _replace_all(self, file: Path) -> None:
         """In one load, so that no reader sees the table empty."""
         held, rows = self._rows, FileColumns(file).rows
-        if self._has_same_key and rows < held and self._in_lake() >= self.ledger.keys():
-            self.latest()
-            held = self.sets.count("from latest where not is_deleted")
+        if (
+            self.key
+            and self._has_same_key
+            and rows < held
+            and self._in_lake() >= self.ledger.keys()
+        ):
+            self.find_live(by_slot=False)
+            held = self.sets.count("from live")
         self.check_loss(held - rows, held)
-        self.changes += self._load(self._next_partition, file, new).changes
-        self.changed = rows
+        self.changes += self._load(self._next_partition, file, self.checkpoint).changes
+        self.changed, self.is_full = rows, False
+
+    def _joined(self, earlier: Path, later: Path) -> Path | None:
+        """If both are small."""
+        files = FileColumns(earlier), FileColumns(later)
+        is_small = sum(file.rows * file.row_bytes for file in files) < SMALL_BYTES
+        return (
+            self.sets.joined(earlier, later)
+            if is_small and max(f.rows for f in files) < SMALL_ROWS
+            else None
+        )
+
+    def _few(self, files: list[Path]) -> list[Path]:
+        """So that a run's changes and deletes are most often one load."""
+        few = files[:1]
+        for file in files[1:]:
+            both = self._joined(few[-1], file)
+            few[len(few) - bool(both) :] = [both or file]
+        return few
+
+    def _check_keys_are_new(self, file: Path) -> None:
+        """Against the rows that stay, and the files before it."""
+        db = self.sets.db
+        if not self.sets.count("from duckdb_tables() where table_name = 'taken_keys'"):
+            staying = "from live anti join vanished using (part, position)"
+            db.execute(
+                f"create table taken_keys as select key {staying if self.ledger else f'from {self.sets.rows(file)} limit 0'}"
+            )
+        if self.sets.count(f"from taken_keys semi join {self.sets.rows(file)} using (key)"):
+            raise self._shared_key()
+        db.execute(f"insert into taken_keys select key from {self.sets.rows(file)}")
+
+    def _shared_key(self) -> Refused:
+        return Refused(
+            f"Rows for raw.{self.table} share their {', '.join(self.key)}, and all but one of "
+            "each would be lost. Mend the source. Or put the columns that tell them apart in "
+            f"the DAG's key and in the staging model, and {READ_AGAIN}."
+        )
 
     def _in_lake(self) -> set[str]:
         return {ref.partition for ref in lake.contents(self.table)}
@@ -265,6 +412,11 @@ class Changelog:
     def _next_partition(self) -> str:
         numbers = (int(name) for name in self.ledger if _is_numbered(name))
         return f"{max(numbers, default=0) + 1:0{DIGITS}}"
+
+    @property
+    def _total(self) -> str:
+        """Empty while a run has changed the table, and not ended."""
+        return self._state.checkpoints.get(self._last_id, Checkpoint()).total
 
     @property
     def _rows(self) -> int:
@@ -296,7 +448,7 @@ class Changelog:
             return
         if other:
             raise Refused(
-                f"raw.{self.table} has the partition {other[0]}, which no cursor wrote. Sync into "
+                f"raw.{self.table} has the partition {other[0]}, which no sync wrote. Sync into "
                 f"another table, or {READ_AGAIN}."
             )
         if lost:
@@ -304,11 +456,17 @@ class Changelog:
                 f"The lake at {lake.location()} lacks {lost[0]} of raw.{self.table}. Restore the file, "
                 f"or {READ_AGAIN}."
             )
-        is_ahead = state.read(self.table).checkpoints.keys() != {self._last_id}
+        is_ahead = self._state.checkpoints.keys() != {self._last_id}
         due = [
             name
             for name in in_lake
-            if name not in self.ledger or (is_ahead and name >= max(self.ledger))
+            if name not in self.ledger
+            or (is_ahead and name >= max(self.ledger))
+            or (
+                not self.key
+                and not self._total
+                and versions.read(layout.place(self.table, name)).offered
+            )
         ]
         for name in due:
             self.changes += warehouse.load(layout.place(self.table, name)).changes
@@ -316,8 +474,16 @@ class Changelog:
             self.ledger = self._read_ledger()
 
     def _download(self, partition: str) -> Path:
-        with candidate.newest(layout.place(self.table, partition)) as found:
-            return found.file.rename(self.sets.new_file())
+        if partition not in self._files:
+            ref = layout.place(self.table, partition)
+            current, file = versions.read(ref).newest, self.sets.new_file()
+            is_held = current and current.checksum == self.ledger[partition][0]
+            # The lake's own copy never changes, so a large one needs no checksum.
+            if not (current and is_held and storage.get(versions.path_of(ref, current.file), file)):
+                with candidate.newest(ref) as found:
+                    found.file.rename(file)
+            self._files[partition] = file
+        return self._files[partition]
 
     def _load(
         self, partition: str, file: Path, new: Checkpoint, *, is_compaction: bool = False
@@ -329,6 +495,9 @@ class Changelog:
         if is_last := self.is_full or partition >= max(self.ledger, default=""):
             pending = {file_id(partition, ref.checksum): new}
             state.update(self.table, checkpoints=committed | pending)
+            self._state.checkpoints = committed | pending
+        elif new != self.checkpoint:
+            self.settle(new)
         note = Note(
             origin=self.origin,
             private=sorted(self.options.private),
@@ -345,8 +514,9 @@ class Changelog:
         if self.is_full:
             self.ledger.clear()
         self.ledger[partition] = ref.checksum, ref.rows
+        self._files[partition] = file
         if is_last:
-            self._commit(new)
+            self.settle(new)
         return loaded
 
 

@@ -34,7 +34,7 @@ def follow(
     options = private_columns.options_for(names.table_name(table), given)
     with Changelog.open(table, key, cursor, options, most_deleted) as log:
         old = log.checkpoint
-        file = log.convert(records(untagged(old.since)))
+        file = log.sets.with_no_tombstones(log.convert(records(untagged(old.since))))
         if not FileColumns(file).rows:
             return log.result()
         if not (force or log.is_full):

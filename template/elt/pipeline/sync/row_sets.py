@@ -6,42 +6,57 @@ Files of one table may differ in their types, so values are compared as text tha
 import glob
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import duckdb
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from elt.errors import Refused
 from elt.pipeline.sync import DELETED
+from elt.project import paths
 from elt.readers.columns import FileColumns, arrow_type, batch_rows, open_parquet
-from elt.tables import schema
+from elt.tables import names, schema
 
-MEMORY = "400MB"  # past this, DuckDB works on disk
+MEMORY = "250MB"  # past this, DuckDB works on disk
 
 
 class RowSets:
-    """Its files last as long as its folder."""
+    """Its files last as long as it does. A run that finds no change needs neither DuckDB nor a folder."""
 
-    def __init__(self, db: duckdb.DuckDBPyConnection, folder: Path, key: Sequence[str]) -> None:
-        self.db, self.folder, self.key = db, folder, key
+    def __init__(self, held: ExitStack, key: Sequence[str], folder: Path | None = None) -> None:
+        self.held, self.key, self._folder = held, key, folder
 
     @classmethod
     @contextmanager
-    def open(cls, folder: Path, key: Sequence[str]) -> Iterator["RowSets"]:
-        config: dict[str, Any] = {"memory_limit": MEMORY, "temp_directory": str(folder / "duckdb")}
-        with duckdb.connect(config=config) as db:
-            db.execute("set timezone = 'UTC'; set enable_progress_bar = false")
-            yield cls(db, folder, key)
+    def open(cls, folder: Path | None, key: Sequence[str]) -> Iterator["RowSets"]:
+        with ExitStack() as held:
+            yield cls(held, key, folder)
+
+    @cached_property
+    def folder(self) -> Path:
+        return self._folder or self.held.enter_context(paths.private_scratch())
+
+    @cached_property
+    def db(self) -> duckdb.DuckDBPyConnection:
+        config: dict[str, Any] = {
+            "memory_limit": MEMORY,
+            "temp_directory": str(self.folder / "duckdb"),
+        }
+        db = self.held.enter_context(duckdb.connect(config=config))
+        return db.execute("set timezone = 'UTC'; set enable_progress_bar = false")
 
     def new_file(self) -> Path:
         return self.folder / f"{os.urandom(8).hex()}.parquet"
 
-    def rows(self, file: Path, cursor: str = "") -> str:
-        """SQL for the file's rows: `position`, `key`, `fingerprint`, `is_deleted` and `cursor`."""
-        types = FileColumns(file).types
+    def rows(self, file: Path, cursor: str = "", where: str = "true") -> str:
+        """SQL for the file's rows: `position`, `key`, `fingerprint`, `is_deleted`, `cursor`, `slot` and `mark`."""
+        found = FileColumns(file)
+        types, marks = found.types, ["slot", "mark"] * bool(found.marks)
         alias = {column: f"c{number}" for number, column in enumerate(types)}
 
         def text(columns: Iterable[str]) -> str:
@@ -50,11 +65,13 @@ class RowSets:
             parts = [f"{literal(name)} || strlen({v}) || ':' || {v}" for name, v in values]
             return f"concat({', '.join(parts) or literal('')})"
 
+        named = ", ".join([*alias.values(), *marks])
+        unmarked = "" if marks else ", (select null::bigint as slot, null::bigint as mark)"
         return (
-            f"(select row_number() over () - 1 as position, {text(self.key)} as key, "
-            f"md5({text(sorted(types))}) as fingerprint, "
-            f"{alias.get(DELETED, 'null')} is not null as is_deleted, "
-            f"{alias.get(cursor, 'null')} as cursor from {read(file)} as file({', '.join(alias.values())}))"
+            f"(select file_row_number as position, {text(self.key)} as key, "
+            f"md5({text(sorted(types))}) as fingerprint, {alias.get(DELETED, 'null')} is not null as is_deleted, "
+            f"{alias.get(cursor, 'null')} as cursor, slot::bigint as slot, mark::bigint as mark "
+            f"from {read(file)} as file({named}){unmarked} where {where})"
         )
 
     def count(self, query: str) -> int:
@@ -71,16 +88,21 @@ class RowSets:
         source = open_parquet(file)
         if self.count("from picked") == source.metadata.num_rows:
             return file
-        target, start = self.new_file(), 0
+        target, end = self.new_file(), 0
         with pq.ParquetWriter(target, source.schema_arrow) as writer:
-            for batch in (
-                source.iter_batches(batch_rows(source)) if self.count("from picked") else ()
-            ):
-                within = f"position >= {start} and position < {start + len(batch)}"
-                query = f"select position - {start} from picked where {within} order by 1"
+            for group in range(source.num_row_groups):
+                start, end = end, end + source.metadata.row_group(group).num_rows
+                query = f"select position from picked where position >= {start} and position < {end} order by 1"
                 picked = pa.table(self.db.sql(query)).column(0)
-                writer.write_table(pa.Table.from_batches([batch]).take(picked))
-                start += len(batch)
+                for batch in (
+                    source.iter_batches(batch_rows(source), [group]) if len(picked) else ()
+                ):
+                    places = pc.subtract(picked, start)
+                    own = places.filter(
+                        pc.and_(pc.greater_equal(places, 0), pc.less(places, len(batch)))
+                    )
+                    writer.write_table(pa.Table.from_batches([batch]).take(own))
+                    start += len(batch)
         return target
 
     def last_of_each_key(self, file: Path, cursor_order: str = "", cursor: str = "") -> Path:
@@ -95,14 +117,16 @@ class RowSets:
             types = schema.plan_load("", *files).types
         except Refused:
             return None
-        names = files[1].given_names | files[0].given_names
-        stored = pa.schema((names[column], arrow_type(kind)) for column, kind in types.items())
+        marks = names.MARKS if any(file.marks for file in files) else []
+        types |= dict.fromkeys(marks, schema.INTEGER)
+        given = files[1].given_names | files[0].given_names
+        stored = pa.schema((given.get(c, c), arrow_type(kind)) for c, kind in types.items())
         tables = []
         for file in files:
-            table = open_parquet(file.path).read().rename_columns(list(file.types))
+            table = open_parquet(file.path).read().rename_columns([*file.types, *file.marks])
             arrays = [
                 _widened(table[column], field.type)
-                if column in file.types and table[column].null_count < len(table)
+                if column in table.column_names and table[column].null_count < len(table)
                 else pa.nulls(len(table), field.type)
                 for column, field in zip(types, stored, strict=True)
             ]
@@ -110,14 +134,29 @@ class RowSets:
         pq.write_table(pa.concat_tables(tables), target := self.new_file())
         return target
 
+    def with_no_tombstones(self, file: Path) -> Path:
+        """It gains the column for them, which staging reads."""
+        source = open_parquet(file)
+        if DELETED in FileColumns(file).types or not FileColumns(file).types:
+            return file
+        fields = source.schema_arrow.append(pa.field(DELETED, pa.bool_()))
+        with pq.ParquetWriter(target := self.new_file(), fields) as writer:
+            for batch in source.iter_batches(batch_rows(source)):
+                writer.write_batch(batch.append_column(DELETED, pa.nulls(len(batch), pa.bool_())))
+        return target
+
     def as_deleted(self, file: Path) -> Path:
         """Of each row, only its key, and the mark that it is gone."""
         columns, fields = FileColumns(file), open_parquet(file).schema_arrow
+        order, staying = [*columns.types, *columns.marks], [*self.key, *columns.marks[:1]]
+        if DELETED not in order:
+            order.insert(place := len(columns.types), DELETED)
+            fields = fields.insert(place, pa.field(DELETED, pa.bool_()))
         with pq.ParquetWriter(target := self.new_file(), fields) as writer:
-            for arrays in columns.batches(self.key):
+            for arrays in columns.batches(staying):
                 size = len(arrays[0])
-                kept = {**dict(zip(self.key, arrays, strict=True)), DELETED: pa.repeat(True, size)}
-                pairs = zip(columns.types, fields, strict=True)
+                kept = {**dict(zip(staying, arrays, strict=True)), DELETED: pa.repeat(True, size)}
+                pairs = zip(order, fields, strict=True)
                 whole = [kept.get(column, pa.nulls(size, field.type)) for column, field in pairs]
                 writer.write_batch(pa.record_batch(whole, schema=fields))
         return target

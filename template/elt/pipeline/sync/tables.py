@@ -1,34 +1,87 @@
-"""Syncs one of the tables that a DAG names."""
+"""Syncs the tables that a DAG names."""
 
+import logging
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
 from typing import Any
 
-from elt.errors import Option, Refused
-from elt.pipeline.sync.database import copy_whole, follow
+from elt.errors import EltError, Option, Refused
+from elt.lake import pipelines
+from elt.pipeline.sync import Sync
+from elt.pipeline.sync.database import follow
 from elt.pipeline.sync.options import check_private_names
-from elt.ref import Loaded, Synced
-from elt.sources.database import Rows
+from elt.ref import Synced
+from elt.sources.database import Rows, Table, catalogue
 
-CURSOR_OPTIONS = ("cursor", "overlap", "deletes")
+log = logging.getLogger(__name__)
+
+OWN_OPTIONS = ("cursor", "overlap", "deletes", "verify", "log")
 
 
-def sync(
-    table: str, sources: Mapping[str, Rows], key: Sequence[str] | None, **how: Any
-) -> Loaded | Synced:
-    """`sources` are all of the DAG's, by raw table. With no key, the table is copied whole."""
-    options = {name: value for name, value in how.items() if name not in CURSOR_OPTIONS}
-    source = sources[table]
-    check_private_names({table: source, **sources}, options)
-    try:
-        return (
-            follow(source, table=table, key=key, **how)
-            if key
-            else copy_whole(source, table=table, **options)
-        )
-    except Refused as error:
-        if len(sources) > 1:  # a bare name would change that column in every table
-            error.args = tuple(_for_table(each, getattr(source, "name", "")) for each in error.args)
-        raise
+@dataclass
+class Outcome:
+    synced: list[Synced] = field(default_factory=list)
+    errors: list[Exception] = field(default_factory=list)
+
+    def check(self) -> None:
+        """The task is tried again if that may mend any of them."""
+        if self.errors[1:]:
+            kind = Refused if all(isinstance(each, Refused) for each in self.errors) else EltError
+            raise kind("\n".join(map(str, self.errors)))
+        if self.errors:
+            raise self.errors[0]
+
+
+def sync(plan: Sync, chosen: Sequence[str] | None = None, **overrides: Any) -> Outcome:
+    """`chosen` are some of its raw tables. One that fails holds no other back."""
+    sources, how, outcome = shared_sources(plan), plan.options | overrides, Outcome()
+    first = next(iter(sources.values()))
+    with first.server.kept_open(), ExitStack() as held:
+        check_private_names(sources, reader_options(how))
+        if how.pop("log", False):
+            from elt.pipeline.sync import wal
+
+            tables = {name: each for name, each in sources.items() if isinstance(each, Table)}
+            if not tables:
+                raise Refused("A query has no log. Name its tables with `sync_tables`.")
+            following = wal.following(plan.name, tables, plan.keys, bool(how.get("row_security")))
+            how = {"verify": None, **how, "wal": held.enter_context(following)}
+        for table in sources if chosen is None else chosen:
+            try:
+                outcome.synced.append(
+                    follow(sources[table], table=table, key=plan.keys[table], **how)
+                )
+                log.info("%s", outcome.synced[-1])
+            except EltError as error:
+                if len(sources) > 1:  # a bare name would change that column in every table
+                    name = getattr(sources[table], "name", "")
+                    error.args = tuple(_for_table(each, name) for each in error.args)
+                outcome.errors.append(error)
+                if "wal" in how:
+                    how["wal"].has_failed = True
+        if plan.schema and (chosen is None or next(iter(sources)) in chosen):
+            _note_new_tables(plan, first)
+    return outcome
+
+
+def shared_sources(plan: Sync) -> Mapping[str, Rows]:
+    """By raw table, on one connection."""
+    sources = plan.sources()
+    for each in sources.values():
+        each.server = next(iter(sources.values())).server
+    return sources
+
+
+def reader_options(how: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in how.items() if name not in OWN_OPTIONS}
+
+
+def _note_new_tables(plan: Sync, source: Rows) -> None:
+    others = set(catalogue.tables(source.server, plan.schema or "")) - set(plan.tables.values())
+    left_out = pipelines.read(plan.name).left_out
+    left_out = sorted(others) if left_out is None else left_out
+    pipelines.update(plan.name, left_out=left_out, gained=sorted(others - set(left_out)))
 
 
 def _for_table(part: Any, table: str) -> Any:

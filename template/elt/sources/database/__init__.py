@@ -1,8 +1,10 @@
 """Rows from a table or a query behind an Airflow connection. Sources are only read, and streamed."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cached_property
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 from elt import notices
@@ -14,10 +16,25 @@ if TYPE_CHECKING:  # they import SQLAlchemy, which a DAG's parse should not pay 
     from elt.sources.database.catalogue import Described
     from elt.sources.database.server import Server
 
+NO_ROWS = "0"  # as a period's digest
+
 
 def periods(conn_id: str, query: str, *, date_column: str, every: str) -> list[str]:
     """The days or months in which the query has rows, for `load_periods(history=...)`."""
     return Rows(conn_id, query).periods(date_column, every)
+
+
+class Periods(list[str]):
+    """Days or months, each with a digest of its rows, by which a run sees which have changed."""
+
+    digests: dict[str, str]
+    rows: "Rows"
+    date_column: str
+
+    def between(self, first: str, last: str) -> "Rows":
+        ends = partitions.bounds(first)[0], partitions.bounds(last)[1]
+        within = self.rows.server.within(self.date_column, *ends)
+        return Selection(self.rows, self.rows.names(), [within])
 
 
 class Rows:
@@ -83,16 +100,71 @@ class Rows:
     def read(self, options: "Options") -> Any:
         """Arrow batches where the driver gives them, and else records."""
         sql = self._sql(options)
-        return self.server.stream(sql, options) or _Records(self.server, sql, self.column_names)
+        return self.server.stream(sql, options) or _Records(
+            self.server.records(sql, self.column_names), self.column_names
+        )
 
     def periods(self, date_column: str, every: str) -> list[str]:
-        found = self.server.periods(self.origin, date_column, every)
+        sums = self.sums_by_period(date_column, every)
+        found = self.server.periods(self.origin, date_column, every) if sums is None else sums
         if odd := [name for name in found if not partitions.period_in(name or "")]:
             raise Refused(
                 f"Some rows have {odd[0]!r} for {date_column}, which is in no {every}, so no partition "
                 "would hold them. Give them a date, or leave them out, in a query."
             )
-        return sorted(set(found))
+        if sums is None:
+            return sorted(set(found))
+        periods = Periods(sorted(sums))
+        periods.digests, periods.rows, periods.date_column = sums, self, date_column
+        return periods
+
+    def sums_by_period(self, date_column: str, every: str) -> dict[str, str] | None:
+        """A digest of each one's rows. None if the database cannot make it."""
+        import sqlalchemy as sa
+
+        server, columns = self.server, {name: name for name in self.names()}
+        if not (digests := server.digests(self.origin, columns, (), "", is_plain=False)):
+            return None
+        total = server.computed(server.total(digests.mark), "marks")
+        period = server.period_of(date_column, every).label("period")
+        sql = server.select(
+            self.origin, period, sa.func.count().label("number"), total, where=self._within()
+        )
+        return {
+            row["period"]: f"{row['number']} {row['marks']}"
+            for row in server.rows(f"{sql} group by 1")
+        }
+
+    def digest(self) -> str:
+        """As `periods` has it for this one day or month. Empty for other rows."""
+        if not self._cut:
+            return ""
+        every = "day" if (self._cut[2] - self._cut[1]).days == 1 else "month"
+        sums = self.sums_by_period(self._cut[0], every)
+        return "" if sums is None else next(iter(sums.values()), NO_ROWS)
+
+    def in_parts(self, most: int, options: "Options") -> "Iterator[_Part]":
+        """One read, cut after about so many rows. Each part must be read before the next is asked for."""
+        data = self.read(options)
+        is_arrow = hasattr(data, "batches")
+        items, more = iter(data.batches if is_arrow else data), list[Any]()
+
+        def some() -> Iterator[Any]:
+            rows = 0
+            for item in chain([more.pop()] if more else [], items):
+                if rows >= most:
+                    more.append(item)
+                    return
+                rows += len(item) if is_arrow else 1
+                yield item
+
+        while True:
+            part = (
+                replace(data, batches=some()) if is_arrow else _Records(some(), self.column_names)
+            )
+            yield _Part(self, part)
+            if not more:
+                return
 
     def _sql(self, options: "Options | None" = None) -> str:
         return self.server.select(self.origin, where=self._within()) if self._cut else self.query
@@ -145,7 +217,7 @@ class Table(Rows):
 
 
 class Selection(Rows):
-    """Some columns and rows of other `Rows`, and `empty` columns after them."""
+    """Some columns and rows of other `Rows`, and after them `empty` columns and `computed` ones."""
 
     def __init__(
         self,
@@ -154,33 +226,52 @@ class Selection(Rows):
         conditions: Sequence[Any] = (),
         *,
         empty: Sequence[str] = (),
+        computed: Mapping[str, str] = {},
         limit: int | None = None,
     ) -> None:
         super().__init__(whole.conn_id, "")
         self.server, self.whole, self.columns = whole.server, whole, columns
-        self.conditions, self.empty, self.limit = conditions, empty, limit
+        self.conditions, self.empty, self.computed, self.limit = conditions, empty, computed, limit
 
     def names(self) -> list[str]:
         return list(self.columns)
 
     def declared_types(self) -> dict[str, str]:
-        return {c: kind for c, kind in self.whole.declared_types().items() if c in self.columns}
+        marks = [] if self.server.has_typed_results else self.computed
+        declared = self.whole.declared_types().items()
+        return {c: kind for c, kind in declared if c in self.columns} | dict.fromkeys(
+            marks, "integer"
+        )
 
     def _sql(self, options: "Options | None" = None) -> str:
         # A dropped column is not read at all, so the source's user needs no right to it.
         unread = {*self.empty, *(filter(options.is_dropped, self.columns) if options else ())}
         listed = [self.server.column(c, as_null=c in unread) for c in (*self.columns, *self.empty)]
+        listed += [self.server.computed(sql, name) for name, sql in self.computed.items()]
         return self.server.select(
             self.whole.origin, *listed, where=self.conditions, limit=self.limit
         )
 
 
+@dataclass
 class _Records:
-    def __init__(self, server: "Server", sql: str, column_names: list[str]) -> None:
-        self.server, self.sql, self.column_names = server, sql, column_names
+    records: Iterator[dict[str, Any]]
+    column_names: list[str]
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        return self.server.records(self.sql, self.column_names)
+        return self.records
+
+
+@dataclass
+class _Part:
+    whole: Rows
+    data: Any
+
+    def declared_types(self) -> dict[str, str]:
+        return self.whole.declared_types()
+
+    def read(self, options: "Options") -> Any:
+        return self.data
 
 
 def _warn_if_open(partition: str) -> None:

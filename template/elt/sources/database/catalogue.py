@@ -46,7 +46,6 @@ class Reference:
 class Details:
     comment: str = ""
     references: list[Reference] = field(default_factory=list)
-    indexed: set[str] = field(default_factory=set)  # the columns that come first in an index
 
 
 def describe(server: Server, schema: str | None, table: str) -> Described:
@@ -104,7 +103,6 @@ def details(server: Server, schema: str | None, table: str) -> Details:
                 column, target = key["constrained_columns"][0], key["referred_columns"][0]
                 reference = Reference(column, key["referred_schema"], key["referred_table"], target)
                 found.references.append(reference)
-        found.indexed = {index["column_names"][0] for index in catalogue.get_indexes(table, schema)}
     return found
 
 

@@ -1,8 +1,7 @@
 """MySQL and MariaDB as a source."""
 
 import ssl
-from collections.abc import Iterator, Sequence
-from contextlib import closing
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +14,7 @@ from pymysql.constants import FIELD_TYPE as FIELD
 
 from elt.errors import Refused
 from elt.sources.database import exact, mysql_rows, mysql_tls
+from elt.sources.database.digests import MODULUS, Digests, seed
 from elt.sources.database.server import CursorKind, OwnServer, Stream, distinct_names, not_a_cursor
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 SETTINGS = (
     "set time_zone = '+00:00', net_write_timeout = 3600, sql_select_limit = 18446744073709551615, "
     "sql_mode = replace(@@sql_mode, 'NO_BACKSLASH_ESCAPES', '')",
-    "set session transaction read only",
+    "set session transaction isolation level repeatable read, read only",
 )
 BINARY_CHARACTERS = 63
 INTEGERS = (FIELD.TINY, FIELD.SHORT, FIELD.INT24, FIELD.LONG, FIELD.LONGLONG, FIELD.YEAR)
@@ -47,6 +47,7 @@ TRANSIENT = (1040, 1053, 1205, 1213, 1317, 1927)
 class MySQL(OwnServer):
     has_typed_results = True
     url = "mysql+pymysql://"
+    begin_snapshot = "start transaction with consistent snapshot"
 
     @cached_property
     def _tls(self) -> tuple[ssl.SSLContext | None, bool]:
@@ -94,24 +95,57 @@ class MySQL(OwnServer):
         )
         return {row["name"]: (row["note"], row["kind"] == "PRI") for row in self.records(query)}
 
-    def ignores_case(self, origin: Any, key: Sequence[str]) -> bool:
-        of_text = [
-            f.name
-            for f in self._describe(self.select(origin, *map(self.column, key)))
-            if _type_of(f)[0] == pa.string()
-        ]
-        query = self.select(
-            origin, *(sa.func.collation(self.column(name)) for name in of_text), limit=1
-        )
-        found = (
-            [value for row in list(self.records(query)) for value in row.values()]
-            if of_text
-            else []
-        )
-        return bool(found) and all(str(value).endswith("_ci") for value in found)
+    def digests(
+        self,
+        origin: Any,
+        columns: Mapping[str, str],
+        key: Sequence[str],
+        salt: str,
+        *,
+        is_plain: bool,
+    ) -> Digests:
+        described = self._describe(self.select(origin, *map(self.column, columns.values())))
+        fields = dict(zip(columns, described, strict=True))
+        with self.session() as connection:  # newer versions of MySQL have no MD5
+            hashed = "md5({})" if "MariaDB" in connection.server_version else "sha2({}, 256)"
 
-    def types_of(self, sql: str) -> dict[str, str]:
-        return {field.name: str(_type_of(field)[0]) for field in self._describe(sql)}
+        def part(column: str) -> str:
+            field, name = fields[column], f"source.{self.quote(columns[column])}"
+            if field.type_code in TYPES:
+                value = (
+                    _type_of(field)[1].format(name) if field.type_code != FIELD.TIMESTAMP else name
+                )
+            elif field.length > 4096:  # CONCAT gives null for what is longer than a packet
+                value = hashed.format(name)
+            else:
+                value = f"length({name}), ':', cast({name} as binary)"
+            is_fixed = field.flags & FLAG.NOT_NULL and field.type_code in TYPES
+            return value if is_fixed else f"concat('{seed(column, '') % 36**4:x}=', {value})"
+
+        def of(chosen: Sequence[str]) -> str:
+            text = f"concat_ws(',', '{salt[:32]}', {', '.join(map(part, sorted(chosen)))})"
+            return f"cast(conv(left({hashed.format(text)}, 15), 16, 10) as signed)"
+
+        if is_plain and len(key) == 1 and _type_of(fields[key[0]]) == (pa.int64(), "{}"):
+            slot = f"source.{self.quote(columns[key[0]])}"
+            return Digests(of(list(columns)), slot, is_key=True)
+        return Digests(of(list(columns)), of(key or list(columns)))
+
+    def divided(self, number: str, by: int) -> str:
+        return f"({number} div {by})"
+
+    def total(self, marks: str) -> str:
+        return f"cast(sum({marks}) % {MODULUS} as signed)"
+
+    def integers(self, sql: str, width: int) -> Iterator[pa.RecordBatch]:
+        with self.session() as connection, self.explained():
+            (cursor := self.cursor(connection)).execute(sql)
+            for rows in mysql_rows.batches(connection):
+                texts = (each.cast(pa.string()) for each in mysql_rows.columns(rows, width))
+                yield pa.record_batch(
+                    {f"c{n}": each.cast(pa.int64()) for n, each in enumerate(texts)}
+                )
+            cursor.end()
 
     def cursor_kind(self, origin: Any, name: str) -> CursorKind:
         (field,) = self._describe(self.select(origin, self.column(name)))
@@ -131,17 +165,18 @@ class MySQL(OwnServer):
             selected.append("null" if column.type == pa.null() else value)
 
         def arrays() -> Iterator[list[pa.Array]]:
-            with closing(self.connected()) as connection, self.explained():
+            with self.session() as connection, self.explained():
                 cursor = self.cursor(connection)
                 cursor.execute(f"select {', '.join(selected)} from ({sql}\n) as source")
                 for rows in mysql_rows.batches(connection):
                     values = mysql_rows.columns(rows, len(fields))
                     yield list(map(_decoded, values, fields, columns))
+                cursor.end()
 
         return exact.stream(columns, arrays(), options)
 
     def _describe(self, sql: str) -> list[Any]:
-        with closing(self.connected()) as connection, self.explained():
+        with self.session() as connection, self.explained():
             cursor = connection.cursor()
             cursor.execute(f"select * from ({sql}\n) as source where false limit 0")
             distinct_names(cursor.description)
@@ -158,10 +193,12 @@ class _OnlyWithTls(pymysql.Connection):
 
 
 class _Unbuffered(pymysql.cursors.SSCursor):
-    def __del__(self) -> None:
-        """After an error, the driver would read all the rows that are left."""
+    def end(self) -> None:
+        """The driver would go on to read rows that we have taken, or after an error, all that are left."""
         if result := self._result:
             result.unbuffered_active = False
+
+    __del__ = end
 
 
 def _type_of(field: Any) -> tuple[pa.DataType, str]:

@@ -4,8 +4,9 @@ Left to itself, ADBC wraps infinite times around and gives unknown types as byte
 casts each column to one of the few types that it reads exactly.
 """
 
-from collections.abc import Iterator, Sequence
-from contextlib import closing
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import psycopg
@@ -18,6 +19,7 @@ from psycopg.types.string import TextLoader
 from elt.errors import EltError
 from elt.project.connection_formats import check_security
 from elt.sources.database import exact
+from elt.sources.database.digests import MODULUS, Digests, seed
 from elt.sources.database.server import CursorKind, OwnServer, Stream, distinct_names, not_a_cursor
 from elt.tables.schema import JsonText
 
@@ -53,11 +55,28 @@ TYPES: dict[str, tuple[pa.DataType, str]] = {
     "timestamp": (pa.timestamp("us"), "{}"),
     "timestamptz": (exact.UTC_TIME, "{}"),
 }
+INTEGERS = ("int2", "int4", "int8")
+REPEATABLE = "set transaction isolation level repeatable read"
+# Each is given a column and a seed. The hash of an int8 folds its halves, and that of a numeric ignores its sign.
+HASH_OF_TEXT = 'hashtextextended({0}::text collate "C", {1})'
+HASH_OF_TIME = "hashfloat8extended(date_part('epoch', {0}), {1})"
+HASHES = {
+    **dict.fromkeys(INTEGERS, "hashint4extended(0, {0} # {1})"),
+    **dict.fromkeys(("date", "timestamp", "timestamptz"), HASH_OF_TIME),
+    "bool": "hashint4extended({0}::int, {1})",
+    "float8": "hashfloat8extended({0}, {1})",
+    "numeric": "hashint4extended(numeric_cmp({0}, 0), hash_numeric_extended({0}, {1}))",
+    "uuid": "uuid_hash_extended({0}, {1})",
+}
 
 
 class Postgres(OwnServer):
     has_typed_results = True
     url = "postgresql+psycopg://"
+
+    @cached_property
+    def _idle(self) -> list[Any]:
+        return []
 
     @property
     def conninfo(self) -> str:
@@ -116,8 +135,71 @@ class Postgres(OwnServer):
         )
         return [row["attname"] for row in self.records(query)]
 
-    def types_of(self, sql: str) -> dict[str, str]:
-        return {name: f"{kind} {size[1]}" for name, kind, size in self._describe(sql)}
+    def digests(
+        self,
+        origin: Any,
+        columns: Mapping[str, str],
+        key: Sequence[str],
+        salt: str,
+        *,
+        is_plain: bool,
+    ) -> Digests:
+        """Postgres's own hashes of binary values are several times as fast as any digest of their text."""
+        described = self._describe(self.select(origin, *map(self.column, columns.values())))
+        kinds = {column: kind for column, (_, kind, _) in zip(columns, described, strict=True)}
+
+        def of(chosen: Sequence[str]) -> str:
+            hashes = (
+                HASHES.get(kinds[c], HASH_OF_TEXT).format(
+                    f"source.{self.quote(columns[c])}", seed(c, salt)
+                )
+                for c in sorted(chosen)
+            )
+            # Mixed once more, or two values could swap rows and leave the sum as it was.
+            mixed = " # ".join(f"coalesce({each}, 0)" for each in hashes)
+            return f"(hashint4extended(1, {mixed}) & {MODULUS - 1})"
+
+        if is_plain and len(key) == 1 and kinds[key[0]] in INTEGERS:
+            return Digests(of(list(columns)), f"source.{self.quote(columns[key[0]])}", is_key=True)
+        return Digests(of(list(columns)), of(key or list(columns)))
+
+    def rows(self, sql: str) -> list[dict[str, Any]]:
+        return [row for batch in self.batches(sql) for row in batch.to_pylist()]
+
+    def integers(self, sql: str, width: int) -> Iterator[pa.RecordBatch]:
+        for batch in self.batches(sql):
+            yield pa.record_batch(
+                {f"c{n}": each.cast(pa.int64()) for n, each in enumerate(batch.columns)}
+            )
+
+    @contextmanager
+    def snapshot(self, *sources: Any, row_security: object = False) -> Iterator[None]:
+        if (
+            self._snapshot
+        ):  # that of all tables goes on. A savepoint keeps one's error from the others.
+            self._snapshot.executescript("savepoint one_table")
+            try:
+                yield
+            except EltError:
+                with suppress(Exception):
+                    self._snapshot.executescript("rollback to one_table")
+                raise
+            return
+        settings = (REPEATABLE, *SETTINGS, *_security(row_security))
+        with self.kept_open(), self._transaction(settings) as cursor:
+            # Before the snapshot is taken, since an older one would see a reloaded table as empty.
+            for table in (each for each in sources if not each.query):
+                name = ".".join(map(self.quote, filter(None, [table.schema, table.name])))
+                cursor.executescript("savepoint locking")
+                try:
+                    cursor.executescript(f"lock {name} in access share mode; release locking")
+                except Exception:  # as for a grant on some columns
+                    cursor.executescript("rollback to locking")
+            self._snapshot = cursor
+            try:
+                yield
+            finally:
+                self._snapshot = None
 
     def cursor_kind(self, origin: Any, name: str) -> CursorKind:
         ((_, kind, _),) = self._describe(self.select(origin, self.column(name)))
@@ -129,8 +211,7 @@ class Postgres(OwnServer):
 
     def stream(self, sql: str, options: "Options") -> Stream:
         columns, selected, with_text = [], [], set()
-        # With that off, a policy that would hide rows is an error, as it is for pg_dump.
-        settings = SETTINGS if options.row_security else (*SETTINGS, "set local row_security = off")
+        settings = (*SETTINGS, *_security(options.row_security))
         for position, (name, kind, size) in enumerate(self._describe(sql, settings)):
             natural, how = TYPES.get(kind, (pa.string(), "{}::text"))
             if kind == "numeric":
@@ -155,7 +236,7 @@ class Postgres(OwnServer):
         listed = ", ".join(f"{each} as c{number}" for number, each in enumerate(selected))
 
         def arrays() -> Iterator[list[pa.Array]]:
-            for batch in self._batches(f"select {listed} from ({sql}\n) as source", settings):
+            for batch in self.batches(f"select {listed} from ({sql}\n) as source", settings):
                 given = iter(batch.columns)
                 yield [
                     _joined(next(given), next(given)) if position in with_text else next(given)
@@ -168,7 +249,7 @@ class Postgres(OwnServer):
         self, sql: str, settings: Sequence[str] = SETTINGS
     ) -> list[tuple[str, str, tuple[int | None, int | None]]]:
         """Each column's name, type and size. A domain shows as the type beneath it."""
-        with closing(self.connected()) as connection, self.explained():
+        with self.session() as connection, self.explained():
             connection.execute("; ".join(settings))
             found = connection.execute(f"select * from ({sql}\n) as source limit 0").description
             kinds = dict(
@@ -182,23 +263,53 @@ class Postgres(OwnServer):
         distinct_names(found)
         return [(c.name, kinds[c.type_code], (c.precision, c.scale)) for c in found]
 
-    def _batches(self, sql: str, settings: Sequence[str]) -> Iterator[pa.RecordBatch]:
+    def batches(
+        self, sql: str, settings: Sequence[str] = SETTINGS, *, is_apart: bool = False
+    ) -> Iterator[pa.RecordBatch]:
+        """In the snapshot, if there is one."""
+        is_within = self._snapshot and not is_apart
+        opened = nullcontext(self._snapshot) if is_within else self._transaction(settings)
+        with opened as cursor, self._explained_stream():
+            cursor.execute(sql)
+            yield from cursor.fetch_record_batch()
+
+    @contextmanager
+    def _transaction(self, settings: Sequence[str]) -> Iterator[Any]:
+        from adbc_driver_postgresql import dbapi
+
+        with self._explained_stream():
+            connection = (
+                self._idle.pop() if self._idle else dbapi.connect(self.conninfo, autocommit=True)
+            )
+        with ExitStack() as held:
+            held.callback(connection.close)
+            with connection.cursor() as cursor:
+                # Its own transaction would begin only with the query, and so without the settings.
+                with self._explained_stream():
+                    cursor.executescript("; ".join(["begin", *settings]))
+                yield cursor
+                with self._explained_stream():
+                    cursor.executescript("rollback")
+            if self._kept:  # connecting reads all of the server's types
+                self._idle.append(connection)
+                self._kept.callback(self._idle.clear)
+                self._kept.push(held.pop_all())
+
+    @contextmanager
+    def _explained_stream(self) -> Iterator[None]:
         from adbc_driver_postgresql import dbapi
 
         try:
-            with (
-                dbapi.connect(self.conninfo, autocommit=True) as connection,
-                connection.cursor() as cursor,
-            ):
-                # Its own transaction would begin only with the query, and so without the settings.
-                for setting in ("begin", *settings):
-                    cursor.executescript(setting)
-                with self.explained():
-                    cursor.execute(sql)
-                    yield from cursor.fetch_record_batch()
+            with self.explained():
+                yield
         except (dbapi.Error, OSError, pa.ArrowException) as error:
             cause = str(error).partition("Query was:")[0].strip()
             raise EltError(f"{self.conn_id} stopped sending rows: {cause}") from None
+
+
+def _security(may_hide_rows: object) -> list[str]:
+    """With that off, a policy that would hide rows is an error, as it is for pg_dump."""
+    return [] if may_hide_rows else ["set local row_security = off"]
 
 
 class _ClosedWithItsConnection(psycopg.ServerCursor[Any]):

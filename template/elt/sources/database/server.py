@@ -4,8 +4,8 @@ This class serves any database that has an Airflow provider. Postgres, MySQL and
 """
 
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import date, datetime
 from decimal import Decimal
@@ -18,6 +18,7 @@ import sqlalchemy as sa
 from elt.errors import EltError, Option, Refused
 from elt.project import connections, setup
 from elt.project.connection_formats import Connection
+from elt.sources.database.digests import MODULUS, Digests
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -50,6 +51,8 @@ class Server:
 
     def __init__(self, conn_id: str, connection: Connection) -> None:
         self.conn_id, self.connection = conn_id, connection
+        self._kept: ExitStack | None = None
+        self._connection: Any = None
 
     # What differs between drivers
 
@@ -93,10 +96,6 @@ class Server:
             raise not_a_cursor(name)
         return "time" if isinstance(greatest, date) else "number"
 
-    def types_of(self, sql: str) -> dict[str, str]:
-        """Each column's type, in any words, where a result says it."""
-        return {}
-
     def unreadable_columns(self, schema: str | None, table: str) -> list[str]:
         """Those that the catalogue lists, and this user may not read."""
         return []
@@ -105,9 +104,32 @@ class Server:
         """Where a grant on some columns hides the catalogue: each one's comment, and if it is of the key."""
         return {}
 
-    def ignores_case(self, origin: Any, key: Sequence[str]) -> bool:
-        """Whether the key has text, and `abc` equals `ABC` in all of that."""
-        return False
+    def digests(
+        self,
+        origin: Any,
+        columns: Mapping[str, str],
+        key: Sequence[str],
+        salt: str,
+        *,
+        is_plain: bool,
+    ) -> Digests | None:
+        """`columns` gives the source's name for each of ours. With `is_plain`, the key may be the slot."""
+        return None
+
+    def divided(self, number: str, by: int) -> str:
+        return f"({number} / {by})"
+
+    def total(self, marks: str) -> str:
+        return f"cast(sum({marks}) % {MODULUS} as bigint)"
+
+    @contextmanager
+    def snapshot(self, *sources: Any, row_security: object = False) -> Iterator[None]:
+        """In this block, all rows are read as they were at one moment."""
+        yield
+
+    def period_of(self, name: str, every: str) -> Any:
+        """None where the database has no common way to spell it."""
+        return None
 
     def partitions(self, schema: str) -> set[str]:
         """The tables that are only parts of another."""
@@ -141,6 +163,9 @@ class Server:
             return sa.null().label(self._name(name))
         # Qualified, because SQLite takes an unknown quoted name for a string.
         return sa.literal_column(f"source.{self.quote(name)}")
+
+    def computed(self, sql: str, name: str) -> Any:
+        return sa.literal_column(sql).label(self._name(name))
 
     def quote(self, name: str) -> str:
         return str(self.dialect.identifier_preparer.quote(self._name(name)))
@@ -193,10 +218,54 @@ class Server:
             advice = setup.localhost_advice(self.connection.host) or "Check the connection."
             raise EltError(f"Cannot reach {self.conn_id}: {error}. {advice}") from None
 
+    @contextmanager
+    def kept_open(self) -> Iterator[None]:
+        """In this block, queries share a connection."""
+        if self._kept:
+            yield
+            return
+        with ExitStack() as self._kept:
+            try:
+                yield
+            finally:
+                self._forget_connection()
+                self._kept = None
+
+    @contextmanager
+    def session(self) -> Iterator[Any]:
+        """One that an error or an unfinished read has left in doubt is not used again."""
+        connection, self._connection = self._connection or self.connected(), None
+        try:
+            yield connection
+            if self._kept and not self._connection:
+                self.end_query(connection)
+                connection, self._connection = None, connection
+        finally:
+            if connection:
+                connection.close()
+
+    def end_query(self, connection: Any) -> None:
+        connection.rollback()
+
+    def _forget_connection(self) -> None:
+        if self._connection:
+            self._connection.close()
+        self._connection = None
+
+    def integers(self, sql: str, width: int) -> "Iterator[pa.RecordBatch]":
+        """For a query whose columns are all of 64 bits."""
+        import pyarrow as pa
+
+        with self.session() as connection, self.explained():
+            (cursor := self.cursor(connection)).execute(sql)
+            while rows := cursor.fetchmany(10 * FETCH_ROWS):
+                columns = [pa.array(each, pa.int64()) for each in zip(*rows, strict=True)]
+                yield pa.record_batch(columns, [f"c{number}" for number in range(width)])
+
     def records(self, sql: str, names: list[str] | None = None) -> Iterator[dict[str, Any]]:
         """`names` is filled with those of the columns."""
         names = [] if names is None else names
-        with closing(self.connected()) as connection, self.explained():
+        with self.session() as connection, self.explained():
             cursor = self.cursor(connection)
             cursor.execute(sql)
             rows = cursor.fetchmany(FETCH_ROWS)
@@ -207,6 +276,10 @@ class Server:
                 yield from (dict(zip(names, row, strict=True)) for row in values)
                 rows = cursor.fetchmany(FETCH_ROWS)
             cursor.close()
+
+    def rows(self, sql: str) -> list[dict[str, Any]]:
+        """Of a small result, in the snapshot."""
+        return list(self.records(sql))
 
     def one(self, sql: str) -> list[Any]:
         (row,) = self.records(sql)
@@ -238,16 +311,33 @@ class OwnServer(Server):
     """One whose driver the project brings."""
 
     quotes_every_name = True
+    begin_snapshot: ClassVar[str]
+    _snapshot: Any = None
 
     def engine(self) -> Any:
         return sa.create_engine(self.url, creator=self.connected, poolclass=sa.NullPool)
 
-    def periods(self, origin: Any, name: str, every: str) -> list[str]:
+    def period_of(self, name: str, every: str) -> Any:
         """Through text, so that a text column with ISO dates does too."""
         text = sa.cast(self.as_time(self.column(name)), sa.CHAR(32))
-        period = sa.func.substr(text, 1, len("2024-03-01" if every == "day" else "2024-03"))
-        rows = self.records(self.select(origin, period.label("period"), distinct=True))
-        return [row["period"] for row in rows]
+        return sa.func.substr(text, 1, len("2024-03-01" if every == "day" else "2024-03"))
+
+    @contextmanager
+    def snapshot(self, *sources: Any, row_security: object = False) -> Iterator[None]:
+        with self.kept_open():
+            with self.session() as connection, self.explained():
+                connection.cursor().execute(self.begin_snapshot)
+                self._snapshot = connection
+            try:
+                yield
+            finally:
+                self._snapshot = None
+                if self._connection is connection:
+                    connection.rollback()
+
+    def end_query(self, connection: Any) -> None:
+        if connection is not self._snapshot:
+            connection.rollback()
 
 
 def distinct_names(description: Sequence[Sequence[Any]]) -> list[str]:

@@ -1,6 +1,8 @@
 """SQLite as a source. It runs in this process, and its values have no fixed types."""
 
+import hashlib
 import sqlite3
+from collections.abc import Mapping, Sequence
 from datetime import date, datetime
 from pathlib import Path
 from typing import Any
@@ -9,11 +11,13 @@ import sqlalchemy as sa
 
 from elt.errors import Refused
 from elt.project import current_project
+from elt.sources.database.digests import MODULUS, Digests, seed
 from elt.sources.database.server import CursorKind, OwnServer, not_a_cursor
 
 
 class SQLite(OwnServer):
     url = "sqlite://"
+    begin_snapshot = "begin"
 
     def connect(self) -> Any:
         # A URI such as sqlite://data/crm.db has a part of the path in each field.
@@ -24,7 +28,35 @@ class SQLite(OwnServer):
         )
         if not file.is_file():
             raise Refused(f"There is no file {file}. Correct the connection {self.conn_id}.")
-        return sqlite3.connect(f"{file.as_uri()}?mode=ro", uri=True, timeout=60)
+        db = sqlite3.connect(f"{file.as_uri()}?mode=ro", uri=True, timeout=60)
+        db.create_function("elt_digest", 1, _digest, deterministic=True)
+        db.create_aggregate("elt_total", 1, _Total)
+        return db
+
+    def digests(
+        self,
+        origin: Any,
+        columns: Mapping[str, str],
+        key: Sequence[str],
+        salt: str,
+        *,
+        is_plain: bool,
+    ) -> Digests:
+        """Any column may hold any type, so no key serves as a slot."""
+
+        def of(chosen: Sequence[str]) -> str:
+            named = ((seed(c, salt), f"source.{self.quote(columns[c])}") for c in sorted(chosen))
+            parts = [
+                f"coalesce('{tag}' || nullif(quote({name}), 'NULL'), '')" for tag, name in named
+            ]
+            # In groups, since an expression may be only so deep.
+            groups = (" || ".join(parts[at : at + 50]) for at in range(0, len(parts), 50))
+            return f"elt_digest(cast(({') || ('.join(groups)}) as blob))"
+
+        return Digests(of(list(columns)), of(key or list(columns)))
+
+    def total(self, marks: str) -> str:
+        return f"elt_total({marks})"
 
     def is_bad_query(self, error: Exception) -> bool:
         bad = ("SQLITE_ERROR", "SQLITE_READONLY", "SQLITE_NOTADB")
@@ -48,6 +80,22 @@ class SQLite(OwnServer):
         if isinstance(greatest, str | bytes) and not times:
             raise not_a_cursor(name)
         return None if greatest is None else "time" if isinstance(greatest, str) else "number"
+
+
+def _digest(text: bytes) -> int:
+    return int.from_bytes(hashlib.blake2b(text, digest_size=8).digest()) >> 2
+
+
+class _Total:
+    """SQLite's own sum stops at 64 bits."""
+
+    sum = 0
+
+    def step(self, mark: int) -> None:
+        self.sum += mark
+
+    def finalize(self) -> int:
+        return self.sum % MODULUS
 
 
 SERVER = SQLite

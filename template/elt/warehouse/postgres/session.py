@@ -48,6 +48,7 @@ DIALECT = Dialect(
     },
     decimal_type="numeric({},{})".format,
     transactional_ddl=True,
+    row_address="ctid",
 )
 quote, literal, raw = DIALECT.quote, DIALECT.literal, DIALECT.raw
 

@@ -1,0 +1,116 @@
+"""Reads rows of a source for a table that is kept equal to it."""
+
+import hmac
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import sqlalchemy as sa
+
+from elt import readers, warehouse
+from elt.errors import Option, Refused
+from elt.pipeline.sync import DELETED
+from elt.pipeline.sync.changelog import Changelog
+from elt.readers import private
+from elt.sources.database import Rows, Selection, Table
+from elt.sources.database.digests import Digests
+from elt.tables import names
+
+PART_ROWS = 1_000_000
+
+
+class Reader:
+    def __init__(self, source: Rows, log: Changelog) -> None:
+        self.source, self.server, self.log = source, source.server, log
+        has = source.names()
+        stored = names.column_names(log.options.with_old_names(has))
+        self.spelled = dict(zip(stored, has, strict=True))
+        self.need(*log.key)
+        primary = source.described.key if isinstance(source, Table) else []
+        self.has_unique_key = bool(primary) and {*primary} <= {self.spelled[c] for c in log.key}
+
+    def need(self, *columns: str) -> None:
+        if absent := [name for name in columns if name not in self.spelled]:
+            raise Refused(
+                f"The source of raw.{self.log.table} has no column {absent[0]!r}. Correct the key or the "
+                f"cursor in the DAG. It has: {', '.join(self.spelled)}."
+            )
+
+    @cached_property
+    def salt(self) -> str:
+        """Without it, a mark would tell what a hashed value was, to anyone who can guess it."""
+        is_secret = bool(self.log.options.hashed)
+        return hmac.digest(private.key(), b"marks", "sha256").hex() if is_secret else ""
+
+    @cached_property
+    def maybe_digests(self) -> Digests | None:
+        options, key = self.log.options, self.log.key
+        read = {name: each for name, each in self.spelled.items() if not options.is_dropped(name)}
+        is_plain = not options.private.intersection(key)
+        return self.server.digests(self.source.origin, read, key, self.salt, is_plain=is_plain)
+
+    @property
+    def digests(self) -> Digests:
+        assert self.maybe_digests
+        return self.maybe_digests
+
+    @property
+    def form(self) -> str:
+        """While this stays, a key has one slot."""
+        return names.digest(self.digests.slot if self.log.key else "no key", 16)
+
+    def buckets(self, width: int) -> pa.Table:
+        bucket, total = self.server.divided(self.digests.slot, width), self.server.total
+        sql = self.server.select(
+            self.source.origin,
+            *(sa.literal_column(each) for each in (bucket, "count(*)", total(self.digests.mark))),
+        )
+        return self._table(f"{sql} group by 1", "bucket", "rows", "marks")
+
+    def marks(self, where: Sequence[Any]) -> Iterator[pa.RecordBatch]:
+        columns: Any = map(sa.literal_column, (self.digests.slot, self.digests.mark))
+        sql = self.server.select(self.source.origin, *columns, where=_conditions(where))
+        return self.server.integers(sql, 2)
+
+    def files(self, where: Sequence[Any], *, in_parts: bool = False) -> Iterator[Path]:
+        """At least one, though it may be empty."""
+        rows = self.selection(self.source, where, empty=[DELETED] * bool(self.log.key))
+        for part in rows.in_parts(PART_ROWS, self.log.options) if in_parts else [rows]:
+            yield self.log.convert(part, is_unique=self.has_unique_key)
+
+    def selection(self, rows: Rows, where: Sequence[Any], **more: Any) -> Selection:
+        digests = self.maybe_digests
+        marks = dict(zip(names.MARKS, (digests.slot, digests.mark), strict=True)) if digests else {}
+        computed = more.pop("computed", {}) | marks
+        columns = list(self.spelled.values())
+        return Selection(rows, columns, _conditions(where), computed=computed, **more)
+
+    def check_columns(self, options: readers.Options, *, force: bool) -> None:
+        """Rows that are read from now on would lack a column that the others have."""
+        log, before = self.log, self.log.checkpoint.columns
+        gone = [n for n in before if n not in self.spelled and not options.is_dropped(n)]
+        unreadable = set(map(options.stored_name, self.source.unreadable()))
+        if hidden := sorted(unreadable.intersection(gone)):
+            raise Refused(
+                f"{self.source.conn_id} may no longer read {', '.join(hidden)}, which raw.{log.table} holds. "
+                "Grant it again, or give the option ", Option("drop_columns", hidden), ".",
+            )  # fmt: skip
+        if gone and not force and (gained := [name for name in self.spelled if name not in before]):
+            with warehouse.opened(log.table) as held:
+                stored = {name: held.dialect.column(name) for name in gone} if held else {}
+                lost = [
+                    n for n, c in stored.items() if held and c in held.types and held.has_values(c)
+                ]
+            # One that comes back under `renamed` is no other column.
+            log.check_no_rename(lost, [n for n in gained if n not in options.old_names.values()])
+        log.changes += [f"column {name} is gone from the source, so it is null" for name in gone]
+
+    def _table(self, sql: str, *columns: str) -> pa.Table:
+        batches = [b.rename_columns(list(columns)) for b in self.server.integers(sql, len(columns))]
+        return pa.Table.from_batches(batches, pa.schema(dict.fromkeys(columns, pa.int64())))
+
+
+def _conditions(where: Sequence[Any]) -> list[Any]:
+    return [sa.literal_column(f"({each})") if isinstance(each, str) else each for each in where]
