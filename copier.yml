@@ -116,7 +116,8 @@ _exclude:
   - "{% if not example %}*nyc_taxi*{% endif %}"
   - "{% if not example %}/sample{% endif %}"
   - "{% if not example %}/dbt/tests{% endif %}"
-  - "{% if not example %}/dbt/models/*/{% endif %}"
+  - "{% if not example %}/dbt/models/staging{% endif %}"
+  - "{% if not example %}/dbt/models/intermediate{% endif %}"
 
 _message_after_copy: |
   {{ project_name }} is ready. Next:

@@ -40,6 +40,8 @@ class Built:
     warnings: int
 
     def __str__(self) -> str:
+        if not (self.models or self.tests or self.warnings):
+            return "dbt: every model is up to date"
         return f"dbt: {self.models} models built, {self.tests} tests passed, {self.warnings} warned"
 
 

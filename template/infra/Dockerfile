@@ -12,7 +12,6 @@ ENV PATH=/opt/venv/bin:$PATH \
     AIRFLOW__CORE__DAGS_FOLDER=/project/dags \
     AIRFLOW__CORE__PLUGINS_FOLDER=/project/plugins \
     AIRFLOW__CORE__EXECUTION_API_SERVER_URL=http://api-server:8080/execution/ \
-    AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_PASSWORDS_FILE=/data/passwords.json \
     AIRFLOW__LOGGING__BASE_LOG_FOLDER=/data/logs
 
 RUN useradd --uid 50000 --create-home airflow \
@@ -25,4 +24,4 @@ COPY --chown=airflow pyproject.toml uv.loc[k] ./
 COPY --chown=airflow elt/pyproject.toml elt/
 # The install only points to /project, where the package is mounted later.
 RUN UV_PROJECT_ENVIRONMENT=/opt/venv UV_SYSTEM_CERTS=1 \
-    uv sync --no-group checks --no-cache $(test -f uv.lock && echo --frozen)
+    uv sync --no-group checks --extra stack --no-cache $(test -f uv.lock && echo --frozen)

@@ -122,7 +122,7 @@ def test_after_a_kill_at_any_write_the_next_run_leaves_both_equal(
         table.check(store)
     assert min(kills.values()) > 5, kills
     table.drop_table()()
-    assert [path for path in lake.files_under("") if not path.startswith("identity/")] == []
+    assert lake.files_under("raw") == [] and not warehouse.exists("t")
 
 
 def test_junk_after_a_killed_load_leaves_the_lake_with_what_the_warehouse_has(store_of, killed):

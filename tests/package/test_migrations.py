@@ -110,7 +110,8 @@ def test_the_second_releases_state_and_pending_files(
     assert lake.read(*lake.contents("refused")).to_pylist() == [{"a": 1}]
 
     source("insert into s values (3)")
-    assert follow(database.Table("ops", "s"), table="synced", key=["id"], cursor="id").changed == 1
+    follow(database.Table("ops", "s"), table="synced", key=["id"], cursor="id")
+    assert store.rows("select id from raw.synced order by 1") == [(1,), (2,), (3,)]
 
     assert state.read("retyped").unfinished == "elt retype retyped a=text"
     retype("retyped", {"a": "text"}, print)
@@ -121,4 +122,4 @@ def test_the_second_releases_state_and_pending_files(
         lake.write([{"a": 2, "mail": "m"}], table="orders", hash_columns=["mail"])
     (removal := drop.plan("Orders", None)).remove_rows()
     removal.remove_table()
-    assert not [path for path in lake.files_under("") if "orders" in path.lower()]
+    assert lake.contents("orders") == [] and state.read("orders") == state.TableState()

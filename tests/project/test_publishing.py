@@ -45,6 +45,10 @@ def with_models(project):
     return project
 
 
+def numbers(project, query):
+    return [float(value) for row in project.sql(query) for value in row.split(",")]
+
+
 def sales(partition, *rows):
     return "sales", partition, "id,amount\n" + "".join(f"{n},{amount}\n" for n, amount in rows)
 
@@ -69,12 +73,12 @@ def test_a_build_that_fails_changes_nothing_and_leaves_no_trace(project):
     load(project, sales("b", (2, -9979)))
     said = build(project, check=False)
     assert re.search(r"Held back since .* UTC: marts.by_load, marts.live, marts.merged", said), said
-    assert project.sql(ALL) == ["10,10,10,10,1"]
+    assert numbers(project, ALL) == [10, 10, 10, 10, 1]
     assert project.sql(re.search('elt sql "(.*)"', said)[1]) == ["2,-9979"]
 
     load(project, sales("a", (1, 11)), sales("b", (2, 5)))
     build(project)
-    assert project.sql(ALL) == ["16,16,15,26,2"]  # `merged` and `history` have kept the 10
+    assert numbers(project, ALL) == [16, 16, 15, 26, 2]  # `merged` and `history` have kept the 10
 
 
 @pytest.mark.slow
@@ -88,7 +92,7 @@ def test_new_columns_and_types_wait_too_and_plain_dbt_confuses_nothing(project):
     project.edit("dbt/models/marts/revenue.sql", "select", "select count(*) as sales,")
     load(project, sales("b", (2, -2.5)))
     assert "no_refunds" in build(project, check=False)
-    assert project.sql("select * from marts.merged, marts.revenue") == ["1,10,10"]
+    assert numbers(project, "select * from marts.merged, marts.revenue") == [1, 10, 10]
     load(project, sales("b", (2, 2)))
     build(project)
     assert project.sql("select max(seven), max(sales) from marts.merged, marts.revenue") == ["7,2"]

@@ -1,13 +1,13 @@
 """Under a real scheduler: the alert for a failed run, and the status page in a real browser."""
 
-import shutil
 from urllib.error import HTTPError
 from urllib.request import urlopen
 
 import pytest
+from browsers import logged_in
 from playwright.sync_api import expect, sync_playwright
 from projects import wait_for
-from servers import alert_server, find_program
+from servers import alert_server
 
 pytestmark = pytest.mark.slow
 
@@ -41,15 +41,7 @@ def test_a_failed_run_is_announced_once_and_shown_as_text_behind_the_login(make_
             with pytest.raises(HTTPError, match="401"):
                 urlopen(f"{project.url}/elt/status")
 
-            browser = playwright.chromium.launch(
-                executable_path=shutil.which("chromium") or find_program("google-chrome")
-            )
-            page = browser.new_page()
-            page.set_default_timeout(90_000)
-            page.goto(project.url)
-            page.fill("[name=username]", "admin")
-            page.fill("[name=password]", "ours")
-            page.click("[type=submit]")
+            page = logged_in(playwright, project.url, "admin", "ours")
             page.get_by_label("Data status").click()
             shown = page.frame_locator("iframe")
             expect(shown.locator(".problem")).to_contain_text(

@@ -42,6 +42,9 @@ def test_terraform_is_valid_and_passes_its_tests(project):
         for command in (["fmt", "-check"], ["init"], ["validate"], ["test"]):
             project.run(program, "-chdir=infra/kubernetes", *command)
     project.run("tflint", "--chdir=infra/kubernetes")
+    (project.path / ".env").unlink()  # as in a fresh clone
+    project.run("tofu", "-chdir=infra/kubernetes", "init")
+    project.run("tofu", "-chdir=infra/kubernetes", "validate", "-no-tests")
 
 
 def test_every_object_meets_the_schemas_and_every_pod_the_rules(project, chart):

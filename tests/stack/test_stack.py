@@ -10,6 +10,8 @@ from urllib.error import HTTPError
 import psycopg
 import pyarrow.parquet as pq
 import pytest
+from browsers import logged_in
+from playwright.sync_api import expect, sync_playwright
 from projects import CHOICES, code_blocks, commit, copy_template, run, wait_for
 from stacks import Stack
 from warehouse_under_test import CLOUDS
@@ -272,9 +274,32 @@ def a_bi_tool_can_only_read(stack):
     with stack.warehouse(user="reader") as db:
         db.autocommit = True
         assert db.execute("select count(*) from marts.daily_trips").fetchone()[0] > 0
-        for statement in ("delete from raw.zones", "create table marts.t ()", "create schema s"):
+        for statement in (
+            "table raw.zones",
+            "table staging.stg_zones",
+            "create table marts.t ()",
+            "create schema s",
+        ):
             with pytest.raises(psycopg.errors.InsufficientPrivilege):
                 db.execute(statement)
+
+
+def a_viewer_sees_the_status_and_starts_no_run(stack):
+    password = (
+        stack.elt("users", "add", "analyst", "--role", "viewer").stdout.split("with ")[1].split()[0]
+    )
+    with sync_playwright() as playwright:
+        page = logged_in(playwright, stack.url, "analyst", password)
+        page.get_by_label("Data status").click()
+        expect(page.frame_locator("iframe").locator("body")).to_contain_text(
+            "raw.zones", timeout=90_000
+        )
+        start = f"{stack.url}/api/v2/dags/nyc_taxi_elt/dagRuns"
+        assert page.request.get(start).status == 200
+        assert page.request.post(start, data={"logical_date": None}).status == 403
+        assert "analyst  viewer" in stack.elt("users", "list").stdout
+        stack.elt("users", "remove", "analyst")
+        wait_for(lambda: page.request.get(start).status in (401, 403), "the session to end", 90)
 
 
 def up_again_restarts_nothing(stack):
@@ -385,6 +410,8 @@ def a_failed_init_fails_the_apply_and_only_volumes_deletes_data(stack):
 def test_two_distant_stacks(stack):
     celery_and_postgres_under_compose(stack)
     nothing_lets_a_stranger_in(stack)
+    a_bi_tool_can_only_read(stack)
+    a_viewer_sees_the_status_and_starts_no_run(stack)
     become(stack, 4)
     stack.elt("reload", "--stack", "--no-dbt")
     run_and_check(stack, "local")
@@ -394,7 +421,6 @@ def test_two_distant_stacks(stack):
 def test_six_stacks(stack, make_project, tmp_path):
     celery_and_postgres_under_compose(stack)
     nothing_lets_a_stranger_in(stack)
-    a_bi_tool_can_only_read(stack)
     up_again_restarts_nothing(stack)
     it_is_watched_and_repaired_from_outside(stack, tmp_path)
     a_second_project_gets_its_own_name_and_is_told_of_a_taken_port(stack, make_project)

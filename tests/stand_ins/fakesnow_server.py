@@ -60,6 +60,8 @@ def execute(cursor, sql, *given, **options):
             "else 'create table T (A TEXT)' end from information_schema.columns where column_name = 'MASKED' "
             f"and table_schema = upper('{named[1]}') and table_name = upper('{named[2]}')"
         )
+    if re.search(r"(?i)\sclone\s", sql):
+        sql = re.sub(r"(?i)\btransient\s|\bcopy grants\b", "", sql)
     # Its temporary tables and views cannot be found again.
     sql = re.sub(r"(?i)\btemporary\s+(?=table|view)", "", sql)
     if (

@@ -90,7 +90,9 @@ def test_files_are_finished_and_parse(projects):
         assert not re.search(r"[ \t]\n|\n\n\Z|[^\n]\Z|\A\n", text), name
         parsers.get(path.suffix, str)(text)
         if path.name in templated:
-            assert not re.search(r"\{%|\{\{(?! \(?env_var)|\n\n\n", text), name
+            assert not re.search(r"\{%(?! (end)?macro)|(?<!\$)\{\{(?! \(?env_var)|\n\n\n", text), (
+                name
+            )
 
 
 def test_nothing_of_a_choice_not_taken(projects):

@@ -6,15 +6,18 @@ started, or in a run with no servers. Each imports what it needs, because those 
 
 import json
 import os
+import sqlite3
 import sys
 from collections import Counter
 from collections.abc import Collection, Mapping
+from contextlib import closing
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 ACTIVE = ("queued", "running")
 RUN = "dag_id run_id run_type state conf run_after end_date data_interval_start data_interval_end"
+SIMPLE_LOGIN = "airflow.api_fastapi.auth.managers.simple.simple_auth_manager.SimpleAuthManager"
 BRANCH_KEY = "skipmixin_key"  # the XCom value in which a branch says what it skipped
 
 
@@ -122,10 +125,39 @@ def xcom_backend() -> Any:
     return XCom
 
 
-def failed_tasks(dag_id: str, run_id: str) -> list[tuple[str, int, str | None]]:
+def retrying_runs() -> list[Any]:
+    """Active runs with a task that has failed, and waits for its next try or is in it."""
+    task = _model("TaskInstance")
+    again = (task.state == "up_for_retry") | (
+        task.state.in_(("scheduled", *ACTIVE)) & (task.try_number > 1)
+    )
+    has_one = _select("TaskInstance", "id").where(
+        again, task.dag_id == _model("DagRun").dag_id, task.run_id == _model("DagRun").run_id
+    )
+    return _rows(_select("DagRun", RUN).where(_model("DagRun").state.in_(ACTIVE), has_one.exists()))
+
+
+def last_runs_in_sqlite(file: Path) -> list[tuple[Any, ...]] | None:
+    """DAG, paused, file, and its last run's state, end and id. None if any has failed or is retrying.
+
+    Importing Airflow would take several times as long as all the rest of `elt status`.
+    """
+    query = """select dag.dag_id, is_paused, relative_fileloc, state, end_date, run_id from dag
+        left join dag_run on dag_run.id = (select id from dag_run as ended where ended.dag_id = dag.dag_id
+        and end_date is not null order by end_date desc limit 1) where not is_stale order by 1"""
+    troubled = """select 1 from dag_run join task_instance using (dag_id, run_id) where dag_run.state in
+        ('queued', 'running') and (task_instance.state = 'up_for_retry' or try_number > 1) limit 1"""
+    with closing(sqlite3.connect(file, timeout=60)) as db:
+        rows = db.execute(query).fetchall()
+        return None if db.execute(troubled).fetchall() or "failed" in (r[3] for r in rows) else rows
+
+
+def failed_tasks(
+    dag_id: str, run_id: str, state: str = "failed"
+) -> list[tuple[str, int, str | None]]:
     """Task, map index and that index's label."""
     columns = "task_id map_index _rendered_map_index"
-    query = _select("TaskInstance", columns, dag_id=dag_id, run_id=run_id, state="failed")
+    query = _select("TaskInstance", columns, dag_id=dag_id, run_id=run_id, state=state)
     return _rows(query.order_by(_model("TaskInstance").end_date, "map_index"))
 
 

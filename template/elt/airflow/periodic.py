@@ -28,7 +28,7 @@ from elt.pipeline import plan as planning
 from elt.pipeline.extract import Extracted, Source
 from elt.ref import Ref
 from elt.tables.coverage import LOOK_BACK, PATIENCE, Coverage
-from elt.tables.partitions import DAY, MONTH
+from elt.tables.partitions import PERIODS
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +43,7 @@ def load_periods(
     extract: Callable[[str], Ref],
     *,
     table: str,
-    every: Literal["day", "month"],
+    every: Literal["hour", "day", "month"],
     look_back: int = _BY_PERIOD,
     patience: timedelta | None = _BY_PERIOD,
     skip: Collection[str] = (),
@@ -56,8 +56,8 @@ def load_periods(
     `history()` lists the periods that the source has. With `include_open`, a scheduled run also
     loads the period that has not ended. Returns the task `load`.
     """
-    if every not in ("day", "month"):
-        raise Refused(f'`every` is {every!r}. Give "day" or "month".')
+    if every not in PERIODS:
+        raise Refused(f'`every` is {every!r}. Give "hour", "day" or "month".')
     coverage = replace(_coverage(every, look_back, patience, skip), include_open=include_open)
     return _add_tasks(Source(table, coverage, _reader(extract), history), pool)
 
@@ -77,13 +77,15 @@ def load_files(
     A file that is new or has changed is loaded, however old its date.
     """
     if not (period := sources.period_of_pattern(pattern)):
-        raise Refused(f"{pattern} has no {{date}} or {{month}}. Use `sources.find` for it.")
+        raise Refused(
+            f"{pattern} has no {{hour}}, {{date}} or {{month}}. Use `sources.find` for it."
+        )
     coverage = _coverage(period.name, look_back, patience, skip)
     return _add_tasks(Source(table, coverage, _reader(extract), pattern=pattern), pool)
 
 
 def _coverage(every: str, look_back: int, patience: Any, skip: Collection[str]) -> Coverage:
-    period = DAY if every == "day" else MONTH
+    period = PERIODS[every]
     return Coverage(
         period,
         LOOK_BACK[period] if look_back is _BY_PERIOD else look_back,

@@ -20,11 +20,11 @@ NO_ERROR = (
 )
 
 
-def causes(dag_id: str, run_id: str) -> list[str]:
+def causes(dag_id: str, run_id: str, state: str = "failed") -> list[str]:
     """Tasks whose errors differ only in dates, counts and the like share a line."""
     said = _pushed(dag_id, run_id, notices.FAILURE_KEY)
     alike: dict[str, list[tuple[str, str]]] = defaultdict(list)
-    for task, index, label in internals.failed_tasks(dag_id, run_id):
+    for task, index, label in internals.failed_tasks(dag_id, run_id, state):
         name = task if index < 0 else f"{task}[{label or index}]"
         cause = said.get((task, index), NO_ERROR)
         words = " ".join(word for word in cause.split() if not re.search(r"\d", word))
@@ -35,6 +35,8 @@ def causes(dag_id: str, run_id: str) -> list[str]:
     ]
     if rest := sum(map(len, list(alike.values())[MOST_CAUSES:])):
         lines[MOST_CAUSES:] = [f"{rest} more tasks failed."]
+    if state != "failed":
+        return lines or ["A task is in its next try. The log of its last one has the cause."]
     return lines or ["No task failed: the run timed out, or a person failed it."]
 
 
@@ -51,8 +53,8 @@ def partition_of(run: Any) -> str:
     return named or f"all that was due on {run.run_after:%Y-%m-%d}"
 
 
-def path_of(run: Any) -> str:
-    return f"dags/{quote(run.dag_id)}/runs/{quote(run.run_id)}"
+def path_of(dag_id: str, run_id: str) -> str:
+    return f"dags/{quote(dag_id)}/runs/{quote(run_id)}"
 
 
 def announce(dag_id: str, run_ids: Sequence[str]) -> bool | None:
@@ -66,7 +68,7 @@ def announce(dag_id: str, run_ids: Sequence[str]) -> bool | None:
         f"Partition: {', '.join(map(partition_of, failed)):.300}",
         *causes(dag_id, failed[0].run_id),
         f"Once the cause is mended, clear the run, or: elt run {dag_id}",
-        alerts.link(path_of(failed[0])),
+        alerts.link(path_of(dag_id, failed[0].run_id)),
     ]
     return alerts.send(f"{dag_id} failed", "\n\n".join(parts))
 

@@ -14,7 +14,7 @@ from elt.errors import EltError, Refused
 from elt.masking import masked
 from elt.project import current_project, paths, setup
 
-WRITERS = ("load", "reload", "retype", "drop", "undo")
+WRITERS = ("load", "reload", "retype", "drop", "undo", "grant", "erase", "remove")
 
 
 def main() -> None:
@@ -57,7 +57,7 @@ def _dispatch(args: Namespace) -> int:
             f"{args.project.root} is not a project: it has no config/airflow.cfg. Run this in a "
             "project's folder, or name that folder in ELT_PROJECT."
         )
-    if getattr(args, "stack", False) and not setup.in_stack():
+    if getattr(args, "stack", args.command == "users") and not setup.in_stack():
         from elt.cli.forward import forward
 
         return forward(args, sys.argv[1:])
@@ -66,13 +66,15 @@ def _dispatch(args: Namespace) -> int:
     elif hasattr(args, "stack"):
         print(f"Using the embedded set-up in {paths.home()}", file=sys.stderr)
     writes = args.command in WRITERS or getattr(args, "accept", False)
-    if writes or args.command in ("sql", "new"):
+    writes |= args.command == "build" and args.env is None
+    if writes or args.command in ("sql", "new", "build", "diff"):
         # Airflow, where one of these needs it, must keep quiet on standard output.
         os.environ["AIRFLOW__LOGGING__LOGGING_LEVEL"] = "ERROR"
         log = logging.getLogger("elt")
         log.addHandler(logging.StreamHandler())
         log.setLevel(logging.INFO)
         log.propagate = False
+        logging.getLogger("elt.transform").setLevel(logging.WARNING)  # dbt's own lines
         if setup.is_embedded():
             from elt.deploy import embedded
 

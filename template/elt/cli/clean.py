@@ -5,19 +5,24 @@ import shutil
 import time
 from argparse import Namespace
 from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from elt import lake
+from elt import lake, warehouse
 from elt.airflow import internals
 from elt.cli.console import loaded_airflow
+from elt.cli.output import confirm
+from elt.errors import EltError
 from elt.lake import storage, versions
 from elt.project import connections, paths, settings, setup
-from elt.transform import reports, snapshots
+from elt.transform import environments, leftovers, reports, snapshots
 
 
 def main(args: Namespace) -> None:
+    if args.models:
+        return _drop_leftovers(args)
     days = settings.number("xcom_keep_days") if args.older_than is None else args.older_than
     with loaded_airflow("clean"):
         rows, objects = _clean_xcom(datetime.now(UTC) - timedelta(days=days), dry_run=args.dry_run)
@@ -28,12 +33,48 @@ def main(args: Namespace) -> None:
         if not args.dry_run:
             _remove(in_lake, logs)
             _remove_leftovers()
+        told = list(_drop_old_environments(dry_run=args.dry_run))
     verb = "Would remove" if args.dry_run else "Removed"
     print(
         f"{verb} {rows:,} XCom rows of runs that ended over {days:g} days ago, "
         f"and {objects:,} objects that no row points to. {verb} {len(in_lake) + len(logs):,} files of old logs and dbt results, "
-        f"and {kept:,} old versions of the lake's files."
+        f"and {kept:,} old versions of the lake's files.",
+        *told,
+        sep="\n",
     )
+
+
+def _drop_leftovers(args: Namespace) -> None:
+    target = warehouse.connect()
+    warehouse.check_lake()
+    if not (found := leftovers.among(args.project, target, target.relations())):
+        print("A model makes each table and view that has been published.")
+        return
+    print(
+        f"No model makes these any more, so this drops them from {target}:",
+        *sorted(found),
+        sep="\n  ",
+    )
+    if not args.dry_run:
+        confirm(args, "Nothing was dropped.")
+        leftovers.drop(target, found)
+        print("Dropped.")
+
+
+def _drop_old_environments(*, dry_run: bool) -> Iterator[str]:
+    try:
+        found = environments.among(warehouse.connect().relations())
+    except EltError as error:
+        yield f"Environments could not be listed: {error}"
+        return
+    for name, each in found.items():
+        if each.built_at < settings.kept_since("environment_keep_days"):
+            try:
+                if not dry_run:
+                    environments.drop(name)
+                yield f"{'Would drop' if dry_run else 'Dropped'} the environment {name}, of {each.built_at:%Y-%m-%d}."
+            except EltError as error:
+                yield f"The old environment {name} stays. Its owner can run `elt build --env {name} --drop`. {error}"
 
 
 def owns_the_lake() -> bool:

@@ -20,17 +20,14 @@ def forward(args: Namespace, arguments: list[str]) -> int:
     has_upload = args.command == "load" and sources.is_local(args.file)
     # With a terminal, Ctrl+C reaches the command.
     has_terminal = not has_upload and args.command != "docs" and os.isatty(0) and os.isatty(1)
-    if not (
-        shell := stack.shell(stdin=has_upload or args.command == "drop", terminal=has_terminal)
-    ):
+    if not (shell := stack.shell(stdin=has_upload or hasattr(args, "yes"), terminal=has_terminal)):
         advice = "The stack is not running. Start it with `elt up`, or leave out --stack."
         raise Refused("\n\n".join([advice, *stack.faults()]))
     print(f"Using {stack.title}", file=sys.stderr)
 
     if args.command == "doctor":  # from inside, it cannot see the other services
         shell += ["env", f"ELT_STACK_FAULTS={json.dumps(stack.faults())}"]
-    accepts = getattr(args, "accept", False)
-    if accepts or args.command in ("run", "reload", "exec", "retype", "drop", "docs"):
+    if getattr(args, "accept", args.command not in ("sql", "load", "doctor", "clean", "users")):
         packages.install(args.project)  # the stack cannot write to the project's folder
     if args.command == "docs":  # made there, and served here
         from elt.cli import docs

@@ -1,7 +1,5 @@
 """Builds the models that read a raw table, after a command has changed it."""
 
-import logging
-
 from elt import transform, warehouse
 from elt.errors import EltError
 from elt.project import Project
@@ -13,7 +11,6 @@ def rebuild(project: Project, *given: str, with_snapshots: bool = True) -> None:
     tables = [table for table in map(names.table_name, given) if warehouse.exists(table)]
     if not (selectors := [s.selector for s in sources.raw_tables(project) if s.table in tables]):
         return
-    logging.getLogger(transform.__name__).setLevel(logging.WARNING)
     try:
         print(
             transform.build(

@@ -77,6 +77,29 @@ def build() -> ArgumentParser:
     flag("--json", action="store_true", help="print JSON")
     flag("--repair", action="store_true", help="mend what differs, and build the models")
 
+    selection: dict[str, Any] = {"nargs": "*", "metavar": "SELECT", "help": "as for dbt's --select"}
+    flag = command("build", "Build, test and publish the models that are out of date.", stack=True)
+    flag("select", **selection)
+    flag("--env", metavar="NAME", help="publish nothing: build what differs into NAME_marts")
+    flag("--full-refresh", action="store_true", help="build each from nothing, changed or not")
+    flag("--drop", action="store_true", help="remove the environment")
+
+    flag = command("diff", "Show what your changes would do to the marts.", stack=True)
+    flag("select", **selection)
+    flag("--env", metavar="NAME", help="build into this environment, and keep it")
+    flag("--json", action="store_true", help="print JSON")
+    flag("--markdown", action="store_true", help="print Markdown, with no cell values")
+    flag("--values", action="store_true", help="with --markdown: also sums and example rows")
+
+    flag = command("grant", "Let a role of the warehouse read the marts.", stack=True)
+    flag("role", metavar="ROLE")
+
+    flag = command("users", "Add, list or remove the logins of the stack's Airflow.")
+    flag("action", choices=["add", "list", "remove"])
+    flag("name", nargs="?", metavar="NAME")
+    roles = ["viewer", "user", "op", "admin"]
+    flag("--role", type=str.lower, choices=roles, default="viewer", help="default: viewer")
+
     flag = command("docs", "Serve dbt's docs and lineage on loopback.", stack=True)
     flag("--port", type=int, help="default: the first free one from 8081")
     flag("--out", metavar="FILE", help="write the page to a file, and do not serve it")
@@ -87,7 +110,7 @@ def build() -> ArgumentParser:
 
     flag = command("new", "Write a DAG, a dbt source, a staging model and tests for a source.")
     flag("name", metavar="NAME")
-    sources = "a file, glob or URL, maybe with {date} or {month}; connection:CONN_ID; or python"
+    sources = "a file, glob or URL, maybe with {hour}, {date} or {month}; connection:CONN_ID; api:CONN_ID/PATH; or python"
     flag("--from", dest="source", metavar="SOURCE", help=sources)
     flag("--update", action="store_true", help="add the tables that NAME's schema has gained")
     flag("--key", action="append", default=[], metavar="COLUMN", help="keep each key's latest row")
@@ -127,6 +150,10 @@ def build() -> ArgumentParser:
     flag = command("clean", "Remove old XCom values, logs, dbt results and runs.", stack=True)
     flag("--older-than", type=_days, metavar="DAYS", help="for XCom and dbt results")
     flag("--dry-run", action="store_true", help="only say what would go")
+    flag(
+        "--models", action="store_true", help="instead, drop the marts that no model makes any more"
+    )
+    flag("--yes", action="store_true", help="with --models: do not ask")
 
     flag = command("exec", "Run a program, such as airflow or dbt, in the set-up.", stack=True)
     flag("program", metavar="PROGRAM")

@@ -1,6 +1,5 @@
 """`elt reload`: fills a new warehouse from the lake, with no download from any source."""
 
-import logging
 import sys
 from argparse import Namespace
 
@@ -35,7 +34,6 @@ def main(args: Namespace) -> None:
         history.put_in_order(table)
     failures = []
     if not args.no_dbt:
-        logging.getLogger(transform.__name__).setLevel(logging.WARNING)
         try:
             print(transform.build(args.project, with_snapshots=not refused)[0])
         except EltError as error:

@@ -3,17 +3,20 @@
 import json
 import sys
 from argparse import Namespace
-from contextlib import redirect_stdout
+from contextlib import ExitStack, redirect_stdout
 from textwrap import indent
 from typing import Any
 
 from elt import warehouse
+from elt.airflow import status
 from elt.cli.console import loaded_airflow
 from elt.cli.models import rebuild
 from elt.cli.output import table
+from elt.deploy import embedded
 from elt.errors import Refused
-from elt.lake import state, versions
-from elt.project import Project
+from elt.health import freshness, report
+from elt.lake import state, storage, versions
+from elt.project import Project, setup
 from elt.tables import names
 
 LOADS_SHOWN = 40
@@ -22,15 +25,21 @@ LOADS_SHOWN = 40
 def main(args: Namespace) -> int:
     if args.accept:
         _accept(args.project, args.table)
-    with loaded_airflow("status"):
-        from elt.airflow import status
-        from elt.health import freshness, report
-
-        found = report.gather(
-            args.project,
-            args.table,
-            *(([], []) if args.table else (status.dags(), status.broken_files())),
-        )
+    dags, broken = list[dict[str, Any]](), list[str]()
+    with ExitStack() as loaded:
+        known = None
+        if setup.is_embedded() and not storage.is_remote():
+            embedded.activate()
+            known = (
+                []
+                if args.table
+                else status.dags_if_all_is_well(embedded.airflow_home() / "airflow.db")
+            )
+        if known is None:
+            loaded.enter_context(loaded_airflow("status"))
+        if not args.table:
+            dags, broken = (status.dags(), status.broken_files()) if known is None else (known, [])
+        found = report.gather(args.project, args.table, dags, broken)
         if args.alert:
             freshness.announce(found)
     print(json.dumps(found, indent=2) if args.json else _text(found))
@@ -75,6 +84,7 @@ def _text(found: dict[str, Any]) -> str:
         (d["dag"], d["state"] or "never", _time(d["ended_at"]), "paused" if d["paused"] else "on")
         for d in found["dags"]
     ]
+    environments = [(e["name"], _time(e["built_at"]), e["days"]) for e in found["environments"]]
     warned = [test for test in found["tests"] if test["status"] == "warn"]
     has_marks = any({GAP, DROP, SKIPPED} & set(each["picture"]) for each in found["tables"])
     parts = [
@@ -97,6 +107,7 @@ def _text(found: dict[str, Any]) -> str:
             for e in found["logs"]
             if e["bytes"] is not None
         ),
+        environments and table(("environment", "built, UTC", "days ago"), environments),
         dags and table(("DAG", "last run", "ended, UTC", "schedule"), dags),
         *(f"warning: dbt's {test['name']}: {test['message']}" for test in warned),
         *(f"note: {note}" for each in found["tables"] for note in each["notes"]),

@@ -7,6 +7,7 @@ from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 from elt import _proxies
+from elt.airflow import internals
 from elt.project import connections, current_project, env_file, paths, settings
 from elt.project.connection_formats import as_json
 
@@ -39,6 +40,7 @@ def activate() -> None:
         AIRFLOW__CORE__DAGS_FOLDER=str(project.dags),
         AIRFLOW__CORE__PLUGINS_FOLDER=str(project.root / "plugins"),
         AIRFLOW__CORE__EXECUTOR="LocalExecutor",
+        AIRFLOW__CORE__AUTH_MANAGER=internals.SIMPLE_LOGIN,
         AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_PASSWORDS_FILE=str(airflow_home() / "passwords.json"),
         AIRFLOW__DATABASE__SQL_ALCHEMY_CONN=f"sqlite:///{airflow_home()}/airflow.db?timeout=60",
         AIRFLOW__LOGGING__REMOTE_LOGGING="False",
@@ -58,8 +60,6 @@ def migrate() -> None:
             return
         if not done:
             database.unlink(missing_ok=True)  # half made by a run that was killed
-        from elt.airflow import internals
-
         internals.migrate()
         with closing(sqlite3.connect(database)) as db:
             db.execute("pragma journal_mode = wal")  # so that readers do not block the scheduler

@@ -1,6 +1,7 @@
 """All that `elt status` shows, as plain data."""
 
 from dataclasses import asdict
+from datetime import UTC, datetime
 from typing import Any
 
 from elt import warehouse
@@ -9,7 +10,7 @@ from elt.health import freshness, slots, tables
 from elt.lake import pipelines
 from elt.project import Project
 from elt.tables import names
-from elt.transform import packages, reports
+from elt.transform import environments, leftovers, packages, reports
 from elt.warehouse.ledger import Ledger
 
 
@@ -17,8 +18,10 @@ def gather(
     project: Project, table: str | None, dags: list[dict[str, Any]], broken_files: list[str]
 ) -> dict[str, Any]:
     """For one table, tests are left out, and its loads are listed."""
-    with warehouse.connect().read_ledger() as session:
+    with (target := warehouse.connect()).read_ledger() as session:
         ledger, as_of = Ledger(session).select(), session.as_of
+    relations = set() if as_of or table or not ledger else target.relations()
+    left_over = sorted(leftovers.among(project, target, relations)) if relations else []
     if table is not None:
         table = names.table_name(table.removeprefix("raw."))
         known = sorted({row.table for row in ledger})
@@ -37,6 +40,15 @@ def gather(
         ],
         "dags": dags,
         "tests": [] if table else _tests(project),
+        "environments": [
+            {
+                "name": each.name,
+                "built_at": each.built_at.isoformat(),
+                "days": (datetime.now(UTC) - each.built_at).days,
+            }
+            for each in environments.among(relations).values()
+        ],
+        "left_over": left_over,
         "logs": [] if table else list(slots.held_back(synced)),
         "notes": [
             f"The source of {name} has gained {', '.join(each.gained):.200}. To load that too: elt new {name} --update"
@@ -45,6 +57,10 @@ def gather(
         ],
         "stale": list(freshness.stale(project, states)),
     }
+    if left_over:
+        report["notes"].append(
+            f"No model makes {', '.join(left_over):.300} any more. To drop that: elt clean --models"
+        )
     if table:
         report["versions"] = kept
         ledger.sort(key=lambda row: row.partition)
@@ -59,7 +75,7 @@ def gather(
     report["problems"] = [
         *(f"raw.{each.table}: {problem}" for each in states for problem in each.problems),
         *(
-            f"{dag['dag']} failed, for {dag['partition']}. {cause}"
+            f"{dag['dag']} {'failed' if dag['state'] == 'failed' else 'is retrying'}, for {dag['partition']}. {cause}"
             for dag in report["dags"]
             for cause in dag["causes"]
         ),

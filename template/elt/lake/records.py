@@ -36,6 +36,7 @@ class Note(Struct, frozen=True, omit_defaults=True):
     is_repair: bool = False  # it has the partition's own data, and is loaded even if that is held
     is_full: bool = False  # of a run that reads everything again
     is_sync: bool = False
+    extends: str = ""  # the checksum of a file all of whose keys it has
     digest: str = ""  # of a database's day or month, as its source has summed it up
     replaces_table: bool = False  # and not only its partition
 

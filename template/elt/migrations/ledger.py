@@ -25,6 +25,7 @@ def upgrade(session: "Writer") -> bool:
         "rows_before": schema.INTEGER,
         # Format 3
         "lake": schema.TEXT,
+        "grows_since": schema.TIMESTAMPTZ,
     }
     present = session.ledger_columns
     missing = [f"{n} {dialect.sql_type(kind)}" for n, kind in columns.items() if n not in present]

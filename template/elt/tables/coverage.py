@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta, tzinfo
 
 from elt.errors import Refused
-from elt.tables.partitions import DAY, MONTH, Period
+from elt.tables.partitions import DAY, HOUR, MONTH, Period
 
 WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
-LOOK_BACK = {DAY: 3, MONTH: 2}
-PATIENCE = {DAY: timedelta(days=3), MONTH: timedelta(days=45)}
+LOOK_BACK = {HOUR: 3, DAY: 3, MONTH: 2}
+PATIENCE = {HOUR: timedelta(days=1), DAY: timedelta(days=3), MONTH: timedelta(days=45)}
 # Where a source cannot be listed, an empty table starts with so many of the latest periods.
 FIRST_RUN_PERIODS = 14
 
@@ -27,7 +27,7 @@ class Coverage:
         if self.look_back < 0:
             raise Refused(f"look_back is {self.look_back}. Give 0 or more.")
         for entry in self.skip:
-            is_weekday = self.period == DAY and entry.lower() in WEEKDAYS
+            is_weekday = self.period != MONTH and entry.lower() in WEEKDAYS
             if not is_weekday and self.period.of(entry) != entry:
                 example = self.period.containing(datetime(2024, 3, 1, tzinfo=UTC))
                 days = ', "sunday"' if self.period == DAY else ""
@@ -43,7 +43,7 @@ class Coverage:
 
     def is_skipped(self, name: str) -> bool:
         weekday = WEEKDAYS[self.period.start(name).weekday()]
-        return any(entry.lower() in (name, weekday) for entry in self.skip)
+        return any(entry == name or entry.lower() == weekday for entry in self.skip)
 
     def recent(self, newest: str, now: datetime) -> list[str]:
         """The newest period, and those that are looked back on."""

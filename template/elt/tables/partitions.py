@@ -1,4 +1,4 @@
-"""Days and months as partition names: 2024-03-01 and 2024-03."""
+"""Hours, days and months as partition names: 2024-03-01T09, 2024-03-01 and 2024-03."""
 
 import re
 from collections.abc import Iterable
@@ -24,7 +24,9 @@ class Period:
             start = datetime.strptime(partition, self.pattern).replace(tzinfo=UTC)
         except ValueError:
             example = self.containing(datetime(2024, 3, 1, tzinfo=UTC))
-            raise Refused(f"{partition!r} is not a {self.name}. Write it like {example}.") from None
+            raise Refused(
+                f"{partition!r} is not a{'n' * (self == HOUR)} {self.name}. Write it like {example}."
+            ) from None
         return start
 
     def end(self, partition: str) -> datetime:
@@ -39,7 +41,7 @@ class Period:
         return self.containing(self.end(partition))
 
     def before(self, partition: str) -> str:
-        return self.containing(self.start(partition) - timedelta(days=1))
+        return self.containing(self.start(partition) - timedelta(seconds=1))
 
     def between(self, first: str, last: str) -> list[str]:
         """Both ends included."""
@@ -72,18 +74,20 @@ class Period:
         return ", ".join(" to ".join(ends) for ends in ranges[:most]) + more
 
 
+HOUR = Period("hour", "%Y-%m-%dT%H", timedelta(hours=1))
 DAY = Period("day", "%Y-%m-%d", timedelta(days=1))
 MONTH = Period("month", "%Y-%m", timedelta(days=31))
+PERIODS = {period.name: period for period in (HOUR, DAY, MONTH)}
 
 
 def period_of(partition: str) -> Period:
-    return DAY if partition.count("-") == 2 else MONTH
+    return HOUR if "T" in partition else DAY if partition.count("-") == 2 else MONTH
 
 
 def period_in(partition: str) -> Period | None:
-    """DAY or MONTH, if the partition's name is one, or begins with one and a slash."""
+    """HOUR, DAY or MONTH, if the partition's name is one, or begins with one and a slash."""
     date = partition.partition("/")[0]
-    if not re.fullmatch(r"[1-8]\d{3}-\d\d(-\d\d)?", date):
+    if not re.fullmatch(r"[1-8]\d{3}-\d\d(-\d\d(T\d\d)?)?", date):
         return None
     try:
         period_of(date).start(date)

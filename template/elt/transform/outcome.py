@@ -22,6 +22,13 @@ class Outcome:
         default_factory=dict
     )  # by the raw table that they wait for
     snapshots: dict[str, dict[str, str]] = field(default_factory=dict)
+    has_match: bool = False
+    selected: list[str] = field(
+        default_factory=list
+    )  # the relations, also those that needed no build
+    known: dict[str, str] = field(default_factory=dict)  # as `models`, of the whole project
+    reads: dict[str, list[str]] | None = None  # the `tables` and `relations`, if it reads no more
+    differences: list[dict[str, Any]] = field(default_factory=list)
 
     @classmethod
     def read(cls, folder: Path, status: int, output: str) -> "Outcome":

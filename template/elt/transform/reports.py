@@ -2,6 +2,7 @@
 
 reports/dbt/<time>-<run>/   run_results.json, manifest.json.gz and compiled.zip
 reports/dbt.json            each test or model whose last result was not a success, and what it holds back
+reports/models.json         each model's relation, as of the last build that passed
 """
 
 import gzip
@@ -15,10 +16,12 @@ from typing import Any
 
 from elt import notices
 from elt.lake import storage
+from elt.project import settings
 from elt.transform.outcome import Outcome
 
 BUILDS = "reports/dbt"
 OPEN = "reports/dbt.json"
+KNOWN = "reports/models.json"
 PUBLISHING = "step.elt.publishing"  # stands there for a build that passed, and was not published
 MARTS_NAMED = 8
 
@@ -37,6 +40,9 @@ def keep(target: Path, outcome: Outcome) -> str:
     for name in ("run_results.json", "manifest.json.gz", "compiled.zip"):
         storage.put(f"{folder}/{name}", target / name)
 
+    made = {key: name.removeprefix(settings.schema_prefix()) for key, name in outcome.known.items()}
+    if outcome.status == 0 and made != known_models():
+        storage.write_json(KNOWN, made)
     nodes, before = json.loads(manifest), open_results()
     known: dict[str, Any] = defaultdict(dict, nodes["nodes"] | nodes["unit_tests"])
     found = {key: each for key, each in before.items() if key in known or key == PUBLISHING}
@@ -84,3 +90,19 @@ def how_to_see(query: str) -> str:
 
 def open_results() -> dict[str, dict[str, Any]]:
     return storage.read_json(OPEN) or {}
+
+
+def failing() -> list[str]:
+    """The tests and models whose last result was a failure, and the relations that they hold back."""
+    failed = {key: each for key, each in open_results().items() if each["status"] != "warn"}
+    held = (
+        f"{settings.schema_prefix()}{name}"
+        for each in failed.values()
+        for name in each.get("holds", ())
+    )
+    return sorted({*failed, *held})
+
+
+def known_models() -> dict[str, str] | None:
+    found: dict[str, str] | None = storage.read_json(KNOWN)
+    return found

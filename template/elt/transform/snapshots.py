@@ -42,8 +42,9 @@ def save(target: Warehouse, name: str, snapshot: Mapping[str, str]) -> None:
     folder, table = layout.snapshot_folder(name), f"{snapshot['table']} as _elt_rows"
     began, ended = snapshot["began"], snapshot["ended"]
     saved = documents.read(folder, Saved)
-    until = target.dialect.literal(saved.until) if saved.until else "null"
+    until = target.dialect.literal(saved.until)
     counts = f"count(case when {began} <= {until} then 1 end), count(case when {ended} <= {until} then 1 end)"
+    counts = counts if saved.until else "0, 0"
     with target.query(f"select * from {table} limit 0") as (columns, _):
         pass
     with target.query(

@@ -241,6 +241,7 @@ def _field(name: str, kind: Type) -> bigquery.SchemaField:
 
 
 class BigQuery(CloudWarehouse):
+    cascade = ""
     dialect = DIALECT
     connection_help = (
         'Write it like {"conn_type": "gcpbigquery", "extra": {"project": "my-project", '
@@ -273,15 +274,31 @@ class BigQuery(CloudWarehouse):
             rows = session.client.query(sql).result()
             yield [field.name for field in rows.schema], map(tuple, rows)
 
-    def relations(self) -> set[tuple[str, str]]:
-        found = set()
+    def relation_kinds(self) -> dict[str, tuple[str, str]]:
+        found = {}
         with self.connected() as session, _explained():
             for dataset in session.client.list_datasets():
                 if dataset.dataset_id.startswith(settings.schema_prefix()):
                     with suppress(exceptions.Forbidden):  # someone else's
-                        tables = session.client.list_tables(dataset.reference)
-                        found |= {(t.dataset_id.lower(), t.table_id.lower()) for t in tables}
+                        for table in session.client.list_tables(dataset.reference):
+                            name, kind = (
+                                f"{table.dataset_id}.{table.table_id}",
+                                str(table.table_type).lower(),
+                            )
+                            found[name.lower()] = (
+                                kind.replace("_", " ") if "view" in kind else "table",
+                                self.dialect.relation(name),
+                            )
         return found
+
+    def grants(self, role: str, schema: str) -> list[str]:
+        if not re.match(r"(user|group|serviceAccount|domain):", role):
+            raise Refused(
+                "On BigQuery, say what it is, as in group:bi@example.com or serviceAccount:…."
+            )
+        return [
+            f"grant `roles/bigquery.dataViewer` on schema {schema} to {self.dialect.literal(role)}"
+        ]
 
     def dbt_environment(self) -> dict[str, str]:
         extra, key = self.connection.extra, google.key("warehouse", self.connection) or {}

@@ -139,6 +139,11 @@ class CloudWarehouse(Warehouse):
                 session.take_lease = lambda: session.cleanup.enter_context(self._leased())
             yield session
 
+    def administer(self, *statements: str) -> None:
+        with self.connected() as session:
+            for statement in statements:
+                session.execute(statement)
+
     @contextmanager
     def _leased(self) -> Iterator[None]:
         with self.connected() as own, lease.held(own):

@@ -38,6 +38,7 @@ class Load:
     rows_before: int = 0  # in the partition that it replaces
     lake: str = ""  # the name of the lake that has the file
     replaces: datetime | None = None  # when the partition was last loaded, if it was
+    grows_since: datetime | None = None  # see the ledger's `Entry`
 
     def check_staged(self, rows: int) -> None:
         """A bulk loader may skip rows, or a whole file, and still report success."""
@@ -130,6 +131,11 @@ class Writer(Reader):
 class Warehouse(ABC):
     dialect: ClassVar[Dialect]
     single_writer: ClassVar[bool]
+    is_one_file: ClassVar[bool] = False
+    cascade: ClassVar[str] = " cascade"
+    all_relations: ClassVar[str] = (
+        "select table_schema, table_name, table_type from information_schema.tables"
+    )
     connection_help: ClassVar[str] = ""  # what the connection needs, where the user must give one
 
     def __init__(self, connection: Connection) -> None:
@@ -180,10 +186,60 @@ class Warehouse(ABC):
         with with_retries(take, longest_pause=1):
             yield
 
+    @abstractmethod
+    def administer(self, *statements: str) -> None:
+        """Runs statements that are about no raw table, and so needs no right to `raw`."""
+
+    def empty_schemas(self, schemas: Sequence[str], *, keep: bool) -> None:
+        """With `keep` the schemas stay, for a role that could not make them again."""
+        if not keep:
+            self.administer(
+                *(f"drop schema if exists {self.dialect.quote(each)} cascade" for each in schemas)
+            )
+        elif schemas:
+            self.drop_relations(
+                [f"{schema}.{name}" for schema, name in self.relations() if schema in schemas]
+            )
+
+    def drop_relations(self, relations: Sequence[str], *, cascade: bool = True) -> None:
+        """Each is `schema.name`, in lower case."""
+        kinds = self.relation_kinds()
+        self.administer(
+            *(
+                f"drop {kinds[each][0]} if exists {kinds[each][1]}{self.cascade * cascade}"
+                for each in sorted(
+                    kinds.keys() & {*relations}, key=lambda each: kinds[each][0] == "table"
+                )
+            )
+        )
+
+    def relation_kinds(self) -> dict[str, tuple[str, str]]:
+        """By `schema.name` in lower case: whether it is a `table` or a `view`, and its name in SQL."""
+        exact = self.dialect.exact
+        with self.query(self.all_relations) as (_, rows):
+            return {
+                f"{schema}.{name}".lower(): (
+                    "table" if "TABLE" in kind else kind.lower(),
+                    f"{exact(schema)}.{exact(name)}",
+                )
+                for schema, name, kind in rows
+            }
+
+    def grants(self, role: str, schema: str) -> list[str]:
+        """The statements by which a role reads all that the schema has, now and later."""
+        kind, _, name = (
+            role.rpartition(" ") if role.lower().startswith(("role ", "group ")) else ("", "", role)
+        )
+        to = f"to {kind} {self.dialect.quote(name)}"
+        return [
+            f"grant usage on schema {schema} {to}",
+            f"grant select on all tables in schema {schema} {to}",
+            f"alter default privileges in schema {schema} grant select on tables {to}",
+        ]
+
     def relations(self) -> set[tuple[str, str]]:
         """Schema and name of every table and view, in lower case."""
-        with self.query("select table_schema, table_name from information_schema.tables") as found:
-            return {(schema.lower(), name.lower()) for schema, name in found[1]}
+        return {(name.partition(".")[0], name.partition(".")[2]) for name in self.relation_kinds()}
 
 
 def would_lose(table: str, plan: Plan, what: str) -> Refused:

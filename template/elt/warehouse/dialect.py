@@ -59,15 +59,23 @@ class Dialect:
         return name.lower() if self.stored(name.lower()) == name else name
 
     def quote(self, name: str) -> str:
+        return self.exact(self.stored(name))
+
+    def exact(self, name: str) -> str:
+        """Of a name as the catalogue has it."""
         if self.name_quote == '"':
-            return '"' + self.stored(name).replace('"', '""') + '"'
-        return self._enclosed(self.stored(name), self.name_quote)
+            return '"' + name.replace('"', '""') + '"'
+        return self._enclosed(name, self.name_quote)
 
     def literal(self, value: object) -> str:
         return str(value) if isinstance(value, int) else self._enclosed(str(value), "'")
 
     def raw(self, table: str) -> str:
         return f"{self.quote(settings.raw_schema())}.{self.quote(table)}"
+
+    def relation(self, name: str) -> str:
+        """Of `schema.name`."""
+        return ".".join(map(self.quote, name.split(".", 1)))
 
     def rows_of(self, table: str) -> str:
         """For a FROM. With no alias, BigQuery reads a column that has the table's name as the row."""

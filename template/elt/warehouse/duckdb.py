@@ -134,7 +134,7 @@ def _has_long_rows(load: Load) -> bool:
 
 class DuckDB(Warehouse):
     dialect = DIALECT
-    single_writer = True
+    single_writer = is_one_file = True
 
     def __str__(self) -> str:
         return f"DuckDB at {self.path}"
@@ -163,6 +163,16 @@ class DuckDB(Warehouse):
             with self.write() as session:  # waits for the file. Then dbt's lock keeps loads out.
                 self._copy_ledger(session)
             yield
+
+    def administer(self, *statements: str) -> None:
+        with self.write() as session:
+            for statement in statements:
+                session.execute(statement)
+
+    def grants(self, role: str, schema: str) -> list[str]:
+        raise Refused(
+            "DuckDB has no roles: whoever can open its file reads all of it. For roles, choose another warehouse."
+        )
 
     @contextmanager
     def query(self, sql: str) -> Iterator[Result]:

@@ -21,6 +21,7 @@ class Entry:
     rows_before: int | None
     loaded_at: datetime
     read_at: datetime  # when the source was last read
+    grows_since: datetime  # its first load, of those after which it has lost no key
 
 
 class Ledger:
@@ -32,12 +33,12 @@ class Ledger:
 
     def select(self, where: str = "") -> list[Entry]:
         own = f"{self.dialect.partition_column} checksum row_count source rows_before {self.dialect.loaded_at_column}"
-        columns = f"table_name {own} read_at format_version".split()
+        columns = f"table_name {own} read_at grows_since format_version".split()
         if not (present := self.session.ledger_columns):
             return []
         listed = ", ".join(c if c in present else "null" for c in columns)
         found = []
-        for *row, loaded_at, read_at, version in self.session.execute(
+        for *row, loaded_at, read_at, since, version in self.session.execute(
             f"select {listed} from {self.name} {where}"
         ):
             if (version or 1) > FORMAT:
@@ -45,7 +46,13 @@ class Ledger:
                     f"A newer version of this project has loaded raw.{row[0]}. Update this copy of it."
                 )
             found.append(
-                Entry(*row, *(t.astimezone(UTC) for t in (loaded_at, read_at or loaded_at)))
+                Entry(
+                    *row,
+                    *(
+                        t.astimezone(UTC)
+                        for t in (loaded_at, read_at or loaded_at, since or loaded_at)
+                    ),
+                )
             )
         return found
 
@@ -112,6 +119,8 @@ class LedgerWriter(Ledger):
             "read_at": self.session.moment(read_at),
             "format_version": literal(FORMAT),
         }
+        if load.grows_since:
+            row["grows_since"] = self.session.moment(load.grows_since)
         known = {"source": load.origin, "rows_before": load.rows_before, "lake": load.lake}
         row |= {column: literal(value) for column, value in known.items() if value}
         self.session.execute(

@@ -8,7 +8,7 @@ It first looks, and then writes. If anything in between may wait for the network
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from decimal import Decimal
 from functools import partial
@@ -95,6 +95,8 @@ def _act(
     load = Load(
         ref, file, datetime.now(UTC), note.origin, before, lake, held.loaded_at if held else None
     )
+    if held and held.checksum == note.extends:
+        load = replace(load, grows_since=held.grows_since)
     leaving = [layout.place(ref.table, name) for name in others]
     with versions.removing(leaving), opened() as session:
 

@@ -21,8 +21,9 @@ def check(target: Warehouse, filled_by: str | None) -> str:
             return ours[0]
     raise Refused(
         f"{settings.raw_schema()} in {target} was filled from another lake than {storage.location()}, "
-        "so this checkout neither loads nor builds there. For schemas of your own, set "
-        "ELT_SCHEMA_PREFIX, such as to dev_. To work on these, name their lake in AIRFLOW_CONN_LAKE. "
+        "so this checkout neither loads nor builds there. To try a model on its data, use "
+        "`elt build --env NAME`. To load into schemas of your own, set ELT_SCHEMA_PREFIX, such as to dev_. "
+        "To work on these, name their lake in AIRFLOW_CONN_LAKE. "
         "Only if that lake is gone for good, run: elt reload --take-over"
     )
 

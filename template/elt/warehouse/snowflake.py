@@ -177,6 +177,20 @@ class Snowflake(CloudWarehouse):
             cursor = session.db.cursor().execute(sql, num_statements=1)
             yield [DIALECT.folded(column.name) for column in cursor.description], iter(cursor)
 
+    def grants(self, role: str, schema: str) -> list[str]:
+        to, database = (
+            f"to role {DIALECT.quote(role)}",
+            DIALECT.quote(self.connection.extra["database"]),
+        )
+        return [
+            f"grant usage on database {database} {to}",
+            f"grant usage on schema {schema} {to}",
+        ] + [
+            f"grant select on {which} {kind} in schema {schema} {to}"
+            for which in ("all", "future")
+            for kind in ("tables", "views")
+        ]
+
     def dbt_environment(self) -> dict[str, str]:
         address, key = self._address(), self._private_key()
         defaults = {"role": "", "host": "", "port": "443", "protocol": "https"}

@@ -24,6 +24,10 @@ resource "terraform_data" "namespace" {
 
   lifecycle {
     ignore_changes = [input]
+    precondition {
+      condition     = local.namespace != "" && local.airflow_secrets["fernet-key"] != ""
+      error_message = "Run `elt up` once, to make the secrets in .env."
+    }
 
     postcondition {
       condition     = self.input == local.namespace

@@ -3,10 +3,10 @@
 locals {
   # The chart gives each of these to the services that need it, under its own names.
   airflow_secrets = {
-    "fernet-key"     = local.env.AIRFLOW__CORE__FERNET_KEY
-    "api-secret-key" = local.env.AIRFLOW__API__SECRET_KEY
-    "jwt-secret"     = local.env.AIRFLOW__API_AUTH__JWT_SECRET
-    "connection"     = coalesce(local.own_database, "postgresql+psycopg://airflow:${urlencode(local.env.ELT_METADATA_PASSWORD)}@postgres/airflow")
+    "fernet-key"     = lookup(local.env, "AIRFLOW__CORE__FERNET_KEY", "")
+    "api-secret-key" = lookup(local.env, "AIRFLOW__API__SECRET_KEY", "")
+    "jwt-secret"     = lookup(local.env, "AIRFLOW__API_AUTH__JWT_SECRET", "")
+    "connection"     = coalesce(local.own_database, "postgresql+psycopg://airflow:${urlencode(lookup(local.env, "ELT_METADATA_PASSWORD", ""))}@postgres/airflow")
   }
 
   not_for_pods = join("|", [
@@ -22,7 +22,7 @@ locals {
   secrets = merge(
     { "elt-airflow" = local.airflow_secrets, "elt-env" = local.environment },
     # Only the server and the init get this one.
-    local.needs_postgres ? { "elt-postgres" = { password = local.env.ELT_POSTGRES_PASSWORD } } : {},
+    local.needs_postgres ? { "elt-postgres" = { password = lookup(local.env, "ELT_POSTGRES_PASSWORD", "") } } : {},
   )
 }
 

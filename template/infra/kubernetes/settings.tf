@@ -15,8 +15,8 @@ locals {
   warehouse = regex("(?m)^warehouse *= *(\\w+)", local.config)[0]
 
   # `elt up` makes the namespace. It is no resource, because destroying it would delete the volumes.
-  namespace = local.env.ELT_KUBE_NAMESPACE
-  context   = local.env.ELT_KUBE_CONTEXT
+  namespace = lookup(local.env, "ELT_KUBE_NAMESPACE", "")
+  context   = lookup(local.env, "ELT_KUBE_CONTEXT", "")
 
   own_database = try(coalesce(var.metadata_database, lookup(local.env, "AIRFLOW__DATABASE__SQL_ALCHEMY_CONN", "")), "")
   own_lake     = try(coalesce(var.lake_connection, lookup(local.env, "AIRFLOW_CONN_LAKE", "")), "")

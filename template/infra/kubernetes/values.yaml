@@ -86,7 +86,6 @@ databaseCleanup:
   resources: *small
 
 apiServer:
-  args: [bash, -c, python -m elt.deploy.services.login && exec airflow api-server]
   startupProbe:
     failureThreshold: 30
   resources: &medium

@@ -22,7 +22,7 @@
     {% elif changed %}
         {% do _widen(held, changed) %}
     {% endif %}
-    {% if logic != logic_of_rows %}
+    {% if logic != logic_of_rows or graph.nodes[model.unique_id].get('changed_keys') %}
         {% do _remember_logic(logic) %}
     {% endif %}
 {% endmacro %}

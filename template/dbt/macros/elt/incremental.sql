@@ -12,9 +12,10 @@
         {% do _remember_logic(none if may_stay else _logic()) %}
     {% elif execute %}
         {% do _follow_query() %}
+        {% set changed_keys = graph.nodes[model.unique_id].get('changed_keys') %}
         delete from {{ this }}
-        where {{ partition_column() }} is not null
-        {% if _all_loads_mark() not in sql %}
+        where {{ changed_keys or partition_column() ~ ' is not null' }}
+        {% if not changed_keys and _all_loads_mark() not in sql %}
             and not exists (
                 select 1 from {{ _raw('_loaded_files') }} as ledger
                 where {{ _same_load('ledger', this.include(database=false, schema=false)) }}

@@ -16,6 +16,12 @@
 
 {# None for a model that has no digest yet. #}
 {% macro _logic_of_rows() %}
+    {{ return((_noted_of_rows() or '').split(' ')[0] or none) }}
+{% endmacro %}
+
+
+{# The digest, and after it how far `changed_keys` has come. #}
+{% macro _noted_of_rows() %}
     {% set table = _logic_table() %}
     {% if adapter.get_columns_in_relation(table) %}
         {{ return(run_query('select max(digest) from ' ~ table).rows[0][0]) }}
@@ -33,7 +39,8 @@
     {% call statement('forget_logic') %}drop table if exists {{ _logic_table() }}{% endcall %}
     {% if digest %}
         {% call statement('remember_logic') %}
-            create table {{ _logic_table() }} as select '{{ digest }}' as digest
+            {% set progress = graph.nodes[model.unique_id].get('progress') %}
+            create table {{ _logic_table() }} as select '{{ digest }}{{ ' ' ~ progress if progress }}' as digest
         {% endcall %}
     {% endif %}
 {% endmacro %}

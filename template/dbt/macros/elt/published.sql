@@ -7,9 +7,25 @@
         {% if record %}
             {% call statement('outdate') %}
                 insert into {{ record }} (node, relation) values (
-                    {{ _literal(model.unique_id) }}, {{ _literal(model.schema ~ '.' ~ model.alias) }}
+                    {{ _literal(model.unique_id) }}, {{ _literal((model.schema ~ '.' ~ model.alias) | lower) }}
                 )
             {% endcall %}
         {% endif %}
+    {% endif %}
+{% endmacro %}
+
+
+{# On Postgres, a view in an environment would keep production from changing what it reads. A function's
+   text binds nothing, and the planner still sees through it. #}
+{% macro _unbind_view() %}
+    {% if execute %}
+        {% set query = run_query('select pg_get_viewdef(' ~ _literal(this | string) ~ '::regclass)').rows[0][0] %}
+        {% set types %}
+            select string_agg(format('%I %s', attname, format_type(atttypid, atttypmod)), ', ' order by attnum)
+            from pg_attribute where attrelid = {{ _literal(this | string) }}::regclass and attnum > 0
+        {% endset %}
+        {% set columns = run_query(types).rows[0][0] %}
+        create or replace function {{ this }}() returns setof record language sql stable as {{ _literal(query) }};
+        create or replace view {{ this }} as select * from {{ this }}() as found({{ columns }})
     {% endif %}
 {% endmacro %}

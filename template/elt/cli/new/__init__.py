@@ -3,7 +3,7 @@
 import json
 import re
 from argparse import Namespace
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,9 @@ from elt.cli.new.survey import Request, Survey, column_of, survey
 from elt.cli.parser import reader_options
 from elt.errors import Refused
 from elt.project import Project, paths
-from elt.sources import period_of_pattern
+from elt.sources import is_local, period_of_pattern
+from elt.sources.patterns import PLACEHOLDER
+from elt.tables.partitions import DAY, HOUR
 from elt.transform.sources import declared_sources
 
 
@@ -38,8 +40,13 @@ def main(args: Namespace) -> None:
     request = Request(
         **{each.name: getattr(args, each.name) for each in fields(Request) if each.name in args}
     )
-    if request.every == "hour" and (request.date_column or period_of_pattern(request.source)):
-        raise Refused("A source with dates is loaded by the day or the month. Leave out --every.")
+    dated = DAY if request.date_column else period_of_pattern(request.source)
+    if request.every == "hour" and dated not in (None, HOUR):
+        raise Refused(
+            "This source is cut by the day or the month. Leave out --every, or give its path an {hour}."
+        )
+    if dated == HOUR:
+        request = replace(request, every="hour")
     project = args.project
     folder, dag = project.dbt / "models/staging" / name, project.dags / f"{name}.py"
     _check_unused(project, name, [dag, folder / "_sources.yml"])
@@ -73,6 +80,8 @@ def main(args: Namespace) -> None:
         with path.open("x", encoding="utf-8") as file:
             file.write(text)
         print(f"Wrote {path.relative_to(project.root)}")
+    if found.kind.startswith("file") and is_local(found.source):
+        _keep_out_of_git(project, found.source)
     if needs_pool:
         _add_pool(project.root / pools.FILE, name)
     for note in (note for each in surveys for note in each.notes):
@@ -126,3 +135,15 @@ def _add_pool(file: Path, name: str) -> None:
     text = json.dumps(declared, indent=2, ensure_ascii=False)
     file.write_text(f"{text}\n", encoding="utf-8")
     print(f"Added the pool {pools.source_pool(name)} to config/pools.json")
+
+
+def _keep_out_of_git(project: Project, source: str) -> None:
+    file, pattern = (
+        project.root / ".gitignore",
+        PLACEHOLDER.sub(lambda m: re.sub("[^/]+", "*", m[2] or "*"), source),
+    )
+    lines = file.read_text("utf-8").splitlines() if file.exists() else []
+    if not (Path(source).is_absolute() or f"*{Path(source).suffix}" in lines):
+        line = "/" + re.sub(r"[\\\[\]? ]", r"\\\g<0>", pattern)
+        file.write_text("\n".join([*lines, line, ""]), "utf-8")
+        print(f"Added {line} to .gitignore")

@@ -7,8 +7,7 @@ import psycopg
 from psycopg import sql
 
 from elt import deploy, warehouse
-from elt.airflow import internals, pools
-from elt.deploy import api_server
+from elt.airflow import internals, logins, pools
 from elt.project import settings
 from elt.project.connection_formats import Connection
 
@@ -41,19 +40,20 @@ def create_database(name: str, password: str) -> None:
 
 
 def create_reader(database: str) -> None:
-    """For BI tools: it reads all that the database's owner has made or will make, and no more."""
+    """For BI tools: it reads the marts, also later ones, and no more."""
+    marts = f"{settings.schema_prefix()}marts"
     with as_administrator(database) as db:
         create_role(db, "reader", os.environ["ELT_READER_PASSWORD"])
-        for statement in (
-            "grant connect on database {} to reader",
-            "alter default privileges for role {} grant usage on schemas to reader",
-            "alter default privileges for role {} grant select on tables to reader",
-        ):
-            db.execute(sql.SQL(statement).format(sql.Identifier(database)))
-        owned = "select nspname from pg_namespace where pg_get_userbyid(nspowner) = %s"
-        for (schema,) in db.execute(owned, [database]).fetchall():
-            grants = "grant usage on schema {0} to reader; grant select on all tables in schema {0} to reader"
-            db.execute(sql.SQL(grants).format(sql.Identifier(schema)))
+        everywhere = "select 1 from pg_default_acl, aclexplode(defaclacl) where defaclnamespace = 0 and grantee = 'reader'::regrole"
+        if db.execute(everywhere).fetchone():  # version 0.2 let it read everything
+            db.execute("drop owned by reader")
+        db.execute(
+            sql.SQL("grant connect on database {} to reader").format(sql.Identifier(database))
+        )
+        db.execute(sql.SQL("set role {}").format(sql.Identifier(database)))
+        db.execute(f"create schema if not exists {marts}")
+        for statement in warehouse.kind("postgres")(Connection("postgres")).grants("reader", marts):
+            db.execute(statement)
 
 
 def bundled_lake() -> Connection:
@@ -105,7 +105,8 @@ def main() -> None:
     if bundled:
         save_connection("warehouse", bundled)
     pools.apply()
-    api_server.write_login()
+    if logins.are_ours():
+        logins.set_admin(os.environ["ELT_ADMIN_PASSWORD"])
 
 
 if __name__ == "__main__":

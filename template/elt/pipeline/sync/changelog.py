@@ -289,7 +289,7 @@ class Changelog:
         ):
             partition, file = last, self.sets.last_of_each_key(both) if self.key else both
             new = replace(new, base=min(new.base, last))
-        self.changes += self._load(partition, file, new).changes
+        self.changes += self._load(partition, file, new, extends=partition == last).changes
         self.changed, self.deleted = self.changed + rows - deleted, self.deleted + deleted
 
     def settle(self, new: Checkpoint, *, is_compact: bool = False) -> None:
@@ -486,7 +486,13 @@ class Changelog:
         return self._files[partition]
 
     def _load(
-        self, partition: str, file: Path, new: Checkpoint, *, is_compaction: bool = False
+        self,
+        partition: str,
+        file: Path,
+        new: Checkpoint,
+        *,
+        is_compaction: bool = False,
+        extends: bool = False,
     ) -> Loaded:
         if self._read_ledger() != self.ledger:
             raise EltError(f"Another run has changed raw.{self.table} meanwhile. Run this again.")
@@ -504,6 +510,7 @@ class Changelog:
             force=True,
             is_sync=True,
             is_repair=is_compaction,
+            extends=self.ledger[partition][0] if extends else "",
             replaces_table=self.is_full,
         )
         versions.write(ref, file, note)

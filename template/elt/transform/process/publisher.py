@@ -1,14 +1,12 @@
-"""Hooks into `dbt build`, so that readers see a build only once all of it has passed."""
+"""What each warehouse does so that readers see a build only once all of it has passed."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
+from changes import Changes, relation_of
 from dbt.context.providers import generate_runtime_model_context
-from dbt.task import build
-from dbt.task.run import MicrobatchBatchRunner
 
 PASSED = ("success", "pass", "warn", "no-op", "reused")
 FAILED_ROWS = "failed_"  # how the names start of the tables that hold a test's failing rows
@@ -27,7 +25,8 @@ class NotPublished(Exception):
 class Publisher(ABC):
     backslash_escapes = False
 
-    def __init__(self, task: Any, adapter: Any, selected: Iterable[str], request: Any) -> None:
+    def __init__(self, task: Any, adapter: Any, selected: Iterable[str], changes: Changes) -> None:
+        self.changes, request = changes, changes.request
         self.task, self.adapter, self.manifest, self.request = task, adapter, task.manifest, request
         self.nodes = [self.manifest.nodes[key] for key in selected if key in self.manifest.nodes]
         self.models = [n for n in self.nodes if n.is_refable and not n.is_ephemeral_model]
@@ -36,6 +35,7 @@ class Publisher(ABC):
         self.record = self.relation(f"{request['prefix']}raw", RECORD)
         self.forms: dict[str, str] = {}  # by model, what a cloud warehouse last made it from
         self.failed_rows: dict[str, str] = {}  # by test, the table that has them
+        self.differences: list[dict[str, Any]] = []  # from the published marts, if that was asked
         self._rescued: dict[str, tuple[Any, Callable[[], object]]] = {}
 
     @abstractmethod
@@ -57,6 +57,7 @@ class Publisher(ABC):
     def run(self, runner: Any, attempt: Callable[[], Any]) -> Any:
         """Each model and each test passes through here."""
         result = attempt()
+        self.changes.note(runner.node)
         if result.status == "fail" and runner.node.resource_type == "test":
             self._rescue_rows(runner)
         return result
@@ -96,10 +97,17 @@ class Publisher(ABC):
         if (self.record.schema, RECORD) not in self.existing:
             text = self.adapter.Column.translate_type("string")
             text = "varchar(1024)" if text.lower() == "text" else text
-            columns = ", ".join(f"{name} {text}" for name in ("node", "relation", "form"))
+            columns = ", ".join(
+                f"{name} {text}" for name in ("node", "relation", "form", "logic", "inputs")
+            )
             self.execute(f"create table if not exists {self.record} ({columns})")
         rows = [
-            (node.unique_id, f"{node.schema}.{node.alias}", self.forms.get(node.unique_id, ""))
+            (
+                node.unique_id,
+                relation_of(node),
+                self.forms.get(node.unique_id, ""),
+                *self.changes.to_record(node.unique_id),
+            )
             for node in self.models
         ]
         if rows:
@@ -139,43 +147,3 @@ class Publisher(ABC):
 
 def forget_compilation(node: Any) -> None:
     node.extra_ctes, node.extra_ctes_injected = [], False
-
-
-def install(kind: type[Publisher], request: Any, outcome: dict[str, Any]) -> None:
-    """The next `dbt build` publishes in this way, and says in `outcome` how that went."""
-
-    class Build(build.BuildTask):
-        def before_run(self, adapter: Any, selected_uids: Any) -> Any:
-            self.publisher = publisher = kind(self, adapter, selected_uids, request)
-            outcome["models"] = {n.unique_id: f"{n.schema}.{n.alias}" for n in publisher.models}
-            with adapter.connection_named("master"):
-                publisher.prepare()
-                publisher.settle()
-            return super().before_run(adapter, selected_uids)
-
-        def call_runner(self, runner: Any) -> Any:
-            if not isinstance(runner, MicrobatchBatchRunner):  # it runs within its model
-                run = runner.safe_run
-                runner.safe_run = lambda manifest: self.publisher.run(
-                    runner, partial(run, manifest)
-                )
-            return super().call_runner(runner)
-
-        def after_run(self, adapter: Any, results: Any) -> None:
-            """Before the `on-run-end` hooks, which expect the models in their places."""
-            publisher, results_so_far = self.publisher, list[Any](self.node_results)
-            passed = {each.node.unique_id for each in results_so_far if each.status in PASSED}
-            with adapter.connection_named("master"):
-                try:
-                    if len(passed) == len(results_so_far):
-                        publisher.publish()
-                        outcome["is_published"] = True
-                except NotPublished as error:
-                    outcome.update(error=str(error), is_final=error.is_final)
-                finally:
-                    publisher.discard()
-                publisher.store_failed_rows(passed)
-            outcome["failed_rows"] = publisher.failed_rows
-            super().after_run(adapter, results)
-
-    build.BuildTask = Build  # type: ignore[misc]

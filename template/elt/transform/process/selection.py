@@ -5,55 +5,42 @@ alone, which no DAG would build. So are the views that they read, with their tes
 another DAG's load at once, tested or not. What needs a raw table that was never loaded is left out.
 """
 
-from collections.abc import Collection
-from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 RELATIONS = ("model", "seed", "snapshot")
 
 
-@dataclass
-class Selection:
-    added: list[str]  # as arguments of dbt's --select
-    excluded: list[str]
-    left_out: dict[str, list[str]]  # the models that wait for each raw table
-
-
 class Graph:
-    def __init__(
-        self, manifest: Any, existing: set[tuple[str, str]], raw_schema: str, incomplete: set[str]
-    ) -> None:
-        self.raw_schema, self.incomplete = raw_schema, incomplete
+    def __init__(self, manifest: Any, request: Any) -> None:
+        self.raw_schema, self.incomplete = f"{request['prefix']}raw", set(request["incomplete"])
         manifest.build_parent_and_child_maps()
         self.parents, self.children = manifest.parent_map, manifest.child_map
-        self.sources, self.existing = manifest.sources, existing
-        self.nodes = {**manifest.nodes, **manifest.unit_tests}
+        self.sources, self.nodes = manifest.sources, {**manifest.nodes, **manifest.unit_tests}
+        self.existing = {(schema, name) for schema, name in request["relations"]}
         self.ancestors = cache(self._ancestors)
 
-    def complete(self, selected: set[str]) -> Selection:
-        waits_for = {key: tables for key in self.nodes if (tables := self._waits_for(key))}
-        wanted = (selected & self.nodes.keys()) - waits_for.keys()
+    def complete(self, selected: set[str]) -> set[str]:
+        wanted = {key for key in selected if not self._waits_for(key)}
         read = {key for each in wanted for key in self.ancestors(each)} - wanted
         added = set(filter(self._must_be_built, read))
-        built = {key for key in wanted | added if self._is(key, *RELATIONS)}
-        added |= self._read_live(built) - wanted
+        added |= self._read_live({key for key in wanted | added if self._is(key, *RELATIONS)})
         tested = wanted | added
-        # dbt picks a test if it reads any one of the selected models.
-        untestable = {
+        tests = {
             test
-            for key in added
+            for key in added - wanted
             for test in self.children[key]
-            if self._is(test, "test") and test not in wanted
-            if any(parent not in tested for parent in self.parents[test])
+            if self._is(test, "test", "unit_test") and tested.issuperset(self.parents[test])
         }
-        left_out: dict[str, list[str]] = {}
-        for key in sorted(selected & waits_for.keys()):
-            for table in waits_for[key] if self._is(key, *RELATIONS) else ():
-                left_out.setdefault(table, []).append(self.nodes[key].name)
-        excluded = waits_for.keys() | untestable
-        return Selection(self._arguments(added), self._arguments(excluded), left_out)
+        return tested | tests
+
+    def left_out(self, selected: set[str]) -> dict[str, list[str]]:
+        """The models that wait for each raw table."""
+        found: dict[str, list[str]] = {}
+        for key in sorted(selected):
+            for table in self._waits_for(key) if self._is(key, *RELATIONS) else ():
+                found.setdefault(table, []).append(self.nodes[key].name)
+        return found
 
     def _ancestors(self, key: str) -> set[str]:
         parents = self.parents.get(key, ())
@@ -100,14 +87,3 @@ class Graph:
     def _is_live(self, key: str) -> bool:
         kind = self.nodes[key].config.materialized if self._is(key, "model") else ""
         return key in self.sources or kind in ("view", "ephemeral")
-
-    def _arguments(self, keys: Collection[str]) -> list[str]:
-        """A name alone would also select a folder of that name. `?` stands for a space or a comma."""
-        sources = [self.sources[key] for key in sorted(keys) if key in self.sources]
-        nodes = [self.nodes[key] for key in sorted(keys) if key in self.nodes]
-        texts = [(".".join(node.fqn), Path(node.original_file_path).name) for node in nodes]
-        wildcards = str.maketrans(" ,", "??")
-        return [f"source:{s.package_name}.{s.source_name}.{s.name}" for s in sources] + [
-            f"fqn:{fqn.translate(wildcards)},file:{file.translate(wildcards)}"
-            for fqn, file in texts
-        ]

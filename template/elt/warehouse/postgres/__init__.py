@@ -24,6 +24,12 @@ IN_DBT_PROFILE = ("host", "port", "dbname", "user", "sslmode", "sslrootcert")
 class Postgres(Warehouse):
     dialect = DIALECT
     single_writer = False
+    # `information_schema` lacks materialized views, and all that this role may not read.
+    all_relations = (
+        "select nspname, relname, case relkind when 'v' then 'VIEW' when 'm' then 'MATERIALIZED VIEW' else 'TABLE' end "
+        "from pg_class join pg_namespace on pg_namespace.oid = relnamespace "
+        "where relkind in ('r', 'p', 'v', 'm', 'f') and not relispartition and nspname <> 'pg_catalog'"
+    )
 
     def __str__(self) -> str:
         return "Postgres at {host}:{port}/{dbname}".format_map(self._options())
@@ -50,6 +56,14 @@ class Postgres(Warehouse):
             with session.outermost_transaction():
                 session.lock_tables()
                 yield
+
+    def administer(self, *statements: str) -> None:
+        with (
+            self._connect() as db,
+            (session := PostgresSession(db, str(self))).outermost_transaction(),
+        ):
+            for statement in statements:
+                session.execute(statement)
 
     @contextmanager
     def query(self, sql: str) -> Iterator[Result]:
@@ -81,6 +95,16 @@ class Postgres(Warehouse):
             with session.outermost_transaction():
                 session.lock_partition(table, partition)
                 yield session
+
+    @contextmanager
+    def temporary_database(self, name: str) -> Iterator[None]:
+        with self._connect() as db:
+            db.execute(f"create database {name}")
+        try:
+            yield
+        finally:
+            with self._connect() as db:
+                db.execute(f"drop database {name} with (force)")
 
     def _options(self) -> dict[str, str]:
         given = self.connection
