@@ -1,5 +1,6 @@
 """Servers on loopback for the tests and the benchmarks."""
 
+import getpass
 import json
 import os
 import secrets
@@ -13,6 +14,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from types import SimpleNamespace
 
 import psycopg
 import pymysql
@@ -258,3 +260,76 @@ def mysql_server(certificate=None):
         with running(command, signal.SIGKILL, **as_owner):
             wait_for(server.answers, "MySQL", 60)
             yield server
+
+
+@contextmanager
+def sftp_server(folder):
+    """OpenSSH, for this user and a key. It has `connection`, its `known_hosts` line, and a `log` of requests."""
+    port, log = free_port(), folder / "sftp.log"
+    for name in ("host", "user"):
+        subprocess.run(
+            ["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", folder / name], check=True
+        )
+    program = next(Path("/usr").glob("lib*/openssh/sftp-server"))
+    settings = {
+        "ListenAddress": f"127.0.0.1:{port}",
+        "AuthorizedKeysFile": f'"{folder / "user.pub"}"',
+        "Subsystem": f"sftp {program} -e -l INFO 2>>{log}",
+        "StrictModes": "no",
+        "PidFile": "none",
+    }
+    if os.geteuid() == 0:
+        Path("/run/sshd").mkdir(exist_ok=True)
+    options = [f"-o{name} {value}" for name, value in settings.items()]
+    with running(
+        [find_program("sshd"), "-D", "-f", os.devnull, "-h", folder / "host", *options],
+        signal.SIGTERM,
+    ):
+        wait_for(lambda: _listens(port), "sshd", 30)
+        connection = Connection(
+            "sftp",
+            "127.0.0.1",
+            port,
+            None,
+            getpass.getuser(),
+            extra={"key_file": str(folder / "user")},
+        )
+        known_hosts = (
+            f"[127.0.0.1]:{port} {' '.join((folder / 'host.pub').read_text().split()[:2])}"
+        )
+        yield SimpleNamespace(connection=connection, known_hosts=known_hosts, log=log)
+
+
+@contextmanager
+def gitea_server():
+    """Gitea on SQLite. Gives a connection with its admin's login."""
+    port, password, program = free_port(), secrets.token_hex(8), find_program("gitea")
+    with server_folder() as (folder, as_owner):
+        settings = f"""[server]\nHTTP_ADDR=127.0.0.1\nHTTP_PORT={port}\nDISABLE_SSH=true\nOFFLINE_MODE=true
+[database]\nDB_TYPE=sqlite3\n[security]\nINSTALL_LOCK=true\n[api]\nDEFAULT_PAGING_NUM=3
+[cron.update_checker]\nENABLED=false\n"""
+        (folder / "app.ini").write_text(settings)
+        (folder / "app.ini").chmod(0o666)
+        gitea = [program, "--work-path", folder, "--config", folder / "app.ini"]
+        as_owner["env"] = {
+            "PATH": f"{Path(program).parent}:/usr/bin:/bin",
+            "HOME": str(folder),
+            "USER": as_owner["user"] or getpass.getuser(),
+        }
+        user = [
+            "--admin",
+            "--username=tests",
+            f"--password={password}",
+            "--email=tests@example.invalid",
+            "--must-change-password=false",
+        ]
+        for command in (["migrate"], ["admin", "user", "create", *user]):
+            subprocess.run([*gitea, *command], check=True, **as_owner)
+        with running([*gitea, "web"], signal.SIGKILL, **as_owner):
+            wait_for(lambda: _listens(port), "Gitea", 60)
+            yield Connection("http", f"http://127.0.0.1:{port}", login="tests", password=password)
+
+
+def _listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0

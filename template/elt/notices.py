@@ -2,8 +2,11 @@
 
 import logging
 import sys
-from contextlib import suppress
-from typing import Any
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from datetime import timedelta
+from typing import Any, TextIO
 
 from elt.masking import masked
 
@@ -12,6 +15,8 @@ log = logging.getLogger(__name__)
 XCOM_KEY = "elt_warnings"
 FAILURE_KEY = "elt_failure"  # the error of a task's last try
 MOST_IN_XCOM = 20
+QUIET_SECONDS, LOG_SECONDS = 2, 30  # before a read's first line, and between two in a log
+terminals: list[TextIO] = []  # at which a person waits for this process
 # In the context of a task that will read an open period again, and needs no warning of it.
 READS_AGAIN = "elt_reads_again"
 FULL = "elt_full"  # in the conf of a run that reads everything again
@@ -45,6 +50,37 @@ def task_context() -> Any:
         with suppress(RuntimeError):
             return sdk.get_current_context()
     return None
+
+
+@contextmanager
+def progress(what: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
+    """Gives what to call with each number of rows. Only a long read shows anything."""
+    began, done = time.monotonic(), 0
+    terminal, next_at = terminals[-1] if terminals else None, began + QUIET_SECONDS
+
+    def advance(rows: int) -> None:
+        nonlocal done, next_at
+        done += rows
+        if (now := time.monotonic()) < next_at:
+            return
+        rate = done / (now - began)
+        left = (
+            f", about {timedelta(seconds=round((total - done) / rate))} left"
+            if rate and total and total > done
+            else ""
+        )
+        line = f"{what}: {done:,} rows, {rate:,.0f} a second{left}"
+        next_at = now + (0.5 if terminal else LOG_SECONDS)
+        if terminal:
+            print(f"\r{line}\x1b[K", end="", file=terminal, flush=True)
+        else:
+            log.info("%s", line)
+
+    try:
+        yield advance
+    finally:
+        if terminal and next_at != began + QUIET_SECONDS:
+            print("\r\x1b[K", end="", file=terminal, flush=True)
 
 
 def counted(number: int, noun: str) -> str:

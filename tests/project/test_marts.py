@@ -163,5 +163,7 @@ def test_only_a_change_of_logic_rebuilds_a_model_and_never_one_that_reads_itself
     project.write(
         "dbt/models/stg_sales.sql", project.read("dbt/models/stg_sales.sql") + " where amount > 1"
     )
-    assert "--full-refresh --select own+" in build(project, "source:sales+", check=False)
+    assert "elt build --full-refresh own+" in build(project, "source:sales+", check=False)
+    project.elt("build", "--full-refresh", "own+")
+    build(project, "source:sales+")
     assert project.sql("select amount from marts.m") == ["2"]

@@ -60,8 +60,9 @@ def execute(cursor, sql, *given, **options):
             "else 'create table T (A TEXT)' end from information_schema.columns where column_name = 'MASKED' "
             f"and table_schema = upper('{named[1]}') and table_name = upper('{named[2]}')"
         )
-    if re.search(r"(?i)\sclone\s", sql):
+    if re.search(r"(?i)\sclone\s", sql):  # it would forget `or replace`
         sql = re.sub(r"(?i)\btransient\s|\bcopy grants\b", "", sql)
+        sql = re.sub(r"(?i)\sclone\s", " as select * from ", sql)
     # Its temporary tables and views cannot be found again.
     sql = re.sub(r"(?i)\btemporary\s+(?=table|view)", "", sql)
     if (
@@ -92,6 +93,10 @@ def mend():
 
     arrow.timestamp_to_sf_struct = with_nulls
     import_module("fakesnow.transforms.transforms").NUMBER_38_0 = None
+    comment = info_schema.insert_table_comment_sql
+    info_schema.insert_table_comment_sql = lambda *given: comment(
+        *given[:3], given[3].replace("'", "''")
+    )
     # It writes a column's name into SQL unescaped.
     info_schema.insert_text_lengths_sql = lambda *given: lengths(
         *given[:3], [(name.replace("'", "''"), size) for name, size in given[3]]

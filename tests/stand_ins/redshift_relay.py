@@ -43,6 +43,8 @@ REWRITES = {
     r"\bpg_attribute_info\b": "pg_attribute",
     r"\b(compound )?sortkey ?\([^)]*\)": "",
     r"with no schema binding": "",
+    r"json_extract_path_text\((json_serialize\(cast\(\S+ as super\)\)), ([^()]*), true\)": r"(\1::json #>> array[\2])",
+    r"(\S+) as item at (\w+)": r"lateral (select value::super, ordinality - 1 from json_array_elements(case json_typeof(\1) when 'array' then \1 end) with ordinality) as items (item, \2)",
     r'^(alter table "\w+"\.".+" drop column ".+")$': r"\1 cascade",  # as if views were unbound
     r'(?s)^(/\*.*\*/\s*drop table if exists "\w+"\."\w+"\."\w+")\s*$': r"\1 cascade",
 }

@@ -9,7 +9,7 @@ import os
 import sqlite3
 import sys
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import closing
 from datetime import datetime
 from pathlib import Path
@@ -210,6 +210,22 @@ def delete_old_xcom(cutoff: datetime, *, dry_run: bool) -> int:
     with _database() as db:
         old = db.query(_model("XCom")).filter(_is_old(cutoff))
         return int(old.count() if dry_run else old.delete(synchronize_session=False))
+
+
+def delete_xcom_where(is_unwanted: Callable[[bytes], bool]) -> None:
+    """By the JSON of each value. The same goes for a task's rendered arguments."""
+    from sqlalchemy import text
+
+    with _database() as db:
+        for model, column in (("XCom", "value"), ("RenderedTaskInstanceFields", "rendered_fields")):
+            rows = db.query(_model(model)).yield_per(500)
+            for row in [r for r in rows if is_unwanted(json.dumps(getattr(r, column)).encode())]:
+                db.delete(row)
+        engine = db.get_bind()
+    if engine.dialect.name == "sqlite":  # its file keeps what is deleted
+        with engine.connect().execution_options(isolation_level="AUTOCOMMIT") as db:
+            db.execute(text("vacuum"))
+            db.execute(text("pragma wal_checkpoint(truncate)"))
 
 
 def all_runs() -> list[tuple[str, str]]:

@@ -33,6 +33,8 @@ from elt.tables.partitions import PERIODS
 log = logging.getLogger(__name__)
 
 PROBLEMS = "problems"  # the XCom key under which `load` tells `check` what is wrong
+LISTED = "listed"  # and that under which `plan` tells `extract` of the files on an SFTP server
+MOST_FILES_PASSED = 2000
 MOST_PROBLEMS = 20
 MOST_BATCHES = 8
 SMALLEST_BATCH = 4  # a task's start costs more than most files
@@ -108,7 +110,13 @@ def _reader(extract: Callable[..., Ref]) -> Callable[..., Ref]:
 def _add_tasks(source: Source, extract_pool: str | None) -> Any:
     @task(pool=pools.pool("warehouse"))
     def plan() -> list[list[str]]:
-        periods = planning.periods(source, current_run())
+        periods = planning.periods(own := replace(source, listed={}), current_run())
+        listed = {name: own.listed[name] for name in periods if name in own.listed}
+        if (
+            sources.is_sftp(source.pattern or "")
+            and sum(map(len, listed.values())) <= MOST_FILES_PASSED
+        ):
+            get_current_context()["ti"].xcom_push(LISTED, listed)
         most = min(MOST_BATCHES, conf.getint("core", "max_map_length"))
         size = max(SMALLEST_BATCH, ceil(len(periods) / most))
         return [periods[start : start + size] for start in range(0, len(periods), size)] or [[]]
@@ -116,7 +124,11 @@ def _add_tasks(source: Source, extract_pool: str | None) -> Any:
     @task(pool=extract_pool or pools.pool("extract"), multiple_outputs=False)
     def extract(periods: list[str]) -> Extracted:
         ti = get_current_context()["ti"]
-        return extracting.extract(source, periods, is_last_try=ti.try_number > ti.max_tries)
+        is_fresh = sources.is_sftp(source.pattern or "") and ti.try_number == 1
+        listed = is_fresh and ti.xcom_pull(planned.operator.task_id, key=LISTED)
+        return extracting.extract(
+            replace(source, listed=listed or {}), periods, is_last_try=ti.try_number > ti.max_tries
+        )
 
     @task(outlets=[tasks.RAW_TABLES], pool=pools.pool("warehouse"))
     def load(batches: list[Extracted]) -> list[Any]:
@@ -137,6 +149,7 @@ def _add_tasks(source: Source, extract_pool: str | None) -> Any:
 
     plan.function.period = source.coverage.period  # type: ignore[attr-defined]  # for `elt run`
     plan.function.source = source  # type: ignore[attr-defined]  # for `elt verify`
-    loaded = load(extract.expand(periods=plan()))  # type: ignore[arg-type]
+    planned: Any = plan()
+    loaded = load(extract.expand(periods=planned))  # type: ignore[arg-type]
     check.override(retries=0)(loaded[PROBLEMS])  # type: ignore[index]
     return loaded

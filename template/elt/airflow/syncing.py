@@ -1,4 +1,4 @@
-"""The tasks that keep tables equal to a live source: `sync_tables`, `sync_query`, `sync_records`.
+"""The tasks that keep tables equal to a live source: `sync_tables`, `sync_query`, `sync_api`, `sync_records`.
 
 One task reads a table and loads it, since what it reads follows from what is loaded. So it takes a
 slot of the pool `warehouse`.
@@ -12,8 +12,9 @@ from airflow.sdk import Param, TriggerRule, get_current_context, task
 
 from elt.airflow import internals, pools, tasks
 from elt.errors import Refused
-from elt.pipeline.sync import ALLOW_MASS_DELETE, Sync
+from elt.pipeline.sync import ALLOW_MASS_DELETE, ApiSync, Sync
 from elt.ref import Synced
+from elt.sources.api import Resource
 from elt.tables import names
 
 _loading = task(outlets=[tasks.RAW_TABLES], pool=pools.pool("warehouse"), multiple_outputs=False)
@@ -54,8 +55,10 @@ def sync_tables(
     count = 1 if options.get("log") else min(len(targets), slots if slots > 0 else 16)
     shares = [list(targets)[start::count] for start in range(count)]
     loads = _with_param(load.expand(raw_tables=shares) if count > 1 else load())
-    if len(targets) == 1:
-        return loads
+    return loads if len(targets) == 1 else _also_after_a_failure(loads)
+
+
+def _also_after_a_failure(loads: Any) -> Any:
     # A run's state is that of its last tasks, so this one fails it while dbt goes on.
     loads >> EmptyOperator(task_id="check")
     return loads >> EmptyOperator(task_id="loaded", trigger_rule=TriggerRule.ALL_DONE)
@@ -75,6 +78,21 @@ def sync_query(
     return _with_param(load())
 
 
+def sync_api(conn_id: str, resources: Mapping[str, Resource], **options: Any) -> Any:
+    """Keep each raw table equal to a list of an API. `options` are `verify`, `overlap`, `deletes`, `most_deleted` and the readers'."""
+    plan = ApiSync(conn_id, resources, options)
+
+    @_loading
+    def load() -> list[Any]:
+        from elt.pipeline.sync.api import sync
+
+        return _checked(sync(plan, **_allowed()))
+
+    load.function.api = plan  # type: ignore[attr-defined]
+    loads = _with_param(load())
+    return loads if len(resources) == 1 else _also_after_a_failure(loads)
+
+
 def sync_records(
     records: Callable[[Any], Iterable[Any]],
     *,
@@ -83,7 +101,7 @@ def sync_records(
     cursor: str,
     **options: Any,
 ) -> Any:
-    """Call `records(since)`, and keep each key's latest record. `since` is None the first time."""
+    """Call `records(since)`, and keep each key's latest record. `since` is None the first time, and each `verify`."""
 
     @_loading
     def load() -> Any:
@@ -93,13 +111,17 @@ def sync_records(
             [follow(records, table=table, key=key, cursor=cursor, **options | _allowed())]
         )
 
+    load.function.records = records, table, key, cursor, options  # type: ignore[attr-defined]
     return _with_param(load())
 
 
 def _sync(plan: Sync, chosen: list[str] | None) -> list[Any]:
     from elt.pipeline.sync.tables import sync
 
-    outcome = sync(plan, chosen, **_allowed())
+    return _checked(sync(plan, chosen, **_allowed()))
+
+
+def _checked(outcome: Any) -> list[Any]:
     results = _published(outcome.synced)
     if outcome.errors:
         get_current_context()["ti"].xcom_push("return_value", results)

@@ -1,7 +1,6 @@
 """`elt clean`. A task cannot reach Airflow's database, so this cannot be a DAG."""
 
 import os
-import shutil
 import time
 from argparse import Namespace
 from collections import defaultdict
@@ -146,11 +145,8 @@ def _remove(in_lake: list[str], logs: list[Path]) -> None:
 
 def _remove_leftovers() -> None:
     """Scratch folders of killed tasks, and this command's and its siblings' old logs."""
-    paths.remove_abandoned_values()
+    paths.remove_abandoned_scratch()
     day = timedelta(days=1).total_seconds()
-    for folder in paths.home().glob("tmp/*"):
-        if time.time() - folder.stat().st_mtime > 2 * day:
-            shutil.rmtree(folder, ignore_errors=True)
     for log in paths.home().glob("commands/*.log"):
         if time.time() - log.stat().st_mtime > 30 * day:
             log.unlink()

@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import TextIO
 
+from elt import notices
 from elt.deploy import embedded
 from elt.masking import masked, masked_file
 from elt.project import paths, setup
@@ -48,6 +49,7 @@ def loaded_airflow(name: str) -> Iterator[Console]:
     ):
         os.dup2(file, 1)
         os.dup2(file, 2)
+        notices.terminals[:] = [err] if err.isatty() else []
         try:
             if setup.is_embedded():
                 embedded.activate()
@@ -59,6 +61,7 @@ def loaded_airflow(name: str) -> Iterator[Console]:
                     pools.apply()
             yield Console(log, out, err)
         finally:
+            notices.terminals.clear()
             sys.stdout.flush()
             sys.stderr.flush()
             os.dup2(out.fileno(), 1)

@@ -36,6 +36,13 @@ def forward(args: Namespace, arguments: list[str]) -> int:
         if not made.returncode:
             docs.deliver(made.stdout, args)
         return made.returncode
+    if args.command == "remove":
+        from elt.cli import remove
+
+        remove.files_of(args.project, args.name)
+        if not (status := subprocess.call([*shell, "elt", *arguments])):
+            remove.remove_files(args.project, args.name)
+        return status
     if has_upload:
         file = sources.local_path(args.file) if "://" in args.file else Path(args.file).expanduser()
         if not file.is_file():

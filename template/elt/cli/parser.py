@@ -77,6 +77,21 @@ def build() -> ArgumentParser:
     flag("--json", action="store_true", help="print JSON")
     flag("--repair", action="store_true", help="mend what differs, and build the models")
 
+    flag = command("erase", "Erase a person's rows everywhere, and keep them out.", stack=True)
+    flag(
+        "pairs",
+        nargs="*",
+        metavar="[TABLE.]COLUMN=VALUE",
+        help="with none: show or finish past ones",
+    )
+    flag("--from", dest="file", metavar="FILE", help="one such pair on each line")
+    flag("--dry-run", action="store_true", help="only show the rows of each table")
+    flag("--yes", action="store_true", help="do not ask")
+
+    flag = command("remove", "Remove a source's DAG, staging models and data.", stack=True)
+    flag("name", metavar="NAME")
+    flag("--yes", action="store_true", help="do not ask")
+
     selection: dict[str, Any] = {"nargs": "*", "metavar": "SELECT", "help": "as for dbt's --select"}
     flag = command("build", "Build, test and publish the models that are out of date.", stack=True)
     flag("select", **selection)
@@ -125,6 +140,10 @@ def build() -> ArgumentParser:
     flag(
         "--log", action="store_true", help="for Postgres: follow its write-ahead log, with no scan"
     )
+    flag("--since-param", metavar="PARAM", help="of an API: the parameter that takes the cursor")
+    flag("--openapi", metavar="FILE", help="of an API: its description, in which --table is found")
+    flag("--paging", metavar="HOW", help="of an API, if it cannot be told, such as none or page:p")
+    flag("--records", metavar="PLACE", help="of an API: where an answer has its list")
     flag("--query", metavar="SQL", help="for a connection: the query to copy")
     flag("--date-column", metavar="COLUMN", help="for a connection: cut into partitions by it")
     flag("--every", choices=["hour", "day", "month"], help="unless a placeholder says it")

@@ -6,6 +6,7 @@ from argparse import Namespace
 from collections.abc import Callable, Iterator
 from contextlib import redirect_stdout
 from dataclasses import asdict, dataclass
+from datetime import timedelta
 from functools import partial
 from typing import Any
 
@@ -14,9 +15,11 @@ from elt.cli.console import loaded_airflow
 from elt.cli.models import rebuild
 from elt.cli.run import find_dag
 from elt.errors import Refused
+from elt.lake import private_columns, state
 from elt.notices import counted
 from elt.pipeline import verify
 from elt.pipeline.verify import Verdict
+from elt.project import paths
 
 KEYS_SHOWN = 10
 
@@ -81,12 +84,65 @@ def _checks(dag: Any) -> Iterator[Check]:
                     verify.compare, table, [source], key, read, deletes=deletes or not key
                 )
                 yield Check(compare, partial(_sync_again, plan, table))
+        elif plan := getattr(function, "api", None):
+            yield from _of_api(plan)
+        elif generator := getattr(function, "records", None):
+            yield _of_generator(*generator)
         elif (source := getattr(function, "source", None)) and source.history:
             yield from _by_period(source)
 
 
+def _of_api(plan: Any) -> Iterator[Check]:
+    from elt.pipeline.sync import api
+
+    source = api.Api(plan.conn_id, plan.resources)
+
+    def compare(table: str) -> Verdict:
+        how = api.options_of(plan, table)
+        with paths.private_scratch() as folder:
+            file, options = api.whole(source, table, folder / "records.jsonl"), _reading(table, how)
+            data = [readers.file_to_parquet(file, options).path] if file.stat().st_size else []
+            return verify.compare(
+                table,
+                data,
+                source.key(table),
+                options,
+                deletes=how.get("deletes", True),
+                may_repeat=True,
+            )
+
+    def repair(table: str) -> None:
+        api.sync(plan, [table], verify=timedelta(0)).check()
+
+    return (Check(partial(compare, table), partial(repair, table)) for table in plan.resources)
+
+
+def _of_generator(read: Any, table: str, key: Any, cursor: str, how: dict[str, Any]) -> Check:
+    from elt.pipeline.sync import records
+
+    deletes, key = how.get("verify") is not None, [key] if isinstance(key, str) else key
+    return Check(
+        lambda: verify.compare(
+            table, [read(None)], key, _reading(table, how), deletes=deletes, may_repeat=True
+        ),
+        partial(
+            records.follow,
+            read,
+            table=table,
+            key=key,
+            cursor=cursor,
+            **how | {"verify": timedelta(0), "deletes": deletes},
+        ),
+    )
+
+
+def _reading(table: str, how: dict[str, Any]) -> readers.Options:
+    return private_columns.options_for(
+        table, {n: v for n, v in how.items() if n in readers.Options.names()}
+    )
+
+
 def _sync_again(plan: Any, table: str) -> None:
-    from elt.lake import state
     from elt.pipeline.sync import tables
 
     state.update(table, proven_at=None)
@@ -96,7 +152,6 @@ def _sync_again(plan: Any, table: str) -> None:
 def _by_period(source: Any) -> Iterator[Check]:
     """For a DAG from `elt new --date-column`. Its last load has noted how it reads the rows."""
     from elt import warehouse
-    from elt.lake import private_columns, state
     from elt.pipeline import extract, load, plan
 
     if not (periods := source.history()) or not hasattr(periods, "digests"):

@@ -7,7 +7,7 @@ from typing import Any
 from elt import warehouse
 from elt.errors import Refused
 from elt.health import freshness, slots, tables
-from elt.lake import pipelines
+from elt.lake import erasures, pipelines
 from elt.project import Project
 from elt.tables import names
 from elt.transform import environments, leftovers, packages, reports
@@ -88,6 +88,8 @@ def gather(
         ),
         *(each["problem"] for each in report["stale"] + report["logs"] if each["problem"]),
         *broken_files,
+        *["An erase was cut short, or is still running. Run: elt erase"]
+        * (erasures.read().pending is not None),
     ]
     return report
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from elt import notices
 from elt.errors import Option, Refused
-from elt.lake import identity, layout, state, storage
+from elt.lake import erasures, identity, layout, state, storage
 from elt.project import paths
 from elt.readers import Converted, Options, private
 from elt.readers.columns import FileColumns
@@ -20,7 +20,11 @@ def options_for(table: str, given: Mapping[str, Any]) -> Options:
     """The reader options, with what the lake knows of the table."""
     known = state.read(table)
     options = Options.of(known.with_types(given), known.readings)
-    return replace(options, stored_credentials=cache(partial(_stored_credentials, table, known)))
+    if erased := erasures.rules_for(table):
+        check_key()
+    return replace(
+        options, erased=erased, stored_credentials=cache(partial(_stored_credentials, table, known))
+    )
 
 
 def credentials(known: state.TableState) -> tuple[list[str], list[str]]:
@@ -54,7 +58,7 @@ def check(table: str, converted: Converted, options: Options) -> None:
         check_no_copy(converted, options, new)
         _check_no_namesake(converted, options, new if known.source_columns else [])
         if options.hash_columns:
-            _check_key()
+            check_key()
         # One that is still empty may yet be filled with a private one's values.
         seen = set(columns) - {c for c in new if not FileColumns(converted.path).has_values(c)}
     named = (c for c in columns if names.is_credential(c) and c not in options.private)
@@ -143,13 +147,13 @@ def check_names(
     return new
 
 
-def _check_key() -> None:
+def check_key() -> None:
     digest = names.digest(private.key().decode(), 16)
     if (stored := storage.read_json(identity.HASH_KEY)) is None:
         storage.write_json(identity.HASH_KEY, digest)
     elif stored != digest:
         raise Refused(
             f"{private.KEY} is not the key with which this lake's values were hashed, so joins would "
-            f"miss. Put the old key back. To start anew, delete {identity.HASH_KEY} in the lake, and load "
+            f"miss, and erased rows come back. Put the old key back. To start anew, delete {identity.HASH_KEY} in the lake, and load "
             "every table with hashes again."
         )

@@ -37,7 +37,7 @@ class Note(Struct, frozen=True, omit_defaults=True):
     is_full: bool = False  # of a run that reads everything again
     is_sync: bool = False
     extends: str = ""  # the checksum of a file all of whose keys it has
-    digest: str = ""  # of a database's day or month, as its source has summed it up
+    digest: str = ""  # of a database's day or month, or a remote file's time and size
     replaces_table: bool = False  # and not only its partition
 
 

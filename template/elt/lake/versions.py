@@ -34,7 +34,7 @@ def path_of(ref: Ref, file: str) -> str:
 
 
 def write(ref: Ref, file: Path, note: Note, source: Path | None = None) -> Version:
-    _keep_own_copy(ref)
+    keep_own_copy(ref)
     name = new_name()
     attached = f"{name}-{source.name[-100:]}" if source else ""
     version = Version(
@@ -49,7 +49,7 @@ def write(ref: Ref, file: Path, note: Note, source: Path | None = None) -> Versi
             record.offer(version)
             record.expire()
 
-    _change(ref, edit)
+    change(ref, edit)
     show(ref)
     return version
 
@@ -65,7 +65,7 @@ def accept(ref: Ref, version: Version, *, changed_types: bool = False) -> None:
                 del record.replaced[:-MOST_FROM_A_DATABASE]
                 del record.steps[: -MOST_FROM_A_DATABASE - 1]  # the first says that there were more
 
-    _change(ref, edit)
+    change(ref, edit)
 
 
 def refuse(ref: Ref, version: Version, held: Callable[[], str], why: str, *, keep: bool) -> bool:
@@ -85,13 +85,13 @@ def refuse(ref: Ref, version: Version, held: Callable[[], str], why: str, *, kee
     if keep:
         state.change(ref.table, lambda known: known.refused.add(ref.partition))
     _copy_to_raw(ref, loaded or found.current)  # first, so that a kill leaves no refused file there
-    _change(ref, edit)
+    change(ref, edit)
     show(ref)
     return keep
 
 
 def offer_again(ref: Ref, version: Version) -> None:
-    _change(ref, lambda record: record.offer(version) if record.refused == version else None)
+    change(ref, lambda record: record.offer(version) if record.refused == version else None)
 
 
 def refused(table: str, known: state.TableState) -> list[tuple[Ref, str, str]]:
@@ -107,10 +107,10 @@ def refused(table: str, known: state.TableState) -> list[tuple[Ref, str, str]]:
 
 def remove(ref: Ref) -> Version | None:
     """Its file is kept, as a replaced one is. Returns that."""
-    _keep_own_copy(ref)
+    keep_own_copy(ref)
     version = read(ref).current
     storage.remove(ref.path)
-    _change(ref, Record.empty)
+    change(ref, Record.empty)
     return version
 
 
@@ -121,8 +121,8 @@ def go_back(ref: Ref, step: str) -> None:
         if record.steps and record.steps[-1].id == step:
             record.go_back()
 
-    _keep_own_copy(ref)
-    _change(ref, edit)
+    keep_own_copy(ref)
+    change(ref, edit)
     show(ref)
 
 
@@ -150,7 +150,7 @@ def forget_plain(ref: Ref, private: Collection[str]) -> None:
     edit(record)
     if plain := [path_of(ref, name) for name in named - record.files]:
         storage.remove(*plain)  # first, in case of a kill
-        _change(ref, edit)
+        change(ref, edit)
 
 
 def recorded(table: str | None = None) -> list[Ref]:
@@ -195,14 +195,14 @@ def clean(*, dry_run: bool) -> int:
         removed += len(old - record.files)
         if not dry_run:
             show(ref)
-            storage.remove(*(path_of(ref, name) for name in old - _change(ref, edit).files))
+            storage.remove(*(path_of(ref, name) for name in old - change(ref, edit).files))
     if not dry_run:
         saved = {p: p.rpartition("/before-")[2] for p in storage.files_under(layout.STATE)}
         storage.remove(*(p for p, name in saved.items() if p != name and name < oldest))
     return removed
 
 
-def _change(ref: Ref, edit: Callable[[Record], object]) -> Record:
+def change(ref: Ref, edit: Callable[[Record], object]) -> Record:
     """Also deletes the files that the record no longer names."""
     named: set[str] = set()
 
@@ -221,11 +221,11 @@ def _bring_back(ref: Ref, version: Version | None) -> None:
             record.make_current(version)
             record.steps = [step for step in record.steps if step.before != version.file]
 
-    _change(ref, edit)
+    change(ref, edit)
     show(ref)
 
 
-def _keep_own_copy(ref: Ref) -> None:
+def keep_own_copy(ref: Ref) -> None:
     """Before `raw/` changes, if it has the only copy of the current file."""
     before, name = read(ref), f"{new_name()}.parquet"
 
@@ -234,7 +234,7 @@ def _keep_own_copy(ref: Ref) -> None:
             record.current = structs.replace(before.current or Version(""), file=name)
 
     if not (before.newest and before.newest.file) and storage.copy(ref.path, path_of(ref, name)):
-        _change(ref, edit)
+        change(ref, edit)
 
 
 def _copy_to_raw(ref: Ref, version: Version | None) -> None:

@@ -2,6 +2,7 @@
 
 import json
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,17 +10,38 @@ from msgspec import structs
 
 from elt import notices, readers, sources
 from elt.errors import Option, Refused
-from elt.lake import LOAD_OPTIONS, candidate, flips, layout, private_columns, state, versions
+from elt.lake import (
+    LOAD_OPTIONS,
+    candidate,
+    erasures,
+    flips,
+    layout,
+    private_columns,
+    state,
+    versions,
+)
 from elt.lake.records import Note
 from elt.project import current_project, paths
 from elt.readers import Converted, Options, private
 from elt.ref import Ref
 from elt.sources.database import Rows
-from elt.tables import losses
+from elt.tables import losses, names
 
 
 def fetch(source: str, place: Ref, given: dict[str, Any]) -> Ref:
     note, options = _split(place.table, given)
+    if version := sources.is_sftp(source) and sources.version_of(source):
+        how = names.digest(repr([note.options, options.types]))
+        note, record = (
+            structs.replace(note, digest=f"{sources.stamp(*version)} {how}"),
+            versions.read(place),
+        )
+        if (
+            (held := record.current)
+            and held.digest == note.digest
+            and not (record.offered or record.refused or note.is_full)
+        ):
+            return replace(place, rows=held.rows or 0, checksum=held.checksum)
     with paths.private_scratch() as folder:
         download, converted, modified = sources.read_whole(
             source, folder, lambda file: readers.file_to_parquet(file, options)
@@ -77,6 +99,7 @@ def _offer(
         copy = candidate.converted_as_text(source, options, note.inferred)
         source = copy.rename(copy.with_name(candidate.AS_TEXT))
     versions.write(ref, converted.path, note, source if note.inferred else None)
+    erasures.catch_up(ref, options.erased)
     if converted.readings:
         state.change(ref.table, lambda known: known.add_readings(converted.readings))
     return ref

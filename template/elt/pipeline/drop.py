@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from msgspec.structs import asdict
 
 from elt import lake, warehouse
-from elt.errors import Refused
+from elt.errors import Missing, Refused
 from elt.lake import layout, pipelines, state, storage, versions
 from elt.lake.records import one_step
 from elt.tables import names
@@ -61,7 +61,7 @@ def plan(table: str, partition: str | None) -> Removal:
     files, stored = _in_lake(table), [ref.partition for ref in lake.contents(table)]
     if partition is None:
         if not (files or entries or known != state.TableState() or warehouse.exists(table)):
-            raise Refused(f"There is no table raw.{table}. `elt status` lists the tables.")
+            raise Missing(f"There is no table raw.{table}. `elt status` lists the tables.")
         return Removal(command, table, None, len(stored), [e.rows for e in entries.values()])
 
     if known.checkpoints:

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypedDict
 
@@ -27,12 +27,24 @@ class Source:
     history: Callable[[], Iterable[str]] | None = None  # lists the periods that it has
     pattern: str | None = None  # of its files, if they can be listed
 
+    # By period, each file with its partition. One listing serves a whole run.
+    listed: dict[str, list[list[str]]] = field(default_factory=dict, compare=False)
+
+    def files(self) -> list[sources.File]:
+        found = sources.listing(self.pattern or "")
+        self.listed.clear()
+        for file in found:
+            self.listed.setdefault(file.date, []).append([file.path, file.partition])
+        return found
+
     def reads_of(self, period: str) -> list[Callable[[], Any]]:
         if not self.pattern:
             return [partial(self.read, period)]
-        if not (files := sources.listing(self.pattern, period)):
+        if (files := self.listed.get(period)) is None:
+            files = [[file.path, file.partition] for file in sources.listing(self.pattern, period)]
+        if not files:
             raise sources.no_match(self.pattern, period)
-        return [partial(self.read, file.path, file.partition) for file in files]
+        return [partial(self.read, *file) for file in files]
 
 
 class Extracted(TypedDict):

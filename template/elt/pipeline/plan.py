@@ -79,7 +79,7 @@ def _read_times(table: str, run: Run) -> Mapping[str, datetime]:
 
 class _Planner:
     def __init__(self, source: Source, run: Run) -> None:
-        self.source, self.is_scheduled = source, run.is_scheduled
+        self.source, self.is_scheduled, self.is_full = source, run.is_scheduled, run.is_full
         self.coverage = replace(source.coverage, zone=run.timetable.zone)
         period, zone = self.coverage.period, self.coverage.zone
         self.now = datetime.now(UTC) if self.coverage.include_open else run.due_at
@@ -112,7 +112,20 @@ class _Planner:
         return [name for name in due if not self.coverage.is_skipped(name)]
 
     def _of_files(self, pattern: str) -> list[str]:
-        files, ledger = sources.listing(pattern), self.ledger
+        files, ledger = self.source.files(), self.ledger
+        is_sftp = sources.is_sftp(pattern) and not self.is_full
+        records = versions.records(self.source.table) if is_sftp else {}
+        stamps = {
+            r.partition: each.current.digest.split(" ")[0]
+            for r, each in records.items()
+            if each.current
+        }
+
+        def has_changed(file: sources.File) -> bool:
+            if is_sftp:
+                return stamps.get(file.partition) != sources.stamp(file.modified, file.size)
+            return file.changed >= ledger[file.partition]
+
         first = self._start(listed := {file.date for file in files})
         # Earlier files that were there when the table began have been left out on purpose.
         began = min(ledger.values(), default=self.now)
@@ -125,14 +138,16 @@ class _Planner:
         due = {
             name
             for name in self._from(first)
-            if name in listed or not (name in self.read or self.coverage.is_skipped(name))
+            if (name in listed and not is_sftp)
+            or not (name in self.read or self.coverage.is_skipped(name))
         }
         due |= {
             file.date
             for file in files
-            if file.partition not in ledger or file.changed >= ledger[file.partition]
+            if file.partition not in ledger or has_changed(file)
             if file.date not in left_out and (file.date <= self.newest or not self.is_scheduled)
         }
+        self.source.listed.update({name: [] for name in due - listed})
         return sorted(due - set(self.coverage.skip))
 
     def _start(self, listed: Collection[str]) -> str:

@@ -47,6 +47,7 @@ def compare(
     options: readers.Options,
     *,
     deletes: bool = True,
+    may_repeat: bool = False,
 ) -> Verdict:
     """`data` are the source's rows, in any number of parts. With no key, the whole row is the key."""
     table, key = names.table_name(table), [options.stored_name(column) for column in key]
@@ -61,7 +62,11 @@ def compare(
             path = (
                 part if isinstance(part, Path) else readers.data_to_parquet(part, own, options).path
             )
-            files.append(FileColumns(path))
+            files.append(
+                FileColumns(
+                    sets.last_of_each_key(path) if may_repeat and FileColumns(path).rows else path
+                )
+            )
         wanted = {c: kind for file in files for c, kind in file.types.items() if c != DELETED}
         columns = {c: types.get(dialect.column(c), schema.TEXT) for c in wanted or key}
         # A type that someone has given a column by hand is read as text.

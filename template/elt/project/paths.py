@@ -1,8 +1,10 @@
 """Where a run writes: its home, its locks and its scratch folders."""
 
+import fcntl
 import os
 import shutil
 import subprocess
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
@@ -55,9 +57,28 @@ def is_locked(name: str) -> bool:
 
 @contextmanager
 def scratch() -> Iterator[Path]:
-    """A folder for work in progress. `elt clean` removes any that a killed task left."""
-    with TemporaryDirectory(dir=_made(home() / "tmp")) as folder:
+    """A folder for work in progress. It is locked, so that one which a killed task left can be told."""
+    with TemporaryDirectory(dir=_made(home() / "tmp")) as folder, _locked(Path(folder)):
         yield Path(folder)
+
+
+def remove_abandoned_scratch() -> None:
+    remove_abandoned_values()
+    for folder in home().glob("tmp/*"):
+        with suppress(OSError):
+            if time.time() - folder.stat().st_mtime > 1:  # or its task is about to lock it
+                with _locked(folder):
+                    shutil.rmtree(folder)
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        yield
+    finally:
+        os.close(descriptor)
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """Turns files and in-memory data into Parquet that the loader takes, changing no value."""
 
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -24,12 +24,15 @@ class Converted:
     detected: dict[str, Any]  # options that make another file read the same way
     inferred: bool  # False where the input has types of its own
     is_sparse: bool = False  # of records, which may leave a key out
-    plain: Path | None = None  # where any column is private: the same rows, with all their values
+    plain: Path | None = (
+        None  # where any column is private, or a row erased: the same rows, with all their values
+    )
+    private_fields: Sequence[str] = ()  # that it had inside JSON
 
     @property
     def source_columns(self) -> list[str]:
         """The dropped ones too."""
-        return list(FileColumns(self.plain or self.path).types)
+        return [*FileColumns(self.plain or self.path).types, *self.private_fields]
 
     @property
     def readings(self) -> dict[str, dict[str, str]]:
@@ -95,13 +98,17 @@ def data_to_parquet(data: Any, folder: Path, options: Options) -> Converted:
 
 
 def _without_private(converted: Converted, options: Options) -> Converted:
+    if options.erased:
+        from elt.readers import erasure
+
+        if (kept := erasure.without(converted.path, options.erased)) != converted.path:
+            converted = replace(converted, path=kept, plain=kept)
     if not (options.private or any(map(options.is_withheld, converted.source_columns))):
         return converted
     from elt.readers.private import without_private_values
 
-    return replace(
-        converted, path=without_private_values(converted.path, options), plain=converted.path
-    )
+    path, fields = without_private_values(converted.path, options)
+    return replace(converted, path=path, plain=converted.path, private_fields=fields)
 
 
 def _start_of(file: Path) -> bytes:

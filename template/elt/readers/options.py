@@ -15,7 +15,7 @@ MAX_NESTING = 64
 
 Earlier = Mapping[str, Mapping[str, Sequence[str]]]
 
-_NO_OPTIONS = ("earlier", "retyped", "stored_credentials")
+_NO_OPTIONS = ("earlier", "retyped", "stored_credentials", "erased")
 
 CHOICES = {
     "format": ("csv", "tsv", "json", "jsonl", "xlsx", "parquet"),
@@ -62,6 +62,8 @@ class Options:
     row_security: bool | Sequence[str] = False  # whether a database may hide rows, or in which
     # No option: the credentials that the table holds already. With None, no column is withheld.
     stored_credentials: Callable[[], Collection[str]] | None = None
+    # No option: the rules of `erasure.py` that hold for the table.
+    erased: Sequence[Any] = ()
     # No option: what the table's earlier files have shown of each column.
     earlier: Earlier = field(default_factory=dict)
     # No option: the `decimal` or `date_order` that `elt retype` has given a column.

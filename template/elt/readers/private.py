@@ -29,7 +29,10 @@ def key() -> bytes:
     return found.encode()
 
 
-def without_private_values(path: Path, options: Options) -> Path:
+def without_private_values(path: Path, options: Options) -> tuple[Path, list[str]]:
+    """Also returns the private fields that it has found inside JSON."""
+    from elt.readers.private_fields import PrivateFields
+
     file, target = FileColumns(path), path.with_name("without-private-values.parquet")
     kept = [column for column in file.types if not options.is_dropped(column)]
     if file.types and not kept:
@@ -42,14 +45,21 @@ def without_private_values(path: Path, options: Options) -> Path:
     )
     stored, kept = pa.schema([*stored, *map(fields.field, file.marks)]), kept + file.marks
     secret = key() if options.hash_columns else b""
+    inside = PrivateFields(
+        file.types, options, lambda text: hmac.digest(secret, text.encode(), "sha256").hex()
+    )
     with pq.ParquetWriter(target, stored) as writer:
         for arrays in file.batches(kept):
             safe = [
-                hashed(values, secret) if column in options.private else values
+                hashed(values, secret)
+                if column in options.private
+                else inside.cleaned(column, values)
+                if column in inside.columns
+                else values
                 for column, values in zip(kept, arrays, strict=True)
             ]
             writer.write_batch(pa.record_batch(safe, schema=stored))
-    return target
+    return target, sorted(inside.found)
 
 
 def find_copy(

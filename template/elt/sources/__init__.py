@@ -2,7 +2,14 @@
 
 # ruff: noqa: F401
 
-from elt.sources.addresses import has_password, is_http, is_local, local_path, without_secrets
+from elt.sources.addresses import (
+    has_password,
+    is_http,
+    is_local,
+    is_sftp,
+    local_path,
+    without_secrets,
+)
 from elt.sources.downloads import download, read_whole
-from elt.sources.files import find, listing, modified_at, no_match, version_of
+from elt.sources.files import File, find, listing, modified_at, no_match, stamp, version_of
 from elt.sources.patterns import fill, period_of_pattern

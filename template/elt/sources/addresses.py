@@ -15,6 +15,10 @@ def is_local(source: str) -> bool:
     return "://" not in source.removeprefix("file://")
 
 
+def is_sftp(source: str) -> bool:
+    return source.startswith("sftp://")
+
+
 def local_path(source: str) -> Path:
     """A relative path starts at the project's folder, so it is the same file in the stack."""
     path = unquote(source.removeprefix("file://")) if source.startswith("file://") else source

@@ -12,7 +12,7 @@ from typing import Any
 
 from elt.errors import Missing, Refused
 from elt.sources import stores
-from elt.sources.addresses import is_http, is_local, local_path, without_secrets
+from elt.sources.addresses import is_http, is_local, is_sftp, local_path, without_secrets
 from elt.sources.patterns import PLACEHOLDER, as_glob, date_in, fill, period_of_pattern
 from elt.tables import file_names
 
@@ -25,6 +25,7 @@ class File:
     partition: str  # its date, followed by its name where the pattern has a `*`
     date: str  # its day or month; empty where the pattern has no placeholder
     modified: datetime
+    size: int = 0
 
     @property
     def changed(self) -> datetime:
@@ -60,7 +61,7 @@ def listing(pattern: str, partition: str | None = None) -> list[File]:
     name_starts = fixed_part.rfind("/") + 1
     found, has_star = [], "*" in pattern
     # A revision such as `2024-01_v2.csv` must not be overlooked.
-    for path, modified in _glob(wanted if has_star else "*".join(file_names.split(wanted))):
+    for path, modified, size in _glob(wanted if has_star else "*".join(file_names.split(wanted))):
         for spelled in [path] if has_star else file_names.originals(path):
             if PLACEHOLDER.search(pattern):
                 date = date_in(spelled, pattern)
@@ -69,7 +70,7 @@ def listing(pattern: str, partition: str | None = None) -> list[File]:
             if date is not None:
                 revision = "" if spelled == path else Path(path).name
                 name = path[name_starts:] if has_star else revision
-                found.append(File(path, "/".join(filter(None, (date, name))), date, modified))
+                found.append(File(path, "/".join(filter(None, (date, name))), date, modified, size))
                 break
     found.sort(key=lambda file: (file.date, file_names.name_order(file.path)))
     if not period_of_pattern(pattern):
@@ -92,6 +93,11 @@ def version_of(source: str) -> tuple[datetime, int] | None:
     return None
 
 
+def stamp(modified: datetime, size: int) -> str:
+    """An upload by SFTP often keeps the file's old time, so only a comparison with this shows that it is new."""
+    return f"{modified.timestamp():.0f}-{size}"
+
+
 def modified_at(details: dict[str, Any]) -> datetime:
     """From the details of an fsspec listing, in which each store has its own name for it."""
     value = details.get("mtime") or details.get("LastModified") or details.get("last_modified")
@@ -103,21 +109,29 @@ def _by_age(files: list[File]) -> list[File]:
     return [by_path[path] for path in file_names.by_age({f.path: f.modified for f in files})]
 
 
-def _glob(pattern: str) -> Iterator[tuple[str, datetime]]:
+def _glob(pattern: str) -> Iterator[tuple[str, datetime, int]]:
     pattern = as_glob(pattern)
     if is_local(pattern):
         matches = glob.iglob(pattern, recursive=True)  # noqa: PTH207 (Path.glob finds hidden files)
         for match in map(Path, matches):
             # Excel keeps a lock file, named ~$..., beside an open workbook.
             if match.is_file() and not match.name.startswith("~$"):
-                yield str(match), datetime.fromtimestamp(match.stat().st_mtime, UTC)
+                yield (
+                    str(match),
+                    datetime.fromtimestamp(match.stat().st_mtime, UTC),
+                    match.stat().st_size,
+                )
         return
     store, bucket, key = re.split(r"(?<=://)([^/]+)/", pattern, maxsplit=1)
     top = stores.path_of(f"{store}{bucket}/")
     top.fs.invalidate_cache()
     with stores.explained(f"{store}{bucket}"):
         found = top.fs.glob(f"{top.path.rstrip('/')}/{key}", detail=True)
+        if is_sftp(pattern):
+            from elt.sources import sftp
+
+            found = sftp.whole_files(top.fs, found)
     for path, details in found.items():
         is_folder_marker = path.endswith("/") or details.get("Key", "").endswith("/")
         if details["type"] == "file" and not is_folder_marker:
-            yield f"{store}{bucket}/{path.partition('/')[2]}", modified_at(details)
+            yield f"{store}{bucket}/{path.partition('/')[2]}", modified_at(details), details["size"]

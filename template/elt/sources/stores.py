@@ -6,15 +6,12 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from elt.errors import EltError, Refused
 from elt.project import connections, google
 from elt.project.connection_formats import Connection, as_json, check_extra
 from elt.tables import names
-
-if TYPE_CHECKING:
-    from airflow.sdk import ObjectStoragePath
 
 # The types of connection for each store. Airflow's S3 client also takes a type that is not listed.
 TYPES = {"s3": ("aws",), "gs": ("google_cloud_platform", "gcpbigquery"), "abfs": ("wasb", "adls")}
@@ -41,12 +38,16 @@ def explained(place: str) -> Iterator[None]:
         ) from None
 
 
-def path_of(url: str, conn_id: str | None = None) -> "ObjectStoragePath":
-    """The URL may name its connection: `gs://CONN_ID@bucket/key`."""
+def path_of(url: str, conn_id: str | None = None) -> Any:
+    """With its `fs` and its `path` there. The URL may name its connection: `gs://CONN_ID@bucket/key`."""
+    scheme, named, rest = re.split(r"://(?:([^/@]*)@)?", url, maxsplit=1)
+    if scheme == "sftp":
+        from elt.sources import sftp
+
+        return sftp.path_of(named, rest)
     from airflow.sdk import ObjectStoragePath
     from airflow.sdk.io import attach, has_fs
 
-    scheme, named, rest = re.split(r"://(?:([^/@]*)@)?", url, maxsplit=1)
     conn_id = conn_id or named
     # Asked for first: where it is missing, Airflow would go on with the machine's credentials.
     connection = connections.get(conn_id) if conn_id else Connection("")
@@ -58,7 +59,9 @@ def path_of(url: str, conn_id: str | None = None) -> "ObjectStoragePath":
         )
     if scheme not in OUR_OWN:
         if not has_fs(scheme):
-            raise Refused(f"No object store is named {scheme}://. Use s3://, gs:// or abfs://.")
+            raise Refused(
+                f"No object store is named {scheme}://. Use s3://, gs://, abfs:// or sftp://."
+            )
         path = ObjectStoragePath(
             f"{scheme}://{rest}", conn_id=conn_id and connections.id_for_airflow(conn_id)
         )

@@ -41,6 +41,7 @@ class Checkpoint:
     total: str = (
         ""  # the source's rows and marks when it last equalled the table, unless that has changed
     )
+    position: list[Any] = field(default_factory=list)  # of an API's first read, until it has ended
     wal: list[str] = field(default_factory=list)  # see `Following.position`
 
 

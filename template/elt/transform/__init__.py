@@ -1,7 +1,7 @@
 """Runs `dbt build` against the `warehouse` connection, and publishes what has passed."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from elt import notices, warehouse
@@ -9,7 +9,7 @@ from elt.errors import EltError, Refused
 from elt.lake import layout, state, storage
 from elt.project import Project, paths, settings
 from elt.ref import Built
-from elt.transform import dbt_process, packages, reports
+from elt.transform import dbt_process, packages, reports, sources
 from elt.transform.outcome import Outcome
 from elt.transform.record import Receipt, Record
 
@@ -39,6 +39,8 @@ def build(
     warehouse.check_lake()
     target, states = warehouse.connect(), state.read_all() if with_snapshots else {}
     incomplete = {table: known.incomplete for table, known in states.items() if known.incomplete}
+    if uncleaned := {table: known.uncleaned for table, known in states.items() if known.uncleaned}:
+        _clean(project, uncleaned, {table: known.hashed for table, known in states.items()})
     how = {
         "incomplete": sorted(incomplete),
         "with_snapshots": with_snapshots,
@@ -81,6 +83,30 @@ def build(
     return checked(
         outcome, None if may_match_nothing else select, incomplete, held_since
     ), _unprefixed(outcome.selected)
+
+
+def build_anew(project: Project, tables: Collection[str], *, with_snapshots: bool = True) -> Built:
+    """All that reads these raw tables, from nothing, and with no copy of what it held."""
+    from elt.transform import cleaning
+
+    cleaning.remove_copies()
+    select = " ".join(each.selector for each in sources.raw_tables(project) if each.table in tables)
+    how = {"may_match_nothing": True, "full_refresh": True, "with_snapshots": with_snapshots}
+    built = build(project, select, **how)[0] if select else Built(0, 0, 0)
+    warehouse.connect().wipe_free_space()
+    return built
+
+
+def _clean(
+    project: Project, columns: Mapping[str, set[str]], hashed: Mapping[str, set[str]]
+) -> None:
+    """After a DAG has made loaded columns private."""
+    from elt.transform import cleaning, lineage
+
+    cleaning.hide_private(lineage.read(project), columns, hashed)
+    build_anew(project, columns, with_snapshots=False)
+    for table in columns:
+        state.update(table, uncleaned=state.read(table).uncleaned - columns[table])
 
 
 def checked(

@@ -31,6 +31,7 @@ def request_for(target: Warehouse, select: str | None, **given: Any) -> dict[str
         "with_snapshots": True,
         "full_refresh": False,
         "environment": None,
+        "only_describes": False,
     } | given
 
 

@@ -22,6 +22,7 @@ class Outcome:
         default_factory=dict
     )  # by the raw table that they wait for
     snapshots: dict[str, dict[str, str]] = field(default_factory=dict)
+    lineage: list[dict[str, Any]] = field(default_factory=list)
     has_match: bool = False
     selected: list[str] = field(
         default_factory=list

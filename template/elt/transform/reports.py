@@ -106,3 +106,15 @@ def failing() -> list[str]:
 def known_models() -> dict[str, str] | None:
     found: dict[str, str] | None = storage.read_json(KNOWN)
     return found
+
+
+def forget_messages() -> None:
+    """A warehouse's error may quote a value."""
+    if found := open_results():
+        storage.write_json(
+            OPEN,
+            {
+                key: each | {"message": "It has failed"} if each["status"] == "error" else each
+                for key, each in found.items()
+            },
+        )

@@ -5,7 +5,7 @@ Each later one has those that began or ended since, and their rows take the plac
 """
 
 import hashlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -136,3 +136,20 @@ def _latest(files: list[Path], row_id: str) -> Iterator[dict[str, Any]]:
                         for (name, v), kind in zip(row.items(), types.values(), strict=True)
                     }
         later |= own
+
+
+def rewrite(name: str, convert: Callable[[Path], Path]) -> None:
+    """Each of its files in the lake. After a change, the next build saves it anew."""
+    folder = layout.snapshot_folder(name)
+    for path in (each for each in storage.files_under(folder) if each.endswith(".parquet")):
+        with paths.scratch() as scratch:
+            if (
+                storage.get(path, file := scratch / "saved.parquet")
+                and (made := convert(file)) != file
+            ):
+                documents.update(folder, Saved, {"until": ""})
+                storage.put(path, made)
+
+
+def saved_columns(name: str) -> list[str]:
+    return documents.read(layout.snapshot_folder(name), Saved).columns

@@ -8,7 +8,7 @@ from elt.lake import candidate, state, versions
 from elt.lake.records import one_step
 from elt.readers.columns import FileColumns
 from elt.ref import Loaded, Ref
-from elt.warehouse import history, loader
+from elt.warehouse import cleaning, history, loader
 
 
 def load(ref: Ref, *, accept: bool = False, keep_refused: bool = True) -> Loaded:
@@ -37,6 +37,9 @@ def load_candidate(found: candidate.Candidate, *, keep_refused: bool = True) -> 
         known.check_finished(EltError)
     try:
         if note.hashed is not None:
+            if not note.is_repair:
+                cleaning.follow_private(table, note.private, note.hashed)
+                known = state.read(table)
             columns = FileColumns(found.file).types
             replaced = warehouse.entries(table) if note.replaces_table else [found.ref.partition]
             hashed = history.check_hashes(table, known.hashed, note.hashed, columns, replaced)

@@ -190,6 +190,9 @@ class Warehouse(ABC):
     def administer(self, *statements: str) -> None:
         """Runs statements that are about no raw table, and so needs no right to `raw`."""
 
+    def wipe_free_space(self) -> None:  # noqa: B027 (a server does that by itself, in time)
+        """So that no deleted value stays in its files."""
+
     def empty_schemas(self, schemas: Sequence[str], *, keep: bool) -> None:
         """With `keep` the schemas stay, for a role that could not make them again."""
         if not keep:

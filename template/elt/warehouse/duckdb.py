@@ -3,6 +3,7 @@
 import glob
 import math
 import re
+import shutil
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -168,6 +169,20 @@ class DuckDB(Warehouse):
         with self.write() as session:
             for statement in statements:
                 session.execute(statement)
+
+    def wipe_free_space(self) -> None:
+        """Only a new file has none. While the old one is open for reading, nobody writes it."""
+        fresh = self.path.with_name(f".fresh-{self.path.name}")
+        with self.taking_turns():
+            self.administer("checkpoint")
+            for left in fresh.parent.glob(f"{glob.escape(fresh.name)}*"):
+                left.unlink()
+            with closing(self._open(read_only=True)) as db:
+                ((name,),) = db.execute("select current_database()").fetchall()
+                db.execute(f"attach {literal(fresh)} as _elt_fresh (read_write)")
+                db.execute(f"copy from database {quote(name)} to _elt_fresh; detach _elt_fresh")
+                shutil.copymode(self.path, fresh)
+                fresh.replace(self.path)
 
     def grants(self, role: str, schema: str) -> list[str]:
         raise Refused(

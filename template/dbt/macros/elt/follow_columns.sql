@@ -10,7 +10,7 @@
     {% if is_outdated and logic_of_rows and not can_rebuild %}
         {% do exceptions.raise_compiler_error(
             'The logic of ' ~ model.name ~ ' has changed, and it reads its own rows, so they would keep the old '
-            ~ 'one. To make them again, run: elt exec dbt build --full-refresh --select ' ~ model.name
+            ~ 'one. To make them again, run: elt build --full-refresh ' ~ model.name
             ~ '+. To keep them, give the model full_refresh=false.') %}
     {% endif %}
 

@@ -65,9 +65,17 @@ def main(args: Namespace) -> None:
         dag: dag_file.render(name, request, surveys),
         folder / "_sources.yml": sources_file(name, surveys, request.every),
     }
-    for table, staging in models.items():
-        files[folder / f"stg_{table}.sql"] = staging.model()
-        files[folder / f"stg_{table}.yml"] = staging.properties(models)
+    for staging in models.values():
+        for path, text in staging.files(folder, models).items():
+            is_taken = path in files or (path.stem[4:] != staging.name and path.stem[4:] in models)
+            if is_taken or (
+                path.stem[4:] not in models and any((project.dbt / "models").rglob(path.name))
+            ):
+                found.notes.append(
+                    f"A list of {staging.name} gets no model, since the name {path.stem} is taken."
+                )
+            else:
+                files[path] = text
     extracts = "sync" not in found.kind
     needs_pool = (
         extracts
@@ -107,6 +115,10 @@ def _surveys(name: str, request: Request, options: dict[str, Any]) -> list[Surve
             from elt.cli.new import databases
 
             return databases.survey(name, request, options, scratch)
+        if request.source.startswith("api:"):
+            from elt.cli.new import apis
+
+            return apis.survey(name, request, options, scratch)
         return [survey(name, request, options, scratch)]
 
 

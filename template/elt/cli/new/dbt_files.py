@@ -3,11 +3,14 @@
 import json
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
+from itertools import chain, count
+from pathlib import Path
 
 import duckdb
 
+from elt.cli.new.nesting import Shape
 from elt.cli.new.survey import SampledColumn, Survey, looks_like_an_id
 from elt.cli.new.templating import fill
 from elt.pipeline.sync import DELETED
@@ -48,6 +51,91 @@ class Staging:
                     f"In stg_{self.name}, {column.spelled!r} is {name}, since {plain} is taken."
                 )
             self.clean[column.name] = name
+
+        self._inside = self._fields_of(
+            {c.name: (self.clean[c.name], c.shape) for c in found.columns},
+            {*self.clean.values(), *own},
+        )
+
+    def _fields_of(
+        self, shapes: Mapping[str, tuple[str, Shape | None]], taken: set[str]
+    ) -> list[str]:
+        """Selects each field of these JSON columns, which have a name to start with and a shape."""
+        selected = []
+        for column, (start, shape) in shapes.items():
+            for path, kind in shape.fields.items() if shape else ():
+                name = self._unused(self._plain_name("_".join([start, *path]), len(taken)), taken)
+                typed = "" if kind == "text" else f", '{kind}'"
+                selected.append(
+                    f"{{{{ json_field({_jinja_text(column)}, {_jinja_list(path)}{typed}) }}}} as {self._raw(name)}"
+                )
+        return selected
+
+    def _unused(self, name: str, taken: set[str]) -> str:
+        found = next(
+            each for each in chain([name], (f"{name}_{n}" for n in count(2))) if each not in taken
+        )
+        taken.add(found)
+        return found
+
+    def lists(self) -> dict[str, str]:
+        """A model for each list of objects, by its name with no `stg_`."""
+        columns = self.found.columns
+        unique = [c.name for c in columns if c.unique and looks_like_an_id(c.name)][:1]
+        key = {self.clean[c]: f"parent_{self.clean[c]}" for c in self.key or unique}
+        models: dict[str, str] = {}
+        for column in columns:
+            for path, shape in column.shape.lists.items() if column.shape else ():
+                if not key:
+                    self.found.notes.append(
+                        f"{self.name} has no key, so its list {column.spelled} gets no model. Give --key for that."
+                    )
+                else:
+                    self._add_list(models, self.name, self.clean[column.name], path, shape, key)
+        return models
+
+    def _add_list(
+        self,
+        models: dict[str, str],
+        parent: str,
+        column: str,
+        path: Sequence[str],
+        shape: Shape,
+        key: Mapping[str, str],
+    ) -> None:
+        own = self._plain_name("_".join([column, *path]), 0).removesuffix("_value")
+        plain = re.sub("[^a-z0-9_]+", "", f"{parent}_{own}")
+        name = self._unused(
+            plain if len(plain) < 45 else f"{plain[:36]}_{names.digest(plain)}", set(models)
+        )
+        taken, position = (
+            {*key.values(), "item", "item_position"},
+            self._plain_name(f"{own}_position", 0),
+        )
+        inner = {
+            each: self._unused(self._plain_name("_".join(each), 0), taken) for each in shape.lists
+        }
+        models[name] = fill(
+            "list.sql",
+            parent=parent,
+            arguments=f"{_jinja_text(column)}, {_jinja_list(path)}, keep={_jinja_list(key)}",
+            columns=[
+                self._raw(old) + f" as {self._raw(new)}" * (old != new) for old, new in key.items()
+            ]
+            + ["item_position", *self._fields_of({"item": ("", shape)}, taken)]
+            + [
+                f"{{{{ json_field('item', {_jinja_list(p)}, 'json') }}}} as {self._raw(c)}"
+                for p, c in inner.items()
+            ],
+        )
+        for each, inside in shape.lists.items():
+            below = {kept: kept for kept in key.values()} | {"item_position": position}
+            self._add_list(models, name, inner[each], (), inside, below)
+
+    def files(self, folder: Path, models: Mapping[str, "Staging"]) -> dict[Path, str]:
+        texts = {f"{self.name}.sql": self.model(), f"{self.name}.yml": self.properties(models)}
+        texts |= {f"{name}.sql": text for name, text in self.lists().items()}
+        return {folder / f"stg_{name}": text for name, text in texts.items()}
 
     def _plain_name(self, spelled: str, position: int) -> str:
         words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})", "_", spelled)
@@ -99,7 +187,7 @@ class Staging:
             # A live source gains columns without asking, and they should show at once.
             known=[_jinja_text(name) for name in known] if "sync" in self.found.kind else [],
             taken=list(map(_jinja_text, taken)),
-            columns=[self._selected(column) for column in self.clean],
+            columns=[self._selected(column) for column in self.clean] + self._inside,
             optional=[_jinja_text(c.name) for c in self.found.columns if not c.in_every_file],
             key=[self._raw(column) for column in self.key],
             partition_by=list(map(self._in_a_key, self.key)),
@@ -210,3 +298,7 @@ def _yaml_name(name: str) -> str:
 def _jinja_text(text: str) -> str:
     """A Jinja string that no pass over the file can mistake for a tag."""
     return "'" + re.sub(r"""['"{}%#\\]""", lambda match: f"\\x{ord(match[0]):02x}", text) + "'"
+
+
+def _jinja_list(texts: Iterable[str]) -> str:
+    return f"[{', '.join(map(_jinja_text, texts))}]"

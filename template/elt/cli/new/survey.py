@@ -12,6 +12,7 @@ from urllib.parse import parse_qsl, urlsplit
 import duckdb
 
 from elt import readers, sources
+from elt.cli.new.nesting import Shape, shapes_in
 from elt.errors import Missing, Refused
 from elt.lake import private_columns
 from elt.project import current_project
@@ -44,6 +45,10 @@ class Request:
     query: str | None = None
     date_column: str | None = None
     every: str | None = None
+    since_param: str | None = None
+    openapi: str | None = None
+    paging: str | None = None
+    records: str | None = None
     is_update: bool = False
 
     @property
@@ -68,6 +73,7 @@ class SampledColumn:
     unique: bool
     comment: str = ""
     refers_to: tuple[str, str] | None = None  # a raw table and its column
+    shape: Shape | None = None  # of its JSON
 
 
 @dataclass
@@ -89,6 +95,7 @@ class Survey:
     cursor: str = ""
     sampled_rows: int = 0
     record: dict[str, Any] = field(default_factory=dict)  # what a new generator yields
+    resource: dict[str, Any] = field(default_factory=dict)  # of an API
     notes: list[str] = field(default_factory=list)  # for the user
 
     @property
@@ -119,6 +126,10 @@ def survey(name: str, request: Request, options: dict[str, Any], folder: Path) -
     ):
         raise Refused(
             "--table, --schema, --query, --date-column, --deletes and --log go with --from connection:CONN_ID."
+        )
+    if any([request.since_param, request.openapi, request.paging, request.records]):
+        raise Refused(
+            "--since-param, --openapi, --paging and --records go with --from api:CONN_ID/PATH."
         )
     period = sources.period_of_pattern(request.source) or request.period
     if request.source == "python":
@@ -165,7 +176,7 @@ def _as_the_dag_names_it(source: str) -> str:
         if has_login or any(SECRET_PARAMETER.search(key) for key, _ in query):
             raise Refused(
                 "That URL seems to hold a secret, which would go into git with the DAG. "
-                "Use --from python, and read the secret from a connection."
+                "Put it in a connection, and use --from api:CONN_ID/PATH or --from python."
             )
         return source
     path = sources.local_path(source) if "://" in source else Path.cwd() / Path(source).expanduser()
@@ -276,11 +287,13 @@ def columns_in(samples: list[Path]) -> list[SampledColumn]:
     for sample in samples:
         for column in _columns_of(FileColumns(sample)):
             seen.setdefault(column.name, []).append(column)
+    shapes = shapes_in(samples)
     if not seen:
         raise Refused("The source has no columns. Point at one that has a header or a record.")
     return [
         replace(
             next((column for column in reversed(each) if column.type != schema.NULL), each[0]),
+            shape=shapes.get(each[0].name),
             in_every_file=len(each) == len(samples),
             filled=len(each) == len(samples) and all(column.filled for column in each),
             unique=len(each) == len(samples) and all(column.unique for column in each),

@@ -54,8 +54,7 @@ def main(args: Namespace) -> None:
         files[folder / f"_source_{table}.yml"] = sources_file(
             name, [staging.found], None, watches=False
         )
-        files[folder / f"stg_{table}.sql"] = staging.model()
-        files[folder / f"stg_{table}.yml"] = staging.properties(models)
+        files |= staging.files(folder, models)
     if taken := [path for path in files if path.exists()]:
         raise Refused(f"{taken[0].relative_to(root)} is there already. Nothing was written.")
     for path, content in (files | {file: dag_file.formatted(text)}).items():

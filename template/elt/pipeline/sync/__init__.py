@@ -2,7 +2,7 @@
 
 tables.py      a DAG's tables
 database.py    one table: it chooses among compare.py, cursor.py and wal.py, which read through reader.py
-records.py     the same for a generator
+records.py     the same for a generator, and through api.py for an API
 changelog.py   the raw table: numbered partitions, in which a key's last row counts
 options.py     which of a DAG's options are for which table
 row_sets.py    compares and cuts Parquet files by key
@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any
 
+from elt.sources.api import Resource
 from elt.sources.database import Rows, Table
 
 OVERLAP = timedelta(minutes=10)
@@ -36,3 +37,12 @@ class Sync:
         if self.query:
             return {table: Rows(self.conn_id, self.query) for table in self.keys}
         return {t: Table(self.conn_id, name, schema=self.schema) for t, name in self.tables.items()}
+
+
+@dataclass(frozen=True)
+class ApiSync:
+    """What a DAG keeps equal to an API."""
+
+    conn_id: str
+    resources: Mapping[str, Resource]  # by raw table
+    options: dict[str, Any]

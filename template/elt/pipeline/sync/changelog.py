@@ -17,7 +17,7 @@ from typing import Any
 
 from elt import lake, notices, readers, warehouse
 from elt.errors import EltError, Option, Refused
-from elt.lake import candidate, layout, private_columns, state, storage, versions
+from elt.lake import candidate, erasures, layout, private_columns, state, storage, versions
 from elt.lake.records import Note, one_step
 from elt.pipeline.sync import ALLOW_MASS_DELETE, DELETED, row_sets
 from elt.pipeline.sync.row_sets import RowSets
@@ -28,7 +28,7 @@ from elt.ref import Loaded, Ref, Synced
 from elt.tables import losses, names
 from elt.tables.checkpoint import Checkpoint, file_id
 from elt.tables.partitions import WHOLE_TABLE
-from elt.warehouse import history
+from elt.warehouse import cleaning, history
 
 SMALL_ROWS = 50_000  # up to here, the last partition takes more rows
 SMALL_BYTES = 2**26
@@ -46,6 +46,7 @@ class Changelog:
         warehouse.check_lake()
         self._state = state.read(table)
         self._state.check_finished(EltError)
+        cleaning.follow_private(table, options.private, options.hashed)
         self.ledger = self._read_ledger()
         # A whole copy makes way for numbered partitions.
         self.is_full |= self.ledger.keys() == {WHOLE_TABLE}
@@ -122,7 +123,12 @@ class Changelog:
         """Unless `is_unique` vouches for it, rows that share a key are refused."""
         folder = self.sets.new_file().with_suffix("")
         folder.mkdir()
-        converted = readers.data_to_parquet(data, folder, self.options)
+        is_file = isinstance(data, Path)
+        converted = (
+            readers.file_to_parquet(data, self.options)
+            if is_file
+            else readers.data_to_parquet(data, folder, self.options)
+        )
         path = converted.path
         private_columns.check(self.table, converted, self.options)
         replaced, columns = self.ledger if self.is_full else (), FileColumns(path).types
@@ -514,6 +520,8 @@ class Changelog:
             replaces_table=self.is_full,
         )
         versions.write(ref, file, note)
+        if erasures.catch_up(ref, self.options.erased):
+            raise EltError(f"Rows of raw.{self.table} were erased meanwhile. Run this again.")
         try:
             loaded = warehouse.load(ref, keep_refused=False)
         except Refused as error:

@@ -21,7 +21,11 @@ def own_options(source: Rows, table: str, given: Mapping[str, Any]) -> dict[str,
             c: names.column_name(names.fold(c).removeprefix(f"{names.fold(name)}."))
             for c in columns
         }
-        return {each: column for each, column in plain.items() if column in has}
+        return {
+            each: column
+            for each, column in plain.items()
+            if {column, column.partition(".")[0]} & has
+        }
 
     found = dict(given)
     found["renamed"] = {
@@ -59,3 +63,18 @@ def check_private_names(sources: Mapping[str, Rows], given: Mapping[str, Any]) -
                 raise Refused(
                     f"No table has the column {column!r}. Correct it in ", Option(option), "."
                 )
+
+
+def named_options(table: str, tables: Iterable[str], given: Mapping[str, Any]) -> dict[str, Any]:
+    """For tables whose columns are not known before a read. A name is for all, unless it starts with a raw table's."""
+
+    def own(columns: Iterable[str]) -> dict[str, str]:
+        others = tuple(f"{other}." for other in tables if other != table)
+        return {c: c.removeprefix(f"{table}.") for c in columns if not c.startswith(others)}
+
+    found = dict(given)
+    for option in {"types", "renamed"} & found.keys():
+        found[option] = {column: given[option][each] for each, column in own(given[option]).items()}
+    for option in {"drop_columns", "hash_columns", "keep_columns"} & found.keys():
+        found[option] = list(own(given[option]).values())
+    return found

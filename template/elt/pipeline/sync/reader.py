@@ -41,7 +41,7 @@ class Reader:
     @cached_property
     def salt(self) -> str:
         """Without it, a mark would tell what a hashed value was, to anyone who can guess it."""
-        is_secret = bool(self.log.options.hashed)
+        is_secret = self.log.options.hashed or any("." in each for each in self.log.options.private)
         return hmac.digest(private.key(), b"marks", "sha256").hex() if is_secret else ""
 
     @cached_property

@@ -1,11 +1,14 @@
-"""Reads what has changed from a generator, which is told where to start."""
+"""Reads what has changed from a generator or an API, which is told where to start."""
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from datetime import UTC, date, datetime, timedelta
 from itertools import islice
 from pathlib import Path
 from typing import Any
+
+import pyarrow as pa
 
 from elt.errors import Option, Refused
 from elt.lake import private_columns
@@ -14,42 +17,86 @@ from elt.pipeline.sync.changelog import Changelog
 from elt.readers.columns import FileColumns
 from elt.ref import Synced
 from elt.tables import names, schema
-from elt.tables.checkpoint import tagged, untagged
+from elt.tables.checkpoint import Checkpoint, tagged, untagged
 from elt.tables.losses import MOST_DELETED
 
 TIMES = ("date", "timestamp", "timestamptz", "text")
 
 
 def follow(
-    records: Callable[[Any], Iterable[Any]],
+    records: Callable[[Any], Iterable[Any]], *, verify: timedelta | None = None, **how: Any
+) -> Synced:
+    return follow_files(lambda _, since: records(since), verify=verify, **how)
+
+
+def follow_files(
+    read: Callable[[Changelog, Any], Any],
     *,
     table: str,
     key: Sequence[str],
     cursor: str,
     overlap: timedelta = OVERLAP,
+    verify: timedelta | None = timedelta(0),
+    deletes: bool = True,
     most_deleted: float = MOST_DELETED,
     force: bool = False,
     **given: Any,
 ) -> Synced:
+    """`read` gives the records since a cursor, or all for None, as one iterable or one JSON Lines file."""
     options = private_columns.options_for(names.table_name(table), given)
-    with Changelog.open(table, key, cursor, options, most_deleted) as log:
-        old = log.checkpoint
-        file = log.sets.with_no_tombstones(log.convert(records(untagged(old.since))))
-        if not FileColumns(file).rows:
-            return log.result()
-        if not (force or log.is_full):
-            _check_keys(log, file)
-        order = _ordering(log, file)
-        greatest = _greatest(log, file, order)
-        known = [each for each in (greatest, untagged(old.greatest)) if each is not None]
-        greatest = max(known, key=_comparable, default=None)
-        since = _minus(greatest, overlap)
-        file = log.sets.last_of_each_key(file, order, log.cursor)
-        file = log.changes_in(file, None if since is None else _comparable(since))
-        file = file if log.is_full else _without_outdated(log, file, order)
-        log.finish(file, replace(old, greatest=tagged(greatest), since=tagged(since)))
+    with Changelog.open(table, key, cursor, options, 1 if force else most_deleted) as log:
+        is_first = not log.ledger or bool(log.checkpoint.position)
+        is_whole = (
+            is_first
+            or log.is_full
+            or not cursor
+            or (verify is not None and log.is_proof_due(verify))
+        )
+        with log.proving() if is_whole else nullcontext():
+            data = read(log, None if is_whole else untagged(log.checkpoint.since))
+            file, old = converted(log, data), replace(log.checkpoint, position=[])
+            if not (
+                FileColumns(file).rows or (is_whole and (log.ledger or isinstance(data, Path)))
+            ):
+                return log.result()
+            if not (force or log.is_full or is_first):
+                _check_keys(log, file)
+            new, changed = old, file
+            if cursor and FileColumns(file).rows:
+                new, changed = _by_cursor(log, file, old, overlap)
+            if is_whole and not (is_first or log.is_full):
+                log.make_equal(file, deletes=deletes)
+                log.settle(replace(new, seen=log.save_seen()) if new != old else old)
+            elif cursor and FileColumns(file).rows:
+                log.finish(
+                    file if is_whole else _without_outdated(log, changed, _ordering(log, file)), new
+                )
+            else:
+                log.fill([file])
+                log.settle(new, is_compact=True)
         log.compact_if_due()
         return log.result()
+
+
+def converted(log: Changelog, data: Any) -> Path:
+    """Each key's latest record."""
+    if isinstance(data, Path) and not data.stat().st_size:
+        data = pa.table({column: pa.nulls(0) for column in log.key})
+    file = log.sets.with_no_tombstones(log.convert(data))
+    if not FileColumns(file).rows:
+        return file
+    return log.sets.last_of_each_key(file, _ordering(log, file) if log.cursor else "", log.cursor)
+
+
+def _by_cursor(
+    log: Changelog, file: Path, old: Checkpoint, overlap: timedelta
+) -> tuple[Checkpoint, Path]:
+    """Where the next read starts, and the records that the last one did not have."""
+    known = (_greatest(log, file, _ordering(log, file)), untagged(old.greatest))
+    greatest = max((each for each in known if each is not None), key=_comparable, default=None)
+    since = _minus(greatest, overlap)
+    changed = log.changes_in(file, None if since is None else _comparable(since))
+    return replace(old, greatest=tagged(greatest), since=tagged(since)), changed
 
 
 def _check_keys(log: Changelog, file: Path) -> None:

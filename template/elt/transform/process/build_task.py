@@ -83,6 +83,10 @@ class Build(build.BuildTask):
         if fault := request["prefix"] and _outside_the_prefix(self.manifest, request["prefix"]):
             raise DbtRuntimeError(fault)
         graph, self.changes = Graph(self.manifest, request), Changes(self, request)
+        if request["only_describes"]:
+            everything = {**nodes, **self.manifest.unit_tests}
+            self.outcome["lineage"] = [self._lineage(node, graph) for node in everything.values()]
+            return set()
         if not request["with_snapshots"]:
             selected = {key for key in selected if not key.startswith("snapshot.")}
         self.outcome["left_out"] = graph.left_out(selected)
@@ -120,6 +124,31 @@ class Build(build.BuildTask):
         tests = {key for key in complete if key.startswith(("test.", "unit_test."))}
         functions = {key for key in complete if key.startswith("function.")}
         return stale | set(filter(is_due, tests)) | (set() if request["environment"] else functions)
+
+    def _lineage(self, node: Any, graph: Graph) -> dict[str, Any]:
+        sources = [s for s in map(self.manifest.sources.get, graph.ancestors(node.unique_id)) if s]
+        is_model, test = self.changes.is_model(node.unique_id), getattr(node, "test_metadata", None)
+        key = node.config.get("unique_key") or []
+        return {
+            "id": node.unique_id,
+            "name": node.name,
+            "file": node.original_file_path,
+            "relation": relation_of(node) if is_model else "",
+            "tables": sorted(s.identifier.lower() for s in sources if s.schema == graph.raw_schema),
+            "snapshot": _snapshot(node, self.request["prefix"])
+            if node.resource_type == "snapshot"
+            else {},
+            "key": [key] if isinstance(key, str) else key,
+            "keeps_its_rows": is_model and node.config.full_refresh is False,
+            "refers": [
+                node.attached_node,
+                node.column_name,
+                node.depends_on_nodes,
+                test.kwargs.get("field"),
+            ]
+            if test and test.name == "relationships"
+            else [],
+        }
 
     def _describe(self, models: set[str], read: set[str]) -> None:
         nodes, sources, changes = self.manifest.nodes, self.manifest.sources, self.changes

@@ -140,7 +140,14 @@ class Changes:
         ]
         if node.resource_type == "source":
             return [key, node.relation_name]
-        return [key, texts, values, told, node.config.to_dict(), node.checksum.checksum]
+        return [
+            key,
+            texts,
+            values,
+            told,
+            node.config.to_dict(),
+            getattr(node.checksum, "checksum", node.checksum),
+        ]
 
     def _texts(self, key: str, *, ours: bool = True) -> list[str]:
         """Its Jinja, with that of its macros. `ours` includes the template's."""

@@ -108,6 +108,7 @@ class OnCloud(Drafts):
                 or draft in replaced
             ):
                 self._configure(draft)
+        self.adapter.cache.clear()
         for draft in views:
             self._build_again(draft, old[id(draft)])
         self.remember()
@@ -297,4 +298,7 @@ class OnRedshift(OnCloud):
         self._comment(draft, [] if draft.node.config.persist_docs else comments)
 
     def _oid(self, relation: Any) -> str:
-        return f"{self.literal(str(relation.include(database=False)))}::regclass"
+        return (
+            "(select max(own.oid) from pg_class as own join pg_namespace as place on place.oid = own.relnamespace "
+            f"where place.nspname = {self.literal(relation.schema)} and own.relname = {self.literal(relation.identifier)})"
+        )

@@ -1,0 +1,103 @@
+"""`elt erase`"""
+
+import shlex
+import sys
+from argparse import Namespace
+from pathlib import Path
+
+from elt import warehouse
+from elt.cli.console import loaded_airflow
+from elt.cli.erase import traces
+from elt.cli.output import confirm, table
+from elt.errors import EltError, Refused
+from elt.lake import erasures
+from elt.pipeline import erase
+from elt.transform import leftovers
+
+OUT_OF_REACH = (
+    "the source itself",
+    "backups, and a bucket's own versions",
+    "a warehouse's time travel, query history, write-ahead log and free pages",
+    "what others have copied from the marts",
+    "the same person under a column, or a field of JSON, that was not named",
+)
+
+
+def main(args: Namespace) -> None:
+    pairs = [_pair(text, f"Argument {n}") for n, text in enumerate(args.pairs, 1)] + _from_file(
+        args.file
+    )
+    known = erasures.read()
+    if not pairs and known.pending is None:
+        past = [
+            (f"{each.at:%Y-%m-%d %H:%M}", name, rows)
+            for each in known.done
+            for name, rows in each.rows.items()
+        ]
+        if not past:
+            raise Refused("Say whom to erase, as in: elt erase customers.id=4711")
+        print(table(("erased, UTC", "from", "rows"), past))
+        return
+    plan = erase.plan(args.project, pairs)
+    print(table(("table", "rows"), sorted(plan.rows.items())))
+    if plan.proposals:
+        print(
+            f"Foreign keys point at these rows. To erase those rows too, add: {shlex.join(plan.proposals):.2000}"
+        )
+    print(
+        "This cannot be undone. The models that read them are built again in full, and all environments are dropped."
+    )
+    target = warehouse.connect()
+    kept = [
+        f"{n.relation}, which has full_refresh=false"
+        for n in plan.nodes
+        if n.keeps_its_rows and plan.tables & {*n.tables}
+    ]
+    kept += [
+        f"{name}, until `elt clean --models`"
+        for name in leftovers.among(args.project, target, target.relations())
+    ]
+    print("It cannot reach:", *OUT_OF_REACH, *kept, sep="\n  ", flush=True)
+    if args.dry_run:
+        return
+    confirm(args, "Nothing was erased.")
+    plan.record()
+    with loaded_airflow("erase"):
+        traces.remove(pairs, plan.addresses)
+    try:
+        print(plan.run())
+    except EltError as error:
+        raise EltError(
+            f"{error}\nThe erase is not finished, so marts may still have the rows. Mend that, and run: elt erase"
+        ) from None
+    print(f"Erased {sum(plan.rows.values()):,} rows. Later runs leave them out.")
+
+
+def _from_file(name: str | None) -> list[tuple[str, str]]:
+    if not name:
+        return []
+    try:
+        text = sys.stdin.read() if name == "-" else Path(name).read_text("utf-8-sig")
+    except (OSError, UnicodeError) as error:
+        raise Refused(
+            f"Cannot read {name}: {getattr(error, 'strerror', 'it is not UTF-8')}. Give a text file in UTF-8."
+        ) from None
+    lines = enumerate(map(str.strip, text.splitlines()), 1)
+    if not (
+        found := [
+            _pair(line, f"Line {n} of {name}") for n, line in lines if line and line[0] != "#"
+        ]
+    ):
+        raise Refused(f"{name} names nobody. Write one COLUMN=VALUE on each line.")
+    return found
+
+
+def _pair(text: str, where: str) -> tuple[str, str]:
+    if len(text) > 1 and text[0] == text[-1] == '"':  # as a spreadsheet saves it
+        text = text[1:-1].replace('""', '"')
+    column, _, value = map(str.strip, text.partition("="))
+    if not (column and value):
+        raise Refused(
+            f"{where} is not like customers.id=4711 or email=a@example.com. Nothing was erased."
+        )
+    return column, value

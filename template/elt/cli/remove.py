@@ -1,0 +1,107 @@
+"""`elt remove`. With --stack, the data goes there and the files go here."""
+
+import shutil
+import subprocess
+from argparse import Namespace
+from contextlib import suppress
+from pathlib import Path
+
+from elt import lake, warehouse
+from elt.cli.output import confirm
+from elt.errors import Missing, Refused
+from elt.lake import layout, pipelines, state, storage, versions
+from elt.pipeline import drop
+from elt.project import Project, setup
+from elt.transform import leftovers, lineage, sources
+
+
+def main(args: Namespace) -> None:
+    project, name, files = args.project, args.name, files_of(args.project, args.name)
+    folder = f"models/staging/{name}/"
+    tables = {s.table for s in sources.raw_tables(project) if s.file.startswith(f"dbt/{folder}")}
+    tables |= {
+        *pipelines.read(name).tables,
+        *(ref.table for ref in lake.contents() if ref.table == name),
+    }
+    if not (files or tables):
+        raise Refused(f"There is no source {name}: neither dags/{name}.py nor dbt/{folder}.")
+    warehouse.check_lake()
+    nodes, target = lineage.read(project), warehouse.connect()
+    if readers := sorted(
+        n.name
+        for n in nodes
+        if tables & {*n.tables}
+        and not n.file.startswith(folder)
+        and n.file.endswith(".sql" if n.id.startswith("test.") and not n.refers else "")
+    ):
+        raise Refused(
+            f"These read {name}: {', '.join(readers):.1000}. Change or delete them first. Nothing was removed."
+        )
+    views = sorted(
+        {n.relation for n in nodes if n.file.startswith(folder)} & target.relation_kinds().keys()
+    )
+    stored = [
+        t
+        for t in sorted(tables)
+        if warehouse.exists(t)
+        or lake.contents(t)
+        or versions.recorded(t)
+        or state.read(t) != state.TableState()
+    ]
+    slot = pipelines.read(name).slot
+    listed = [
+        *(f.relative_to(project.root) for f in files),
+        *views,
+        *(f"raw.{t}, with its files and state in the lake" for t in stored),
+    ]
+    print(
+        "This removes, for good:",
+        *listed,
+        *[f"the replication slot {slot}"] * bool(slot),
+        sep="\n  ",
+    )
+    confirm(args, "Nothing was removed.")
+
+    if views:
+        leftovers.drop(target, views)
+    if not setup.in_stack():  # first, so that no run loads it again
+        (project.dags / f"{name}.py").unlink(missing_ok=True)
+    for table in stored:
+        with suppress(Missing):
+            (removal := drop.plan(table, None)).remove_rows()
+            removal.remove_table()
+        for place in (layout.table_versions(table), layout.state_folder(table)):
+            storage.remove(*storage.files_under(f"{place}/"))
+    if slot:
+        from elt.pipeline.sync import wal  # it imports Postgres's drivers
+
+        for table in pipelines.read(name).tables:
+            wal.release(table)
+    storage.remove(*storage.files_under(f"{layout.pipeline_folder(name)}/"))
+    if not setup.in_stack():
+        remove_files(project, name)
+    print("Removed.")
+
+
+def files_of(project: Project, name: str) -> list[Path]:
+    """Refuses if git lacks a change of one."""
+    if not name.isidentifier():
+        raise Refused(f"{name!r} is no source's name. Give the one that `elt new` was given.")
+    places = [
+        project.dags / f"{name}.py",
+        *sorted((project.dbt / "models/staging" / name).rglob("*")),
+    ]
+    if (files := list(filter(Path.is_file, places))) and shutil.which("git"):
+        status = ["git", "status", "--porcelain", "--untracked-files=all", "--", *map(str, files)]
+        if changed := subprocess.run(
+            status, cwd=project.root, capture_output=True, text=True
+        ).stdout:
+            raise Refused(
+                f"These have changes that are not committed:\n{changed}Commit them, so that git keeps them. Nothing was removed."
+            )
+    return files
+
+
+def remove_files(project: Project, name: str) -> None:
+    (project.dags / f"{name}.py").unlink(missing_ok=True)
+    shutil.rmtree(project.dbt / "models/staging" / name, ignore_errors=True)

@@ -1,0 +1,233 @@
+"""Erases rows from the lake and the warehouse, and keeps them out.
+
+The digests are recorded first, so from then on no load brings a row back. Every later step can be run
+again from those alone.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+
+from elt import lake, transform, warehouse
+from elt.errors import Refused
+from elt.lake import erasures, layout, private_columns, state, storage, versions
+from elt.project import Project, models, paths, settings
+from elt.readers import erasure
+from elt.readers.columns import FileColumns
+from elt.readers.erasure import Rule
+from elt.ref import Built
+from elt.tables import names
+from elt.transform import cleaning, lineage
+from elt.warehouse import cleaning as raw_tables
+
+
+@dataclass
+class Erasing:
+    project: Project
+    nodes: list[lineage.Node]
+    rules: list[tuple[str, Rule]]  # each with its table, or none for all
+    histories: list[tuple[str, Rule]] = field(default_factory=list)  # keys whose latest row goes
+    rows: dict[str, int] = field(default_factory=dict)  # by relation
+    tables: set[str] = field(default_factory=set)  # the raw ones that have such a column
+    addresses: set[str] = field(default_factory=set)  # the email addresses in those rows
+    proposals: list[str] = field(default_factory=list)  # more arguments, by foreign keys
+
+    def own(self, table: str) -> list[Rule]:
+        return [rule for name, rule in self.rules + self.histories if name in ("", table)]
+
+    def record(self) -> None:
+        private_columns.check_key()
+
+        def edit(known: erasures.Erasures) -> None:
+            for is_history, rules in ((False, self.rules), (True, self.histories)):
+                for table, rule in rules:
+                    kind = table, list(rule.columns), is_history
+                    if not (
+                        own := [
+                            e for e in known.entries if (e.table, e.columns, e.is_history) == kind
+                        ]
+                    ):
+                        known.entries.append(
+                            erasures.Entry(table, kind[1], set(rule.digests), is_history)
+                        )
+                    for entry in own:
+                        entry.digests.update(rule.digests)
+            known.pending = {
+                **self.rows,
+                **{name: rows for name, rows in (known.pending or {}).items() if rows},
+            }
+
+        erasures.change(edit)
+
+    def run(self) -> Built:
+        for table in sorted(self.tables):
+            _erase_from(table, self.own(table))
+        for snapshot in cleaning.snapshots_among(self.nodes):
+            snapshot.erase(snapshot.own_rules(self.rules + self.histories))
+        built = transform.build_anew(self.project, self.tables)
+        paths.remove_abandoned_scratch()
+
+        def finish(known: erasures.Erasures) -> None:
+            if known.pending is not None:
+                known.done.append(erasures.Done(datetime.now(UTC), known.pending))
+            known.entries, known.pending = [e for e in known.entries if not e.is_history], None
+
+        erasures.change(finish)
+        return built
+
+
+def _erase_from(table: str, rules: list[Rule]) -> None:
+    with paths.lock(f"{settings.raw_schema()}-{names.digest(table)}.sync"):
+        raw_tables.rewrite(table, lambda file, _: erasure.without(file, rules))
+    erasures.remove_strays(table, lambda file: any(erasure.matching(file, rules)))
+
+
+def plan(project: Project, pairs: Sequence[tuple[str, str]]) -> Erasing:
+    """It also finishes an erase that was cut short."""
+    warehouse.check_lake()
+    known, nodes = erasures.read(), lineage.read(project)
+    tables = sorted({ref.table for ref in (*lake.contents(), *versions.recorded())})
+    snapshots = cleaning.snapshots_among(nodes)
+    values: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for name, value in pairs:
+        table, _, column = names.fold(name).removeprefix("raw.").partition(".")
+        is_table = column and table in (*tables, *(each.node.name for each in snapshots))
+        values[
+            (table, names.column_name(column)) if is_table else ("", names.column_name(name))
+        ].append(value)
+    found = Erasing(
+        project, nodes, [(t, erasure.rule_for([c], each)) for (t, c), each in values.items()]
+    )
+    for entry in known.entries if known.pending is not None else ():
+        (found.histories if entry.is_history else found.rules).append(
+            (entry.table, Rule(entry.columns, entry.digests))
+        )
+    unused = set(values)
+    for table in tables:
+        columns = _count(found, table)
+        unused -= {(t, c) for t, c in unused if t in ("", table) and Rule([c], ()).fits(columns)}
+    for snapshot in snapshots:
+        name, rules = snapshot.node.name, snapshot.own_rules(found.rules + found.histories)
+        unused -= {(t, c) for t, c in unused if t in ("", name) and snapshot.column_for(t, c)}
+        if rules:
+            found.rows[snapshot.node.relation] = len(snapshot.rows_of(rules))
+        elif read := [t for t in snapshot.node.tables if found.rows.get(f"raw.{t}")]:
+            raise Refused(
+                f"The snapshot {name} reads raw.{read[0]}, and has no column of that name. Nothing was erased. "
+                f"Add {name}.COLUMN=VALUE, with one of: {', '.join(snapshot.columns):.300}."
+            )
+    if unused:
+        table, column = min(unused)
+        raise Refused(
+            f"{f'raw.{table} has no' if table else 'No table has the'} column {column!r}. Nothing was erased. `elt status` lists the tables."
+        )
+    return found
+
+
+def _count(found: Erasing, table: str) -> set[str]:
+    """Notes what the table would lose. Returns its columns."""
+    rules, known = found.own(table), state.read(table)
+    key = next((each.key for each in known.checkpoints.values()), None) or models.key_of(table)
+    targets, columns, rows = list(_references_to(found.nodes, table)), set[str](), 0
+    keys, referred = set[str](), defaultdict[str, set[str]](set)
+    entries = warehouse.entries(table) if rules else {}
+    order = (
+        (lambda p: (entries[p].loaded_at,))
+        if models.latest_row_by(table) == "load"
+        else (lambda p: (p,))
+    )
+    files = []
+    with paths.scratch() as scratch:
+        for number, partition in enumerate(sorted(entries, key=order)):
+            if storage.get(layout.place(table, partition).path, file := scratch / str(number)):
+                files.append(file)
+                columns |= (types := FileColumns(file).types).keys()
+                mails = [c for c in types if "mail" in c]
+                fields = [c for c in types if lineage.plain(c) in (each[0] for each in targets)]
+                for batch in erasure.matching(file, rules, [*key, *fields, *mails]):
+                    found.addresses.update(
+                        v for c in mails for v in batch[c].to_pylist() if "@" in str(v)
+                    )
+                    rows += len(batch)
+                    if key and {*key} <= types.keys():
+                        keys.update(filter(None, erasure.joined(batch, key).to_pylist()))
+                    for target, child, column in targets:
+                        for own in (c for c in fields if lineage.plain(c) == target):
+                            referred[f"{child}.{column}"].update(
+                                filter(None, erasure.joined(batch, [own]).to_pylist())
+                            )
+        if keys := _whose_latest_matches(files, key, keys, rules):
+            found.histories.append((table, erasure.rule_for(key, keys)))
+        columns |= (
+            _columns_of_other_files(table, scratch)
+            if rules and not any(r.fits(columns) for r in rules)
+            else set()
+        )
+    if any(rule.fits(columns) for rule in rules):
+        found.tables.add(table)
+        found.rows[f"raw.{table}"] = rows
+    for name, each in referred.items():
+        child, _, column = name.partition(".")
+        named = {
+            v
+            for t, rule in found.rules
+            if t in ("", child) and list(rule.columns) == [column]
+            for v in rule.values
+        }
+        found.proposals += [f"{name}={value}" for value in sorted(each - named)]
+    return columns
+
+
+def _whose_latest_matches(
+    files: list[Path], key: list[str], keys: set[str], rules: list[Rule]
+) -> set[str]:
+    """If their earlier rows stayed, staging would show those. `files` are oldest first."""
+    latest, named = (
+        dict[str, bool](),
+        [name.partition(".")[0] for rule in rules for name in rule.columns],
+    )
+    for file in files if keys else ():
+        for batch in erasure.matching(
+            file, [erasure.rule_for(key, keys)], [*named, "_elt_deleted"]
+        ):
+            matches = erasure.any_of(rules, batch).to_pylist()
+            gone = (
+                batch["_elt_deleted"].to_pylist()
+                if "_elt_deleted" in batch.column_names
+                else [None] * len(batch)
+            )
+            for own, matched, is_gone in zip(
+                erasure.joined(batch, key).to_pylist(), matches, gone, strict=True
+            ):
+                latest[own] = latest.get(own, False) if is_gone else matched
+    return {own for own, matched in latest.items() if matched}
+
+
+def _columns_of_other_files(table: str, scratch: Path) -> set[str]:
+    """Those that were replaced, dropped or refused, or that no warehouse has yet."""
+    columns: set[str] = set()
+    every = storage.files_under(layout.table_versions(table)) + storage.files_under(
+        layout.table_folder(table)
+    )
+    for number, path in enumerate(each for each in every if each.endswith(".parquet")):
+        if storage.get(path, file := scratch / f"other-{number}"):
+            columns |= FileColumns(file).types.keys()
+            file.unlink()
+    return columns
+
+
+def _references_to(nodes: list[lineage.Node], table: str) -> Iterator[tuple[str, str, str]]:
+    """By dbt's `relationships` tests: the plain name of its column, and the raw table and column that refer to that."""
+    read = {node.id: node.tables for node in nodes}
+    for model, column, parents, target in (node.refers for node in nodes if node.refers):
+        other = next((each for each in parents if each != model), model)
+        if read.get(other) == [table] and len(read.get(model, ())) == 1:
+            with warehouse.opened(child := read[model][0]) as held:
+                own = [
+                    name
+                    for name in (held.types if held else ())
+                    if lineage.plain(name) == lineage.plain(column)
+                ]
+            yield from ((lineage.plain(str(target)), child, name) for name in own)

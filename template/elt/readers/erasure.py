@@ -1,0 +1,140 @@
+"""Finds the rows of erased people by keyed digests of their values, and leaves them out."""
+
+import hashlib
+import hmac
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from elt.readers import private
+from elt.readers.columns import FileColumns, batch_rows, open_parquet
+from elt.tables import names
+
+BETWEEN = "\x1f"  # the parts of a key
+HASH_LENGTH = 64
+
+
+@dataclass(frozen=True)
+class Rule:
+    columns: Sequence[str]  # one, maybe with a path into its JSON, or those of a key
+    digests: Collection[str]
+    values: Collection[str] = ()  # while a command knows them, which spares a digest of every row
+
+    def fits(self, columns: Collection[str]) -> bool:
+        return all(name in columns or name.partition(".")[0] in columns for name in self.columns)
+
+    def matches(self, batch: Any) -> pa.Array:
+        """For each row of a table whose columns have their stored names."""
+        if (name := self.columns[0]) in batch.column_names:
+            return self._among(joined(batch, self.columns))
+        column, *path = name.split(".")
+        inside = pa.array(
+            [_at(text, path) for text in batch[column].cast(pa.string()).to_pylist()],
+            pa.list_(pa.string()),
+        )
+        rows = pc.list_parent_indices(inside).filter(self._among(inside.flatten()))
+        return pc.is_in(pa.arange(0, len(batch)), rows)
+
+    def _among(self, texts: Any) -> pa.Array:
+        is_address = pc.match_substring(texts, "@")
+        if pc.any(is_address).as_py():
+            texts = pc.if_else(is_address, pc.utf8_lower(pc.utf8_trim_whitespace(texts)), texts)
+        if not (found := self.values):
+            secret, digests = private.key(), self.digests
+            found = [
+                text
+                for text in texts.unique().drop_null().to_pylist()
+                if _digest(_hashed(text, secret)) in digests
+                or (len(text) == HASH_LENGTH and _digest(text) in digests)
+            ]
+        return pc.is_in(texts, pa.array(list(found), pa.string()))
+
+
+def rule_for(columns: Sequence[str], values: Iterable[str]) -> Rule:
+    """It also finds them in a hashed column, and an email address in any letter case."""
+    secret = private.key()
+    spelled = {
+        form
+        for value in values
+        for form in (value, value.strip().lower() if "@" in value else value)
+    }
+    hashes = {_hashed(value, secret) for value in spelled}
+    return Rule(columns, set(map(_digest, hashes)), spelled | hashes)
+
+
+def joined(batch: Any, columns: Sequence[str]) -> Any:
+    """As text, in which 4711.0 is 4711."""
+    texts = []
+    for values in (batch[name] for name in columns):
+        text = (values.cast(pa.binary()) if values.type == pa.json_() else values).cast(
+            pa.string(), safe=False
+        )
+        if pa.types.is_decimal(values.type) and values.type.scale:
+            text = pc.replace_substring_regex(text, r"\.?0+$", "")
+        texts.append(text)
+    return pc.binary_join_element_wise(*texts, BETWEEN) if texts[1:] else texts[0]
+
+
+def any_of(rules: Sequence[Rule], batch: Any) -> pa.Array:
+    found = (rule.matches(batch) for rule in rules if rule.fits(batch.column_names))
+    return reduce(pc.or_, found, pa.repeat(False, len(batch)))
+
+
+def matching(path: Path, rules: Sequence[Rule], also: Collection[str] = ()) -> Iterable[Any]:
+    """The rows that match, with only the columns that are needed for that, and those in `also`."""
+    file = FileColumns(path)
+    named = {name for rule in rules if rule.fits(file.types) for name in rule.columns}
+    wanted = named | {name.partition(".")[0] for name in named} | {*also}
+    columns = [name for name in file.types if name in wanted]
+    for arrays in file.batches(columns) if named else ():
+        batch = pa.record_batch(arrays, columns)
+        if len(found := batch.filter(any_of(rules, batch))):
+            yield found
+
+
+def without(path: Path, rules: Sequence[Rule]) -> Path:
+    """A new file beside it. The file itself, if it has no such row."""
+    if not any(matching(path, rules)):
+        return path
+    file, source, target = (
+        FileColumns(path),
+        open_parquet(path),
+        path.with_name(f"kept-{path.name}"),
+    )
+    with pq.ParquetWriter(target, source.schema_arrow) as writer:
+        for batch in source.iter_batches(batch_rows(source)):
+            found = any_of(rules, batch.rename_columns([*file.types, *file.marks]))
+            writer.write_batch(batch.filter(pc.invert(found)))
+    return target
+
+
+def _at(text: str | None, path: list[str]) -> list[str]:
+    from elt.readers.json_bulk import DECODER
+
+    def below(value: Any, rest: list[str]) -> list[str]:
+        if isinstance(value, list):
+            return [found for each in value for found in below(each, rest)]
+        if isinstance(value, dict):
+            return [
+                f
+                for key in value
+                if rest and names.fold(key) == rest[0]
+                for f in below(value[key], rest[1:])
+            ]
+        return [str(value)] if isinstance(value, str) and not rest else []
+
+    return below(DECODER.decode(text), path) if text and text[0] in "{[" else []
+
+
+def _hashed(text: str, secret: bytes) -> str:
+    return hmac.digest(secret, text.encode(), "sha256").hex()
+
+
+def _digest(hashed: str) -> str:
+    return hashlib.sha256(hashed.encode()).hexdigest()[:32]

@@ -1,0 +1,191 @@
+"""Requests to one API. Its secret goes to no other host, and into no message."""
+
+import logging
+import re
+import time
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import parse_qsl, quote, quote_plus, urlencode, urljoin, urlsplit
+
+import requests
+from requests.adapters import HTTPAdapter, Retry
+
+from elt.errors import EltError, Missing, Refused
+from elt.project import connections, setup
+
+TIMEOUT_SECONDS = 60
+MOST_REDIRECTS = 10
+OWN_EXTRAS = ("header", "query", "token_url", "scope", "verify")  # any other is a header
+RETRY = Retry(
+    total=8,
+    connect=2,
+    backoff_factor=0.5,
+    status_forcelist=(408, 429, 500, 502, 503, 504),
+    allowed_methods=None,
+    raise_on_status=False,
+)
+
+
+class Client:
+    def __init__(self, conn_id: str) -> None:
+        self.conn_id, self.connection = conn_id, (given := connections.get(conn_id))
+        if not (host := given.host):
+            raise Refused(
+                f"The connection {conn_id} has no host. Give it one like https://api.example.com."
+            )
+        # Airflow's `schema` is either the scheme or, from a URI, the path.
+        is_scheme = given.schema in ("http", "https")
+        scheme = (
+            given.schema
+            if is_scheme
+            else "http"
+            if given.conn_type == "http" and given.port
+            else "https"
+        )
+        parts = urlsplit(host if "://" in host else f"{scheme}://{host}")
+        place = parts.netloc + (f":{given.port}" if given.port and not parts.port else "")
+        path = "/".join(filter(None, [parts.path.strip("/"), "" if is_scheme else given.schema]))
+        self.base = f"{parts.scheme}://{place}/{path}".rstrip("/") + "/"
+        self._token, self._expires = "", 0.0
+        self._http = requests.Session()
+        self._http.verify = given.extra.get("verify", True)
+        self._http.headers["Accept"] = "application/json"
+        for each in ("http://", "https://"):
+            self._http.mount(each, HTTPAdapter(max_retries=RETRY))
+        logging.getLogger("urllib3").setLevel(logging.ERROR)  # its warnings repeat the query
+
+    def own(self, url: str, at: str = "") -> str:
+        """The URL on the connection's host, with no secret. A server behind a proxy often names another."""
+        parts, base = urlsplit(urljoin(at or self.base, url)), urlsplit(self.base)
+        return self._without_key(parts._replace(scheme=base.scheme, netloc=base.netloc).geturl())
+
+    def get(self, url: str) -> requests.Response:
+        response, asked = self._follow(url), url
+        if response.status_code == 401 and self._token:
+            self._token = ""
+            response = self._follow(url)
+        if response.ok:
+            return response
+        answer = f"{self.shown(asked)} answered {response.status_code}: {self.quoted(response)}."
+        if response.status_code in (*RETRY.status_forcelist,):
+            raise EltError(f"{answer} Try again later.")
+        advice = (
+            f"the secret in the connection {self.conn_id}"
+            if response.status_code in (401, 403)
+            else "the path and the parameters"
+        )
+        raise (Missing if response.status_code in (404, 410) else Refused)(
+            f"{answer} Check {advice}."
+        )
+
+    def shown(self, url: str) -> str:
+        return f"{self.conn_id}{self.masked(urlsplit(url).path)}"
+
+    def quoted(self, response: requests.Response) -> str:
+        return (
+            " ".join(self.masked(response.content[:4000].decode(errors="replace")).split())[:200]
+            or "nothing"
+        )
+
+    def masked(self, text: str) -> str:
+        given = self.connection
+        basic = requests.auth._basic_auth_str(given.login or "", given.password or "").split()[1]
+        for secret in filter(None, [given.password, self._token, basic, *self._headers().values()]):
+            text = re.sub(
+                "|".join(map(re.escape, {secret, quote(secret, safe=""), quote_plus(secret)})),
+                "***",
+                text,
+            )
+        return text
+
+    def _follow(self, url: str) -> requests.Response:
+        for _ in range(MOST_REDIRECTS):
+            is_own = _origin(url) == _origin(self.base)
+            response = self._send("GET", url, **self._credentials() if is_own else {})
+            if response.status_code == 403 and (wait := response.headers.get("Retry-After")):
+                time.sleep(RETRY.parse_retry_after(wait))  # as some rate limits answer
+            elif response.is_redirect:
+                url = self._without_key(urljoin(url, response.headers["Location"]))
+            else:
+                return response
+        raise Refused(f"{self.shown(url)} redirects without end. Check the connection's address.")
+
+    def _send(self, method: str, url: str, **how: Any) -> requests.Response:
+        how.setdefault("auth", lambda request: request)  # or requests would look into ~/.netrc
+        try:
+            return self._http.request(
+                method, url, allow_redirects=False, timeout=TIMEOUT_SECONDS, **how
+            )
+        except requests.RequestException as error:  # its own message repeats the whole URL
+            host = urlsplit(url).hostname
+            advice = setup.localhost_advice(host) or "Check the connection and the network."
+            raise EltError(
+                f"Cannot reach {self.conn_id} at {host} ({type(error).__name__}). {advice}"
+            ) from None
+
+    def _credentials(self) -> dict[str, Any]:
+        given, headers = self.connection, self._headers()
+        if given.extra.get("query"):
+            return {"headers": headers, "params": {given.extra["query"]: given.password}}
+        if given.extra.get("header"):
+            return {"headers": headers | {given.extra["header"]: given.password}}
+        if given.login and not given.extra.get("token_url"):
+            return {
+                "headers": headers,
+                "auth": (given.login.encode(), (given.password or "").encode()),
+            }
+        token = self._access_token() if given.extra.get("token_url") else given.password
+        return {"headers": headers | ({"Authorization": f"Bearer {token}"} if token else {})}
+
+    def _headers(self) -> dict[str, str]:
+        return {name: str(v) for name, v in self.connection.extra.items() if name not in OWN_EXTRAS}
+
+    def _access_token(self) -> str:
+        """OAuth 2's client credentials. A server may take them in a header or in the form."""
+        if self._token and time.monotonic() < self._expires:
+            return self._token
+        given = self.connection
+        url, client = (
+            urljoin(self.base, given.extra["token_url"]),
+            (given.login or "", given.password or ""),
+        )
+        form = {"grant_type": "client_credentials", "scope": given.extra.get("scope")}
+        response = self._send("POST", url, data=form, auth=client)
+        if response.status_code in (400, 401, 403):
+            response = self._send(
+                "POST", url, data=form | {"client_id": client[0], "client_secret": client[1]}
+            )
+        try:
+            granted = response.json()
+            self._token = granted["access_token"]
+        except (ValueError, KeyError, TypeError):
+            kind = EltError if response.status_code in RETRY.status_forcelist else Refused
+            raise kind(
+                f"{self.conn_id} got no token: {response.status_code}. Check its token_url, login and password."
+            ) from None
+        self._expires = time.monotonic() + 0.9 * float(granted.get("expires_in") or 3600)
+        return self._token
+
+    def _without_key(self, url: str) -> str:
+        parts, secrets = urlsplit(url), {self.connection.password, self._token} - {"", None}
+        kept = (
+            pair
+            for pair in parts.query.split("&")
+            if not any(
+                n == self.connection.extra.get("query") or v in secrets for n, v in parse_qsl(pair)
+            )
+        )
+        return parts._replace(query="&".join(kept)).geturl()
+
+
+def with_params(url: str, params: Mapping[str, Any]) -> str:
+    parts = urlsplit(url)
+    kept = [
+        pair for pair in parse_qsl(parts.query, keep_blank_values=True) if pair[0] not in params
+    ]
+    return parts._replace(query=urlencode([*kept, *params.items()])).geturl() if params else url
+
+
+def _origin(url: str) -> tuple[str, str | None, int]:
+    parts = urlsplit(url)
+    return parts.scheme, parts.hostname, parts.port or (443 if parts.scheme == "https" else 80)

@@ -1,0 +1,171 @@
+"""One answer of an API, and the address of the next. Records stay the bytes that were sent, with every digit."""
+
+import re
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+from urllib.parse import parse_qsl, urlsplit
+
+import msgspec
+from msgspec import Raw
+
+from elt.errors import EltError, Refused
+from elt.sources.api import Resource
+from elt.sources.api.client import Client, with_params
+
+FORMS = re.compile(r"none|link|url:.+|token:.+=.+|page:[^=]+(=\d+)?|(offset|after):[^=]+")
+SPELLINGS = "none, link, url:PLACE, token:PLACE=PARAM, page:PARAM, offset:PARAM or after:PARAM"
+POSITION = re.compile(
+    r"(?i)p|page(_?(no|number|index))?|page\[(number|offset)\]|\$?(offset|skip|start(_?(at|index))?)"
+)
+SAYS_MORE = ("has_more", "hasMore", "has_next", "has_next_page", "hasNextPage", "more")
+
+
+def raw_at(document: bytes | Raw, place: str) -> Raw | None:
+    """None if it has no such place."""
+    found = Raw(document)
+    try:
+        for name in filter(None, [place]):
+            fields = msgspec.json.decode(found, type=dict[str, Raw])
+            head, _, rest = name.partition(".")
+            return fields[name] if name in fields else raw_at(fields[head], rest)
+    except (KeyError, msgspec.ValidationError):
+        return None
+    return found
+
+
+def text_of(value: Raw | None) -> str | None:
+    if value is None or (text := bytes(value)) == b"null":
+        return None
+    return msgspec.json.decode(text, type=str) if text.startswith(b'"') else text.decode()
+
+
+class Page:
+    def __init__(self, client: Client, resource: Resource, url: str) -> None:
+        self.client, self.resource, self.url = client, resource, url
+        self.response = client.get(url)
+        self.body = (
+            b"[]"
+            if self.response.status_code == 204
+            else self.response.content.removeprefix(b"\xef\xbb\xbf")
+        )
+        try:
+            self.fields = (
+                {}
+                if self.body.lstrip()[:1] == b"["
+                else msgspec.json.decode(self.body, type=dict[str, Raw])
+            )
+        except msgspec.DecodeError:
+            raise self._no_records() from None
+        said = {
+            name: bytes(self.fields.get(name, b"null"))
+            for name in ("error", "errors", "ok", "success", "status")
+        }
+        has_error = not {said["error"], said["errors"]} <= {
+            b"null",
+            b"false",
+            b"0",
+            b'""',
+            b"[]",
+            b"{}",
+        }
+        if (
+            has_error
+            or b"false" in (said["ok"], said["success"])
+            or said["status"] in (b'"error"', b'"fail"')
+        ):
+            raise self._no_records()
+
+    def at(self, place: str) -> Raw | None:
+        head, _, rest = place.partition(".")
+        return self.fields.get(place) or (
+            raw_at(self.fields[head], rest) if head in self.fields else None
+        )
+
+    @cached_property
+    def records(self) -> list[Raw]:
+        place = self.resource.records
+        if not place or self.response.status_code == 204 or self.at(place):
+            with suppress(msgspec.DecodeError):
+                listed = self.at(place) or self.body
+                return msgspec.json.decode(listed, type=list[Raw] | None) or []
+        raise self._no_records()
+
+    @property
+    def total(self) -> int | None:
+        if not (place := self.resource.total):
+            return None
+        header = place.removeprefix("header:")
+        said = self.response.headers.get(header) if header != place else text_of(self.at(place))
+        if not (said or "").isdecimal() and self.records:
+            raise Refused(
+                f"{self.client.shown(self.url)} has no count at {place}. Correct `total` in the DAG, or leave it out."
+            )
+        return int(said) if said and said.isdecimal() else None
+
+    @property
+    def says_more(self) -> bool | None:
+        said = {bytes(self.fields[name]) for name in SAYS_MORE if name in self.fields}
+        return (
+            True
+            if b"true" in said or "next" in self.response.links
+            else False
+            if b"false" in said
+            else None
+        )
+
+    def next_url(self, read_so_far: int) -> str | None:
+        """With no secret."""
+        kind, _, detail = self.resource.paging.partition(":")
+        found, total = None, self.total
+        is_over = (
+            not self.records
+            or self.says_more is False
+            or (total is not None and read_so_far >= total and not self.says_more)
+        )
+        if kind == "link":
+            found = self.response.links.get("next", {}).get("url")
+        elif kind == "url":
+            found = text_of(self.at(detail))
+        elif kind == "token" and self.says_more is not False:
+            place, _, param = detail.rpartition("=")
+            token = text_of(self.at(place))
+            found = token and with_params(self.url, {param: token})
+        elif kind in ("page", "offset") and not is_over:
+            param = detail.partition("=")[0]
+            here = int(dict(parse_qsl(urlsplit(self.url).query)).get(param, 0))
+            found = with_params(
+                self.url, {param: here + (1 if kind == "page" else len(self.records))}
+            )
+        elif kind == "after" and not is_over:
+            found = with_params(
+                self.url, {detail: text_of(raw_at(self.records[-1], [*self.resource.key or ["id"]][-1]))}
+            )
+        if not found and self.says_more:
+            raise Refused(
+                f"{self.client.shown(self.url)} has more pages, and `paging` finds none. Correct it in the DAG."
+            )
+        return self.client.own(found, self.url) if found else None
+
+    def _no_records(self) -> EltError:
+        return EltError(
+            f"{self.client.shown(self.url)} answered {self.response.status_code}, but not with records: "
+            f"{self.client.quoted(self.response)}. If that is no error, correct `records` in the DAG."
+        )
+
+
+def first_url(client: Client, resource: Resource, path: str, params: dict[str, Any]) -> str:
+    if not FORMS.fullmatch(resource.paging):
+        raise Refused(f"{resource.paging!r} is no way of paging. Use {SPELLINGS}.")
+    kind, _, detail = resource.paging.partition(":")
+    param, _, first = detail.partition("=")
+    start = {param: first or 1} if kind == "page" else {}
+    return with_params(client.own(f"./{path.lstrip('/')}"), {**resource.params, **params, **start})
+
+
+def is_by_position(url: str) -> bool:
+    """Then a record that comes or goes moves all later ones."""
+    return any(
+        POSITION.fullmatch(name) and value.isdecimal()
+        for name, value in parse_qsl(urlsplit(url).query)
+    )

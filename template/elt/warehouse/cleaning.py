@@ -1,0 +1,98 @@
+"""Rewrites all that the lake holds of a table, and brings the warehouse in line. No source is read."""
+
+import re
+from collections.abc import Callable, Collection, Mapping
+from contextlib import ExitStack
+from pathlib import Path
+
+from elt import lake, readers, warehouse
+from elt.lake import candidate, erasures, state, versions
+from elt.lake.records import Version
+from elt.readers.columns import FileColumns
+from elt.tables import schema
+from elt.tables.checkpoint import file_id
+from elt.warehouse import history, together
+
+
+def rewrite(
+    table: str,
+    convert: Callable[[Path, Version], Path],
+    private: Collection[str] = (),
+    types: Mapping[str, schema.Type] = {},
+) -> None:
+    """After a kill it can be run again: the ledger shows which partitions are behind the lake."""
+    for ref in sorted({*lake.contents(table), *versions.recorded(table)}, key=lambda ref: ref.path):
+        erasures.rewrite(ref, convert, private)
+    entries, records = warehouse.entries(table), versions.records(table)
+    with warehouse.opened(table) as held:
+        types = {
+            c: kind
+            for c, kind in types.items()
+            if held and held.types.get(held.dialect.column(c), kind) != kind
+        }
+    behind = [
+        ref
+        for ref, record in records.items()
+        if (entry := entries.get(ref.partition)) and record.newest
+        if entry.checksum
+        not in [each.checksum for each in (record.current, record.offered) if each]
+    ]
+    with ExitStack() as opened:
+        files = []
+        for ref in [r for r in lake.contents(table) if r.partition in entries] if types else behind:
+            found = opened.enter_context(candidate.last_accepted(ref)) or opened.enter_context(
+                candidate.newest(ref)
+            )
+            history.as_repair(found, entries[ref.partition])
+            files.append(found)
+        if not files:
+            return
+
+        def carry_over(known: state.TableState) -> None:
+            for ref in (each.ref for each in files):
+                if old := known.checkpoints.get(
+                    file_id(ref.partition, entries[ref.partition].checksum)
+                ):
+                    known.checkpoints[file_id(ref.partition, ref.checksum)] = old
+
+        state.change(table, carry_over)
+        together.replace_partitions(
+            warehouse.connect(), table, together.as_loaded(files, entries), types=types
+        )
+    history.put_in_order(table)
+
+
+def follow_private(table: str, private: Collection[str], hashed: Collection[str]) -> None:
+    """Before a load whose DAG has named more private columns than the last one's."""
+    if not (new := set(private) - state.read(table).private) or not warehouse.entries(table):
+        return
+    warehouse.check_lake()
+
+    def convert(file: Path, version: Version) -> Path:
+        columns = FileColumns(file)
+        plain = [
+            c
+            for c in new - {*version.private}
+            if {c, c.partition(".")[0]} & columns.types.keys()
+            and not (c in hashed and _is_hashed(columns, c))
+        ]
+        if not plain:
+            return file
+        state.change(table, lambda known: known.uncleaned.update(plain))
+        options = readers.Options(
+            format="parquet",
+            drop_columns=[c for c in plain if c not in hashed],
+            hash_columns=[c for c in plain if c in hashed],
+        )
+        return readers.file_to_parquet(file, options).path
+
+    rewrite(table, convert, new, dict.fromkeys(new & {*hashed}, schema.TEXT))
+    state.change(table, lambda known: known.set_hashed(dict.fromkeys(new & {*hashed}, True)))
+
+
+def _is_hashed(file: FileColumns, column: str) -> bool:
+    """A file of version 0.2 does not say so."""
+    values = (v for (batch,) in file.batches([column]) for v in batch.drop_null().to_pylist())
+    return file.types.get(column) == schema.TEXT and all(
+        re.fullmatch("[0-9a-f]{64}", v) for v in values
+    )
