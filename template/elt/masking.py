@@ -22,7 +22,7 @@ _SECRET = re.compile(
 
 def masked(text: str) -> str:
     """Knows the secrets in the environment, and those of the connections that Airflow has looked up."""
-    for secret in _secrets(tuple((name, os.environ.get(name, "")) for name in os.environ)):
+    for secret in _secrets(tuple(os.environ.copy().items())):
         text = text.replace(secret, "***")
     return internals.redacted(_LOGIN.sub(r"\1***@", text))
 
@@ -33,13 +33,12 @@ def masked_file(path: Path) -> Iterator[int]:
     source, sink = os.pipe()
 
     def copy() -> None:
-        with (
-            os.fdopen(source, encoding="utf-8", errors="replace") as lines,
-            path.open("a", buffering=1) as file,
-        ):
-            for line in lines:
+        rest = b""
+        with os.fdopen(source, "rb", buffering=0) as stream, path.open("a", buffering=1) as file:
+            while (read := stream.read(2**16)) or rest:
+                lines, end, rest = (rest + read).rpartition(b"\n") if read else (rest, b"", b"")
                 with suppress(Exception):  # such as a full disk, which must not block the writer
-                    file.write(masked(line))
+                    file.write(masked((lines + end).decode(errors="replace")))
 
     path.touch(0o600)
     copier = threading.Thread(target=copy, daemon=True)

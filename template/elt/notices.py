@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
+from functools import cache
 from typing import Any, TextIO
 
 from elt.masking import masked
@@ -53,9 +54,11 @@ def task_context() -> Any:
 
 
 @contextmanager
-def progress(what: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
+def progress(
+    what: str, expected: Callable[[], int | None] = int
+) -> Iterator[Callable[[int], None]]:
     """Gives what to call with each number of rows. Only a long read shows anything."""
-    began, done = time.monotonic(), 0
+    began, done, expected = time.monotonic(), 0, cache(expected)
     terminal, next_at = terminals[-1] if terminals else None, began + QUIET_SECONDS
 
     def advance(rows: int) -> None:
@@ -63,7 +66,7 @@ def progress(what: str, total: int | None = None) -> Iterator[Callable[[int], No
         done += rows
         if (now := time.monotonic()) < next_at:
             return
-        rate = done / (now - began)
+        rate, total = done / (now - began), expected()
         left = (
             f", about {timedelta(seconds=round((total - done) / rate))} left"
             if rate and total and total > done

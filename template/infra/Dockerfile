@@ -24,4 +24,4 @@ COPY --chown=airflow pyproject.toml uv.loc[k] ./
 COPY --chown=airflow elt/pyproject.toml elt/
 # The install only points to /project, where the package is mounted later.
 RUN UV_PROJECT_ENVIRONMENT=/opt/venv UV_SYSTEM_CERTS=1 \
-    uv sync --no-group checks --extra stack --no-cache $(test -f uv.lock && echo --frozen)
+    uv sync --compile-bytecode --no-group checks --extra stack --no-cache $(test -f uv.lock && echo --frozen)

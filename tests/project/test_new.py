@@ -75,6 +75,8 @@ def project(make_project):
         project.write(f"data/daily_{day}.tsv", f"n\tday\n1\t{day}\n")
     project.write("data/stock_2024-01-01.csv", "id,n\n1,10\n2,5\n")
     project.write("data/stock_2024-01-01-corrected.csv", "id,n\n1,11\n")
+    for hour in ("2024-01-01/23", "2024-01-02/00"):
+        project.write(f"data/hourly/{hour}.csv", f"n,at\n1,{hour}\n")
     project.write("data/2024-02.csv", "n,m\n1,2\n")
     with closing(sqlite3.connect(project.path / "crm.db")) as db:
         db.executescript(
@@ -119,8 +121,9 @@ def test_every_kind_of_source_runs_with_no_edit(project, mypy):
         "web": ["--from", project.site.url + "/{month}.csv", "--partition", "2024-02"],
         "orders": [*crm, "--table", "orders", "--key", "id", "--order-by", "Changed At"],
         "changes": [*crm, "--query", "select * from orders where status like '%'; ", *by_month],
+        "hours": ["--from", "data/hourly/{date}/{hour}.csv"],
         "requests": ["--from", "python"],
-        "tickets": ["--from", "python", "--key", "id", "--cursor", "updated_at"],
+        "tickets": ["--from", "api:helpdesk/tickets"],
         "tickets_dlt": ["--from", "python"],
     }
     for name, flags in sources.items():
@@ -129,7 +132,7 @@ def test_every_kind_of_source_runs_with_no_edit(project, mypy):
         project.write(block.splitlines()[0].removeprefix("# "), block)
     # One dbt build serves all these DAGs, to spare seven starts of dbt.
     done = project.elt("exec", "python", "-c", RUN_ALL, *sources, AIRFLOW__CORE__MAX_MAP_LENGTH="2")
-    assert "dbt: 11 models built" in done.stdout
+    assert "dbt: 12 models built" in done.stdout
 
     assert project.sql("select v, count(*) from staging.stg_events group by 1 order by 1") == [
         "new 4,1",
@@ -141,6 +144,10 @@ def test_every_kind_of_source_runs_with_no_edit(project, mypy):
     assert project.sql("select _partition from staging.stg_days order by 1") == [
         "2024-01-01",
         "2024-01-02",
+    ]
+    assert project.sql("select _partition from staging.stg_hours order by 1") == [
+        "2024-01-01T23",
+        "2024-01-02T00",
     ]
     assert project.sql("select n, _partition from staging.stg_web") == ["1,2024-02"]
     assert project.sql("select id, status from staging.stg_orders order by 1") == [

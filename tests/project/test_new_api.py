@@ -94,8 +94,8 @@ def test_gitea_by_its_openapi_file(make_project, mypy):
         flags = ("--openapi", "swagger.json", "--table", "repos", "--table", "issues")
         project.elt("new", "forge", "--from", "api:forge", *flags)
         project.elt("run", "forge")
-        counts = "select count(*), count(distinct parent_id), min(user_value_login), (select count(*) from staging.stg_forge_repos) from staging.stg_forge_issues"
-        assert project.sql(counts.replace("user_value_", "user_")) == ["8,2,tests,5"]
+        counts = "select count(*), count(distinct parent_id), min(user_login), (select count(*) from staging.stg_forge_repos) from staging.stg_forge_issues"
+        assert project.sql(counts) == ["8,2,tests,5"]
         call("DELETE", "repos/tests/repo1/issues/1")
         assert (
             json.loads(project.elt("verify", "forge", "--json", check=False).stdout)["tables"][1][

@@ -43,7 +43,11 @@ def shell(tmp_path_factory):
 def test_the_tutorial(checkout, shell, tmp_path):
     blocks = code_blocks("docs/tutorial.md", "sh")
     assert blocks[0] == code_blocks("README.md", "sh")[0]
-    script = "".join(blocks).replace(PLACEHOLDER, f"--defaults {checkout}")
+    script = (
+        "".join(blocks)
+        .replace(PLACEHOLDER, f"--defaults {checkout}")
+        .replace("8766", str(free_port()))
+    )
     said = shell(script, tmp_path).stdout
     for shown in code_blocks("docs/tutorial.md", "text"):
         for line in shown.splitlines():

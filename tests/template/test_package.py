@@ -14,7 +14,7 @@ from projects import REPOSITORY, clean_environment, run
 PACKAGE = REPOSITORY / "template" / "elt"
 PUBLIC_AIRFLOW = r"airflow\.(sdk(\.(exceptions|io|log|serde))?|exceptions|listeners|plugins_manager|policies|providers\.[a-z_.]+)\.[A-Za-z]\w*"
 # Imported only to handle the user's own object or choice.
-NOT_OURS = {"celery", "polars", "sqlparse", "dbt_common"}  # the last two come with dbt
+NOT_OURS = {"celery", "polars", "sqlparse", "dbt_common", "cadwyn"}  # or Airflow and dbt bring them
 NOT_OURS |= {file.stem for file in PACKAGE.glob("transform/process/*.py")}
 
 

@@ -50,6 +50,17 @@ def allow_only_manual_runs(dag: Any) -> None:
     object.__setattr__(dag, "allowed_run_types", frozenset([DagRunType.MANUAL]))
 
 
+def serve_only_this_version() -> None:
+    """`dag.test()` starts Airflow's API for tasks, and would build its routes anew for each past version.
+
+    That is most of a short run, and here the only client is of this very version.
+    """
+    from airflow.api_fastapi.execution_api import versions
+    from cadwyn import HeadVersion, Version, VersionBundle
+
+    versions.bundle = VersionBundle(HeadVersion(), Version(versions.bundle.versions[0].value))
+
+
 def add_listener(listener: object) -> None:
     from airflow.sdk.listener import get_listener_manager
 

@@ -61,6 +61,7 @@ def _stop_on_sigterm() -> None:
 def run_all(
     dag: Any, requests: list[Request], say: Callable[[str], None]
 ) -> Iterator[tuple[Request, str, bool]]:
+    internals.serve_only_this_version()
     internals.add_listener(_Progress(say))
     for task in dag.tasks:
         task.max_retry_delay = LONGEST_RETRY_DELAY

@@ -31,7 +31,7 @@ def sync_tables(
     """Keep raw tables equal to a database's.
 
     `tables` gives each table its key, or None if it has none. `into` names the raw tables, such as
-    "shop_{table}". `options` are `deletes`, `most_deleted`, `log`, `verify` with `cursor` and `overlap`,
+    "shop_{table}". `options` are `deletes`, `most_deleted`, `log`, `readers`, `verify` with `cursor` and `overlap`,
     and the readers'. Returns a task that ends when all tables have, also if some have failed.
     """
     targets = {
@@ -54,7 +54,17 @@ def sync_tables(
     slots = pools.declared().get("warehouse", {}).get("slots", 1)
     count = 1 if options.get("log") else min(len(targets), slots if slots > 0 else 16)
     shares = [list(targets)[start::count] for start in range(count)]
+    load = load.override(trigger_rule=TriggerRule.ALL_DONE) if "readers" in options else load
     loads = _with_param(load.expand(raw_tables=shares) if count > 1 else load())
+    if (readers := options.get("readers", 1)) > 1:
+
+        @task(pool=pools.pool("extract", source=plan.name))
+        def first_read(share: int) -> int:
+            from elt.pipeline.sync import shares
+
+            return shares.read(plan, share, readers)
+
+        first_read.expand(share=list(range(readers))) >> loads
     return loads if len(targets) == 1 else _also_after_a_failure(loads)
 
 

@@ -18,6 +18,9 @@ WRITERS = ("load", "reload", "retype", "drop", "undo", "grant", "erase", "remove
 
 
 def main() -> None:
+    # Python compiles each module once. Without that, every import of Airflow takes three times as long.
+    sys.dont_write_bytecode = False
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     args = parse(sys.argv[1:])
     sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
     gc.set_threshold(100_000)  # at the default of 700, collecting takes a fifth of Airflow's import

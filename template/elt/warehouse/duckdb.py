@@ -184,6 +184,18 @@ class DuckDB(Warehouse):
                 shutil.copymode(self.path, fresh)
                 fresh.replace(self.path)
 
+    def relation_kinds(self) -> dict[str, tuple[str, str]]:
+        own = "where database_name = current_database() and not internal"
+        with self.read() as session:
+            rows = session.execute(
+                f"select schema_name, table_name, 'table' from duckdb_tables() {own} "
+                f"union all select schema_name, view_name, 'view' from duckdb_views() {own}"
+            )
+        return {
+            f"{place}.{name}".lower(): (kind, f"{quote(place)}.{quote(name)}")
+            for place, name, kind in rows
+        }
+
     def grants(self, role: str, schema: str) -> list[str]:
         raise Refused(
             "DuckDB has no roles: whoever can open its file reads all of it. For roles, choose another warehouse."

@@ -76,7 +76,7 @@ def main(args: Namespace) -> None:
                 )
             else:
                 files[path] = text
-    extracts = "sync" not in found.kind
+    extracts = "sync" not in found.kind or any(each.is_large for each in surveys)
     needs_pool = (
         extracts
         and pools.layout() == "per_source"

@@ -23,6 +23,7 @@ def render(name: str, request: Request, surveys: list[Survey]) -> str:
         request=request,
         tables={each.table: each.key or None for each in surveys},
         resources={each.name: each.resource for each in surveys},
+        is_large=any(each.is_large for each in surveys),
         overlap=OVERLAP // timedelta(minutes=1),
         with_options=", **OPTIONS" if found.options else "",
         every=found.period.name,

@@ -13,6 +13,7 @@ from elt.errors import Option, Refused
 from elt.lake import private_columns
 from elt.pipeline.sync.options import check_private_names, options_for
 from elt.pipeline.sync.row_sets import RowSets
+from elt.pipeline.sync.shares import LARGE_ROWS
 from elt.readers.columns import FileColumns
 from elt.sources.database import Rows, Selection, Table, catalogue
 from elt.sources.database.server import server_for
@@ -55,6 +56,10 @@ def _survey(
         is_plain = request.schema or not rows.schema
         found.table = rows.name if is_plain else f"{rows.schema}.{rows.name}"
         _add_details(found, rows, sources)
+        is_cut = found.sampled_rows >= SAMPLE_ROWS // 10
+        found.is_large = (
+            is_cut and len(found.key) == 1 and (rows.estimated_rows() or 0) >= 2 * LARGE_ROWS
+        )
     return found
 
 

@@ -53,7 +53,7 @@ class Staging:
             self.clean[column.name] = name
 
         self._inside = self._fields_of(
-            {c.name: (self.clean[c.name], c.shape) for c in found.columns},
+            {c.name: (self.clean[c.name].removesuffix("_value"), c.shape) for c in found.columns},
             {*self.clean.values(), *own},
         )
 

@@ -115,7 +115,7 @@ def _paging_of(page: Page, resource: Resource) -> str | None:
     }
     candidates = []
     for place, value in named.items():
-        if re.match(r"https?://|/|\?", str(value)):
+        if re.match(r"https?://|/|\?|[\w/-]+(\?|\.json)", str(value)):
             return f"url:{place}"
         own = place.rpartition(".")[2]
         bare = re.sub(r"^next_?(.)", lambda match: match[1].lower(), own)

@@ -94,6 +94,7 @@ class Survey:
     key: list[str] = field(default_factory=list)
     cursor: str = ""
     sampled_rows: int = 0
+    is_large: bool = False  # so that its first read is worth sharing
     record: dict[str, Any] = field(default_factory=dict)  # what a new generator yields
     resource: dict[str, Any] = field(default_factory=dict)  # of an API
     notes: list[str] = field(default_factory=list)  # for the user

@@ -2,6 +2,7 @@
 
 tables.py      a DAG's tables
 database.py    one table: it chooses among compare.py, cursor.py and wal.py, which read through reader.py
+shares.py      the first read of a large table, by several tasks
 records.py     the same for a generator, and through api.py for an API
 changelog.py   the raw table: numbered partitions, in which a key's last row counts
 options.py     which of a DAG's options are for which table

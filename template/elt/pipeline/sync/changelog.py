@@ -475,7 +475,8 @@ class Changelog:
             )
         ]
         for name in due:
-            self.changes += warehouse.load(layout.place(self.table, name)).changes
+            self.changes += (loaded := warehouse.load(layout.place(self.table, name))).changes
+            self.changed += 0 if self.ledger else loaded.rows
         if due:
             self.ledger = self._read_ledger()
 

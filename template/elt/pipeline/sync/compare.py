@@ -33,7 +33,10 @@ def make_equal(reader: Reader, log: Changelog, *, deletes: bool) -> None:
         return
     known = log.checkpoint
     is_known = known.form == reader.form
-    width = known.width if is_known and known.width else _width(log, is_known)
+    has_slots = is_known or (
+        not known.form and all(FileColumns(f).marks for f in log.newest_first())
+    )
+    width = known.width if is_known and known.width else _width(log, has_slots)
     buckets = reader.buckets(width)
     rows = sum(buckets["rows"].to_pylist())
     total = f"{rows} {sum(buckets['marks'].to_pylist()) % MODULUS} {deletes}"

@@ -1,6 +1,6 @@
 """Keeps a raw table equal to a database's table or query."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
@@ -40,10 +40,7 @@ def follow(
     if not (verify is None or isinstance(verify, timedelta)):
         raise Refused(f"`verify` is {verify!r}. Write it like verify=timedelta(days=1).")
     named = options_for(source, table, given)
-    options = private_columns.for_source(names.table_name(table), source, named)
-    options = replace(
-        options, types={**options.types, **dict.fromkeys([DELETED] * bool(key), "boolean")}
-    )
+    options = sync_options(source, table, key, given)
     has = map(options.stored_name, source.names())
     is_usable = key and cursor and (options.stored_name(cursor) in has or source.query)
     cursor = cursor if is_usable and verify != timedelta(0) and not wal else ""
@@ -70,6 +67,17 @@ def follow(
             _prove(reader, named, deletes=deletes or not key)
         log.compact_if_due()
         return log.result()
+
+
+def sync_options(
+    source: Rows, table: str, key: Sequence[str] | None, given: Mapping[str, Any]
+) -> readers.Options:
+    options = private_columns.for_source(
+        names.table_name(table), source, options_for(source, table, given)
+    )
+    return replace(
+        options, types={**options.types, **dict.fromkeys([DELETED] * bool(key), "boolean")}
+    )
 
 
 def _prove(reader: Reader, options: readers.Options, *, deletes: bool) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 import sqlalchemy as sa
 
-from elt import readers, warehouse
+from elt import notices, readers, warehouse
 from elt.errors import Option, Refused
 from elt.pipeline.sync import DELETED
 from elt.pipeline.sync.changelog import Changelog
@@ -21,32 +21,35 @@ from elt.tables import names
 PART_ROWS = 1_000_000
 
 
-class Reader:
-    def __init__(self, source: Rows, log: Changelog) -> None:
-        self.source, self.server, self.log = source, source.server, log
+class Source:
+    """A table or a query, under the names that its raw table has."""
+
+    def __init__(self, source: Rows, table: str, key: list[str], options: readers.Options) -> None:
+        self.source, self.server = source, source.server
+        self.table, self.key, self.options = table, key, options
         has = source.names()
-        stored = names.column_names(log.options.with_old_names(has))
+        stored = names.column_names(self.options.with_old_names(has))
         self.spelled = dict(zip(stored, has, strict=True))
-        self.need(*log.key)
+        self.need(*self.key)
         primary = source.described.key if isinstance(source, Table) else []
-        self.has_unique_key = bool(primary) and {*primary} <= {self.spelled[c] for c in log.key}
+        self.has_unique_key = bool(primary) and {*primary} <= {self.spelled[c] for c in self.key}
 
     def need(self, *columns: str) -> None:
         if absent := [name for name in columns if name not in self.spelled]:
             raise Refused(
-                f"The source of raw.{self.log.table} has no column {absent[0]!r}. Correct the key or the "
+                f"The source of raw.{self.table} has no column {absent[0]!r}. Correct the key or the "
                 f"cursor in the DAG. It has: {', '.join(self.spelled)}."
             )
 
     @cached_property
     def salt(self) -> str:
         """Without it, a mark would tell what a hashed value was, to anyone who can guess it."""
-        is_secret = self.log.options.hashed or any("." in each for each in self.log.options.private)
+        is_secret = self.options.hashed or any("." in each for each in self.options.private)
         return hmac.digest(private.key(), b"marks", "sha256").hex() if is_secret else ""
 
     @cached_property
     def maybe_digests(self) -> Digests | None:
-        options, key = self.log.options, self.log.key
+        options, key = self.options, self.key
         read = {name: each for name, each in self.spelled.items() if not options.is_dropped(name)}
         is_plain = not options.private.intersection(key)
         return self.server.digests(self.source.origin, read, key, self.salt, is_plain=is_plain)
@@ -59,7 +62,7 @@ class Reader:
     @property
     def form(self) -> str:
         """While this stays, a key has one slot."""
-        return names.digest(self.digests.slot if self.log.key else "no key", 16)
+        return names.digest(self.digests.slot if self.key else "no key", 16)
 
     def buckets(self, width: int) -> pa.Table:
         bucket, total = self.server.divided(self.digests.slot, width), self.server.total
@@ -74,11 +77,8 @@ class Reader:
         sql = self.server.select(self.source.origin, *columns, where=_conditions(where))
         return self.server.integers(sql, 2)
 
-    def files(self, where: Sequence[Any], *, in_parts: bool = False) -> Iterator[Path]:
-        """At least one, though it may be empty."""
-        rows = self.selection(self.source, where, empty=[DELETED] * bool(self.log.key))
-        for part in rows.in_parts(PART_ROWS, self.log.options) if in_parts else [rows]:
-            yield self.log.convert(part, is_unique=self.has_unique_key)
+    def all_of(self, where: Sequence[Any]) -> Selection:
+        return self.selection(self.source, where, empty=[DELETED] * bool(self.key))
 
     def selection(self, rows: Rows, where: Sequence[Any], **more: Any) -> Selection:
         digests = self.maybe_digests
@@ -86,6 +86,23 @@ class Reader:
         computed = more.pop("computed", {}) | marks
         columns = list(self.spelled.values())
         return Selection(rows, columns, _conditions(where), computed=computed, **more)
+
+    def _table(self, sql: str, *columns: str) -> pa.Table:
+        batches = [b.rename_columns(list(columns)) for b in self.server.integers(sql, len(columns))]
+        return pa.Table.from_batches(batches, pa.schema(dict.fromkeys(columns, pa.int64())))
+
+
+class Reader(Source):
+    def __init__(self, source: Rows, log: Changelog) -> None:
+        super().__init__(source, log.table, log.key, log.options)
+        self.log = log
+
+    def files(self, where: Sequence[Any], *, in_parts: bool = False) -> Iterator[Path]:
+        """At least one, though it may be empty."""
+        rows, total = self.all_of(where), lambda: None if where else self.source.estimated_rows()
+        with notices.progress(f"raw.{self.table}", total) as rows.advance:
+            for part in rows.in_parts(PART_ROWS, self.options) if in_parts else [rows]:
+                yield self.log.convert(part, is_unique=self.has_unique_key)
 
     def check_columns(self, options: readers.Options, *, force: bool) -> None:
         """Rows that are read from now on would lack a column that the others have."""
@@ -106,10 +123,6 @@ class Reader:
             # One that comes back under `renamed` is no other column.
             log.check_no_rename(lost, [n for n in gained if n not in options.old_names.values()])
         log.changes += [f"column {name} is gone from the source, so it is null" for name in gone]
-
-    def _table(self, sql: str, *columns: str) -> pa.Table:
-        batches = [b.rename_columns(list(columns)) for b in self.server.integers(sql, len(columns))]
-        return pa.Table.from_batches(batches, pa.schema(dict.fromkeys(columns, pa.int64())))
 
 
 def _conditions(where: Sequence[Any]) -> list[Any]:

@@ -16,7 +16,7 @@ from elt.sources.database import Rows, Table, catalogue
 
 log = logging.getLogger(__name__)
 
-OWN_OPTIONS = ("cursor", "overlap", "deletes", "verify", "log")
+OWN_OPTIONS = ("cursor", "overlap", "deletes", "verify", "log", "readers")
 
 
 @dataclass
@@ -38,6 +38,7 @@ def sync(plan: Sync, chosen: Sequence[str] | None = None, **overrides: Any) -> O
     sources, how, outcome = shared_sources(plan), plan.options | overrides, Outcome()
     first = next(iter(sources.values()))
     with first.server.kept_open(), ExitStack() as held:
+        how.pop("readers", None)
         check_private_names(sources, reader_options(how))
         if how.pop("log", False):
             from elt.pipeline.sync import wal

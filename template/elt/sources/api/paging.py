@@ -139,7 +139,8 @@ class Page:
             )
         elif kind == "after" and not is_over:
             found = with_params(
-                self.url, {detail: text_of(raw_at(self.records[-1], [*self.resource.key or ["id"]][-1]))}
+                self.url,
+                {detail: text_of(raw_at(self.records[-1], ["id", *self.resource.key][-1]))},
             )
         if not found and self.says_more:
             raise Refused(

@@ -1,6 +1,7 @@
 """Rows from a table or a query behind an Airflow connection. Sources are only read, and streamed."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cached_property
@@ -44,6 +45,7 @@ class Rows:
         self, conn_id: str, query: str, *, date_column: str | None = None, partition: str = ""
     ) -> None:
         self.conn_id, self.query = conn_id, query.strip().rstrip(";")
+        self.advance: Callable[[int], None] | None = None  # is told of each number of rows read
         self.column_names: list[str] = []  # known after reading, even if there are no rows
         self._cut = date_column and (date_column, *partitions.bounds(partition))
         if date_column:
@@ -100,9 +102,24 @@ class Rows:
     def read(self, options: "Options") -> Any:
         """Arrow batches where the driver gives them, and else records."""
         sql = self._sql(options)
-        return self.server.stream(sql, options) or _Records(
-            self.server.records(sql, self.column_names), self.column_names
-        )
+        if stream := self.server.stream(sql, options):
+            return replace(stream, batches=self._counted(stream.batches, len))
+        records = self.server.records(sql, self.column_names)
+        return _Records(self._counted(records, lambda _: 1), self.column_names)
+
+    def estimated_rows(self) -> int | None:
+        """By the database's own statistics."""
+        return None
+
+    def _counted(self, items: Iterator[Any], size: Callable[[Any], int]) -> Iterator[Any]:
+        with (
+            nullcontext(self.advance)
+            if self.advance
+            else notices.progress(str(self), self.estimated_rows) as advance
+        ):
+            for item in items:
+                advance(size(item))
+                yield item
 
     def periods(self, date_column: str, every: str) -> list[str]:
         sums = self.sums_by_period(date_column, every)
@@ -205,6 +222,9 @@ class Table(Rows):
 
     def names(self) -> list[str]:
         return list(self.described.columns)
+
+    def estimated_rows(self) -> int | None:
+        return None if self._cut else self.server.estimated_rows(self.schema, self.name)
 
     def unreadable(self) -> list[str]:
         return self.described.unreadable

@@ -95,6 +95,18 @@ class MySQL(OwnServer):
         )
         return {row["name"]: (row["note"], row["kind"] == "PRI") for row in self.records(query)}
 
+    def estimated_rows(self, schema: str | None, table: str) -> int | None:
+        place = self.literal(schema) if schema else sa.func.database()
+        where = [sa.column("table_schema") == place, sa.column("table_name") == self.literal(table)]
+        (rows,) = self.one(
+            self.select(
+                sa.text("information_schema.tables"),
+                sa.func.max(sa.column("table_rows")),
+                where=where,
+            )
+        )
+        return None if rows is None else int(rows)
+
     def digests(
         self,
         origin: Any,

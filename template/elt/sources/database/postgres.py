@@ -127,6 +127,14 @@ class Postgres(OwnServer):
         )
         return {row["relname"] for row in self.records(query)}
 
+    def estimated_rows(self, schema: str | None, table: str) -> int | None:
+        """The planner has a guess also for a table that was never analysed."""
+        with self.session() as connection, self.explained():
+            ((plan,),) = connection.execute(
+                f"explain {self.select(self.table(schema, table), sa.text('1'))}"
+            ).fetchall()[:1]
+        return int(plan.partition(" rows=")[2].split()[0])
+
     def unreadable_columns(self, schema: str | None, table: str) -> list[str]:
         name = ".".join(map(self.quote, filter(None, [schema, table])))
         query = (

@@ -96,6 +96,9 @@ class Server:
             raise not_a_cursor(name)
         return "time" if isinstance(greatest, date) else "number"
 
+    def estimated_rows(self, schema: str | None, table: str) -> int | None:
+        return None
+
     def unreadable_columns(self, schema: str | None, table: str) -> list[str]:
         """Those that the catalogue lists, and this user may not read."""
         return []
