@@ -55,10 +55,13 @@ def serve_only_this_version() -> None:
 
     That is most of a short run, and here the only client is of this very version.
     """
-    from airflow.api_fastapi.execution_api import versions
-    from cadwyn import HeadVersion, Version, VersionBundle
+    from airflow.api_fastapi.execution_api import app
+    from fastapi import FastAPI
 
-    versions.bundle = VersionBundle(HeadVersion(), Version(versions.bundle.versions[0].value))
+    class OneVersion(FastAPI):
+        generate_and_include_versioned_routers = FastAPI.include_router
+
+    vars(app)["CadwynWithOpenAPICustomization"] = OneVersion
 
 
 def add_listener(listener: object) -> None:
