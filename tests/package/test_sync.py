@@ -1,24 +1,28 @@
 """A raw table that follows a live source."""
 
+import io
 import itertools
 import random
+import re
 import threading
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 from source_under_test import KINDS
 from tiers import quick_first
 from warehouse_under_test import CLOUDS, parameters
 
-from elt import Refused, database, lake, warehouse
+from elt import Refused, database, lake, notices, warehouse
 from elt.health import slots
 from elt.lake import pipelines, state, storage
 from elt.pipeline import drop, plan, undo, verify
-from elt.pipeline.sync import Sync, changelog, compare, reader, records, tables
+from elt.pipeline.sync import Sync, changelog, compare, reader, records, shares, tables
 from elt.pipeline.sync import database as syncing
+from elt.project import models
 from elt.project.connection_formats import as_json
 from elt.readers import Options
 from elt.readers.columns import FileColumns
@@ -384,6 +388,52 @@ def test_deleted_rows_can_be_kept_and_a_sync_undone(source_of, store_of):
     undo.plan("t", None).run()
     assert latest(store)[0] == (0, "a")
     assert sync(most_deleted=1).deleted == 5 and latest(store) == [(0, "b")]
+
+
+def test_deleted_rows_stay_until_the_staging_model_can_hide_them(
+    source_of, store_of, monkeypatch, tmp_path
+):
+    source, store = filled(source_of("sqlite")), store_of("duckdb")
+    monkeypatch.setattr(models, "current_project", lambda: SimpleNamespace(dbt=tmp_path))
+    (model := tmp_path / "models" / "stg_t.sql").parent.mkdir()
+    model.write_text("{{ position_in_file() }} from {{ source('s', 't') }} where _recency = 1")
+    sync()
+    source("delete from s where id = 1", "update s set v = 'b' where id = 2")
+    assert (sync().deleted, latest(store)[1:3]) == (0, [(1, "a"), (2, "b")])
+    model.write_text(model.read_text() + " and _elt_deleted is null")
+    assert (sync().deleted, latest(store)[:2]) == (1, [(0, "a"), (2, "b")])
+
+
+def test_shares_of_a_first_read_meet_though_the_table_changes_between_them(
+    source_of, store_of, monkeypatch
+):
+    source, store = filled(source_of("postgres"), 60), store_of("duckdb")
+    source("analyze s")
+    monkeypatch.setattr(shares, "LARGE_ROWS", 50)
+    monkeypatch.setattr(shares, "PART_ROWS", 7)
+    both = Sync("shop", "ops", {"t": ["id"]}, {"readers": 2}, {"t": "s"})
+    assert shares.read(both, 0, 2) == 30
+    source("delete from s where id < 4", "update s set v = 'b' where id in (9, 50)")
+    source("insert into s select id + 100, v from s where id > 54")
+    assert 0 < shares.read(both, 1, 2) < 40
+    tables.sync(both).check()
+    assert latest(store) == source("select id, v from s order by id")
+    assert shares.read(both, 0, 2) == 0
+    source("update s set v = 'c' where id = 51")
+    assert [each.changed for each in tables.sync(both).synced] == [1]
+    assert latest(store) == source("select id, v from s order by id")
+
+
+def test_a_long_read_says_how_far_it_is(source_of, monkeypatch, caplog):
+    filled(source_of("postgres"), 9)
+    monkeypatch.setattr(notices, "QUIET_SECONDS", 0)
+    with caplog.at_level("INFO"):
+        sync()
+    assert re.search(r"raw.t: 9 rows, [\d,]+ a second", caplog.text)
+    monkeypatch.setattr(notices, "terminals", [terminal := io.StringIO()])
+    with notices.progress("raw.t", lambda: 10**9) as advance:
+        advance(1)
+    assert re.fullmatch(r"\rraw.t: 1 rows, .* a second, about .* left.*\r.*", terminal.getvalue())
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -19,6 +19,12 @@ def latest_row_by(table: str) -> Literal["load", "name"] | None:
     return None if not text else "load" if "_loaded_at desc" in text else "name"
 
 
+def hides_deleted_rows(table: str) -> bool:
+    """False if its staging model would show a tombstone as a row."""
+    text = _ranking_model(table)
+    return not text or "_elt_deleted is" in text.lower()
+
+
 def _ranking_model(table: str) -> str:
     for file in (current_project().dbt / "models").rglob("*.sql"):
         text = file.read_text(encoding="utf-8", errors="replace")

@@ -21,7 +21,7 @@ from elt.lake import candidate, erasures, layout, private_columns, state, storag
 from elt.lake.records import Note, one_step
 from elt.pipeline.sync import ALLOW_MASS_DELETE, DELETED, row_sets
 from elt.pipeline.sync.row_sets import RowSets
-from elt.project import paths, settings
+from elt.project import models, paths, settings
 from elt.readers import arrow
 from elt.readers.columns import FileColumns
 from elt.ref import Loaded, Ref, Synced
@@ -55,6 +55,7 @@ class Changelog:
         self.origin = "Python"
         self.changes: list[str] = []
         self.changed = self.deleted = 0
+        self.has_kept_deleted_rows = False
         self._hashed: dict[str, bool] = {}
         self._catch_up()
         self._state = state.read(table)
@@ -161,6 +162,17 @@ class Changelog:
                 "For a table that is often emptied, set `most_deleted=1` in the DAG."
             )
 
+    def may_delete(self) -> bool:
+        """Ask when rows are gone. A staging model that ignores tombstones keeps them, as `deletes=False` does."""
+        if models.hides_deleted_rows(self.table):
+            return True
+        self.has_kept_deleted_rows = True
+        notices.warn(
+            f"raw.{self.table} keeps rows that its source has deleted, because its staging model does not follow "
+            "deletes. Add `and _elt_deleted is null` to that model's last `where`, or `deletes=False` to the DAG."
+        )
+        return False
+
     def check_no_rename(self, lost: Sequence[str], gained: Sequence[str]) -> None:
         """`lost` are filled columns that the source no longer has."""
         if lost and gained and not self.is_full:
@@ -258,6 +270,7 @@ class Changelog:
                     f"anti join ({read}) using (key)"
                 )
             gone = sets.count("from vanished")
+        deletes = deletes and (not (self.key and gone) or self.may_delete())
         if deletes:
             self.check_loss(gone, held)
         parts = (

@@ -16,7 +16,7 @@ from elt.errors import Refused
 from elt.lake import identity, pipelines
 from elt.pipeline.sync import DELETED
 from elt.pipeline.sync.reader import Reader
-from elt.project import paths, settings
+from elt.project import models, paths, settings
 from elt.sources.database import Table
 from elt.sources.database.postgres import Postgres
 from elt.sources.database.postgres_log import TOO_MUCH_BYTES, Changes, Slot, publication_of
@@ -46,6 +46,8 @@ class Following:
             return False
         if self.changes.deletes[name] > table.most_deleted * table.checkpoint.rows / 2:
             return False  # the guard needs exact numbers
+        if deletes and self.changes.deletes[name] and not models.hides_deleted_rows(table.table):
+            return False
         keys = self.changes.keys(name)
         while some := list(islice(keys, KEYS_IN_A_QUERY)):
             assert isinstance(reader.source, Table)
