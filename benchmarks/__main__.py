@@ -4,7 +4,7 @@ import platform
 import tempfile
 from pathlib import Path
 
-from benchmarks import building, databases, loading, pipeline, pools, reading
+from benchmarks import apis, building, databases, erasing, loading, pipeline, pools, reading, runs
 from benchmarks.harness import Bench
 
 PARTS = {
@@ -20,12 +20,18 @@ PARTS = {
     "text-scale": reading.ten_times_the_text,
     "from-postgres": databases.from_postgres,
     "from-mysql": databases.from_mysql,
-    "sync-scale": databases.large_table,
+    "silent-changes": databases.silent_changes,
+    "log": databases.the_log,
+    "api": apis.nested_records,
+    "erasing": erasing.erasing,
     "incremental": pipeline.one_more_month,
     "publishing": building.publishing,
     "month-25": building.month_25,
-    "run": pipeline.run_against_dags_test,
-    "startup": pipeline.startup,
+    "models": building.many_models,
+    "runs": runs.small_runs,
+    "large-table": runs.large_table,
+    "many-tables": runs.many_tables,
+    "demo": runs.demo,
     "pools": pools.light_dag_under_a_flood,
 }
 

@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
+from itertools import count
 from typing import Any
 
 from benchmarks.harness import Bench, Cost, cost_of, report
@@ -91,3 +92,45 @@ def month_25(bench: Bench) -> None:
             report(
                 f"Month 25 into an incremental mart on {warehouse}", more, "the first month", first
             )
+
+
+def many_models(bench: Bench) -> None:
+    marts = {f"m{n}": SUMMARY.format(n=n) for n in range(499)}
+    for name in list(marts)[1:]:  # the others read the first, or setting up would take an hour
+        marts[name] = f"select * from {{{{ ref('m0') }}}} where pulocationid > {name[1:]}"
+    marts["revenue"] = marts.pop("m1")
+    with _project(bench, "models", "postgres", marts) as project:
+        file = bench.yellow(times=-(-10_000_000 // bench.rows))
+        project.elt("load", file, "--table", "trips")
+        project.elt("build")
+        edits = count()
+
+        def edit(*folders: str) -> None:
+            text = SUMMARY.format(n=next(edits))
+            for folder in folders:
+                project.write(f"{folder}/models/marts/revenue.sql", text)
+
+        def in_environment() -> Cost:
+            edit("dbt")
+            return cost_of(project, "elt", "build", "--env", "tax")
+
+        def plain() -> Cost:
+            edit("plain")
+            return _plain(project, "--select", "revenue")
+
+        in_environment(), _plain(project, "--select", "revenue")
+        ours, theirs = bench.medians(in_environment, plain)
+        with project.connect() as db:
+            (tables,) = db.execute(
+                "select count(*) from pg_tables where schemaname = 'tax_marts'"
+            ).fetchone()
+        measured = f"`elt build --env` of one mart among 500, which makes {tables} table"
+        report(measured, ours, "a warm `dbt build` of it", theirs)
+
+        def published(*, is_parsed: bool) -> Cost:
+            for parse in [] if is_parsed else project.path.rglob("partial_parse.msgpack"):
+                parse.unlink()
+            return cost_of(project, "elt", "build", "--full-refresh", "m2")
+
+        warm, cold = bench.medians(*(partial(published, is_parsed=each) for each in (True, False)))
+        report("`elt build` of one small mart among 500", warm, "with dbt's parse deleted", cold)

@@ -1,106 +1,67 @@
-"""A live database into DuckDB."""
+"""A live database into DuckDB, with no Airflow and no dbt."""
 
 from functools import partial
+from pathlib import Path
 from typing import Any
+
+import psutil
 
 from benchmarks.harness import REPOSITORY, Bench, Cost, cost_of, report
 from benchmarks.loading import DLT_SETTINGS, emptied
+from benchmarks.tables import SHAPES, changes, execute, fill
 from elt.project.connection_formats import Connection, as_json
 
 ROWS = 1_000_000
-# Orders, with the kinds of column that such a table has. {n} is a row's number.
-COLUMNS = {
-    "id bigint primary key": "{n}",
-    "customer_id int": "{n} * 7919 % 100003",
-    "status varchar(10)": "case {n} % 4 when 0 then 'new' when 1 then 'paid' else 'shipped' end",
-    "reference varchar(32)": "md5(concat({n}))",
-    "quantity int": "1 + {n} % 7",
-    "amount numeric(12, 2)": "{n} * 31 % 100000 / 100.0",
-    "weight double precision": "{n} * 17 % 9973 / 7e0",
-    "note varchar(50)": "case when {n} % 5 = 0 then concat('Leave it at door ', {n} % 90) end",
-    "created_at {time}": "{start} + {seconds}",
-    "updated_at {time}": "{start} + {seconds}",
-}
 SYNC = """
 import sys
-from elt import database
-from elt.pipeline.sync.database import follow
-print(follow(database.Table("ops", sys.argv[1]), table="t", key=["id"], cursor="updated_at"))
+from elt.pipeline.sync import Sync, tables
+name, *flags = sys.argv[1:]
+tables.sync(Sync(name, "ops", {"t": ["id"]}, {"log": "log" in flags}, {"t": name})).check()
 """
-ADBC = """
-import duckdb, sys
-from adbc_driver_postgresql import dbapi
-with dbapi.connect(sys.argv[1]) as source, source.cursor() as cursor:
-    cursor.execute("select * from orders")
-    rows = cursor.fetch_record_batch()
-    with duckdb.connect(".elt/bare.duckdb") as db:
-        db.execute("create table t as from rows")
+ROWS_OF_A_QUERY = """
+import sys
+from elt import database, lake, warehouse
+warehouse.load(lake.write(database.Rows("ops", f"select * from {sys.argv[1]}"), table="t"))
 """
+WAYS = {"a sync": SYNC, "`database.Rows`": ROWS_OF_A_QUERY}
 DLT = """
 import dlt, sys
 from dlt.sources.sql_database import sql_table
-url, backend = sys.argv[1:]
-extra = {"conn": url.replace("+pymysql", "").replace("+psycopg2", "")} if backend == "connectorx" else {}
-table = sql_table(url, table="orders", backend=backend, backend_kwargs=extra, chunk_size=200_000)
+url, name = sys.argv[1:]
+extra = {"conn": url.replace("+pymysql", "").replace("+psycopg2", "")}
+table = sql_table(url, table=name, backend="connectorx", backend_kwargs=extra, chunk_size=200_000)
 destination = dlt.destinations.duckdb(".elt/w.duckdb")
 dlt.pipeline("p", ".elt/dlt", destination=destination).run(table, loader_file_format="parquet")
 """
 
 
-def fill(server: Any, source: Connection, table: str, rows: int) -> None:
-    if source.conn_type == "postgres":
-        words = {
-            "n": "n",
-            "time": "timestamptz",
-            "start": "timestamptz '2024-01-01'",
-            "seconds": "n * interval '1 second'",
-        }
-        numbers = f"generate_series(1::bigint, {rows}) as n"
-    else:
-        words = {
-            "n": "seq",
-            "time": "datetime",
-            "start": "timestamp '2024-01-01 00:00:00'",
-            "seconds": "interval seq second",
-        }
-        numbers = f"seq_1_to_{rows}"
-    with server.connect(source.schema) as db:
-        for statement in (
-            f"create table {table} ({', '.join(COLUMNS)})",
-            f"insert into {table} select {', '.join(COLUMNS.values())} from {numbers}",
-            f"create index {table}_cursor on {table} (updated_at)",
-            f"vacuum analyze {table}"
-            if source.conn_type == "postgres"
-            else f"analyze table {table}",
-        ):
-            db.cursor().execute(statement.format_map(words))
+def _read(project: Any, source: Connection, code: str, *arguments: str) -> Cost:
+    return cost_of(project, "python", "-c", code, *arguments, AIRFLOW_CONN_OPS=as_json(source))
 
 
-def _sync(project: Any, source: Connection, table: str) -> Cost:
-    return cost_of(emptied(project), "python", "-c", SYNC, table, AIRFLOW_CONN_OPS=as_json(source))
+def _first_read(project: Any, *how: Any) -> Cost:
+    return _read(emptied(project), *how)
+
+
+def _address(source: Connection, driver: str) -> str:
+    place = f"{source.host}:{source.port}/{source.schema}"
+    return f"{driver}://{source.login}:{source.password or ''}@{place}"
 
 
 def _against_dlt(bench: Bench, server: Any, driver: str) -> None:
     project, source = bench.project(driver), server.new_database()
-    fill(server, source, "orders", ROWS)
-    place = f"{source.login}:{source.password or ''}@{source.host}:{source.port}/{source.schema}"
     python = bench.install("dlt", REPOSITORY, "--only-group", "dlt") / "python"
 
-    def other(*command: object) -> Cost:
+    def dlt(table: str) -> Cost:
+        command = python, "-c", DLT, _address(source, driver), table
         return cost_of(emptied(project), *command, **DLT_SETTINGS)
 
-    peers = {
-        f"dlt with {backend}": partial(other, python, "-c", DLT, f"{driver}://{place}", backend)
-        for backend in ("connectorx", "pyarrow")
-    }
-    if source.conn_type == "postgres":
-        peers["bare ADBC"] = partial(other, "python", "-c", ADBC, f"postgresql://{place}")
-    ours, *theirs = bench.medians(partial(_sync, project, source, "orders"), *peers.values())
-    for name, cost in zip(peers, theirs, strict=True):
-        report(f"A million rows from {source.conn_type}", ours, name, cost)
-    if source.conn_type == "postgres":
-        fill(server, source, "large", ROWS * 10)
-        report("Ten million rows, one run", _sync(project, source, "large"), "one million", ours)
+    for shape in SHAPES:
+        fill(server, source, shape, ROWS, shape)
+        ways = (partial(_first_read, project, source, code, shape) for code in WAYS.values())
+        *ours, theirs = bench.medians(*ways, partial(dlt, shape))
+        for way, cost in zip(WAYS, ours, strict=True):
+            report(f"{shape} from {source.conn_type}, by {way}", cost, "dlt, connectorx", theirs)
 
 
 def from_postgres(bench: Bench) -> None:
@@ -117,41 +78,65 @@ def from_mysql(bench: Bench) -> None:
         _against_dlt(bench, server, "mysql+pymysql")
 
 
-def large_table(bench: Bench) -> None:
-    """Whole runs that find 100 changes."""
-    from servers import postgres_server
+def _loopback_bytes() -> int:
+    return sum(n.bytes_sent for name, n in psutil.net_io_counters(True).items() if "lo" in name)
+
+
+def silent_changes(bench: Bench) -> None:
+    from servers import mysql_server, postgres_server
+
+    for start in (postgres_server, mysql_server):
+        with start() as server:
+            source, sent = server.new_database(), list[int]()
+            project = bench.project(f"silent-{source.conn_type}")
+            fill(server, source, "large", ROWS * 10)
+
+            def sync(project: Any = project, source: Any = source, sent: Any = sent) -> Cost:
+                before, cost = _loopback_bytes(), _read(project, source, SYNC, "large")
+                sent.append(_loopback_bytes() - before)
+                return cost
+
+            def changed(server: Any = server, source: Any = source) -> Cost:
+                execute(server, source, changes("large", ROWS * 10))
+                return sync()
+
+            whole, (some,) = sync(), bench.medians(changed)
+            measured = f"100 silent changes on {source.conn_type}, in {max(sent[1:]) / sent[0]:.2%} of the bytes"
+            report(measured, some, "the first read of 10,000,000 rows", whole)
+
+
+def the_log(bench: Bench) -> None:
+    from servers import find_program, postgres_server
 
     with postgres_server() as server:
-        source, sizes = (
-            server.new_database(),
-            {"small": ROWS // 10, "large": ROWS * 10},
-        )
+        sizes = {"large": ROWS * 10, "small": ROWS // 10}
+        sources = {table: server.new_database() for table in sizes}
+        projects = {table: bench.project(f"log-{table}") for table in sizes}
+
+        def sync(table: str, change: str = "select") -> Cost:
+            execute(server, sources[table], change)
+            return _read(projects[table], sources[table], SYNC, table, "log")
+
         for table, rows in sizes.items():
-            fill(server, source, table, rows)
-
-        def changed_run(project: Any, table: str) -> Cost:
-            with server.connect(source.schema) as db:
-                spread = f"select n * {sizes[table] // 100} from generate_series(1, 100) as n"
-                db.execute(
-                    f"update {table} set quantity = quantity + 1, updated_at = now() where id in ({spread})"
-                )
-            return cost_of(project, "elt", "run", "shop")
-
-        runs = []
-        for table in ("large", "small"):
-            project = bench.project(f"sync-{table}", example=False)
-            project.env["AIRFLOW_CONN_OPS"] = as_json(source)
-            project.elt(
-                "new",
-                "shop",
-                "--from",
-                "connection:ops",
-                "--table",
-                table,
-                "--cursor",
-                "updated_at",
-            )
-            project.elt("run", "shop")
-            runs.append(partial(changed_run, project, table))
+            fill(server, sources[table], table, rows)
+            sync(table)
+        runs = (partial(sync, table, changes(table, rows)) for table, rows in sizes.items())
         large, small = bench.medians(*runs)
-        report("`elt run`, 100 changes among 10 million rows", large, "among 100,000", small)
+        report("100 changes by the log, among 10,000,000 rows", large, "among 100,000", small)
+
+        source, file = sources["large"], bench.folder / "log"
+        execute(server, source, "select pg_create_logical_replication_slot('peer', 'pgoutput')")
+
+        def received() -> Cost:
+            with server.connect(source.schema) as db:
+                query = "select pg_current_wal_flush_lsn(), pubname from pg_publication"
+                end, publication = db.execute(query).fetchone()
+            file.unlink(missing_ok=True)
+            program = Path(find_program("initdb")).with_name("pg_recvlogical")
+            flags = ["-d", _address(source, "postgresql"), "-S", "peer", "-f", file, "-E", end]
+            options = ["-o", "proto_version=1", "-o", f"publication_names={publication}"]
+            return cost_of(projects["large"], program, "--start", *flags, *options)
+
+        million = "update large set quantity = quantity + 1 where id % 10 = 0"
+        ours, theirs = bench.medians(partial(sync, "large", million), received)
+        report("A million changes by the log", ours, "`pg_recvlogical` into a file", theirs)

@@ -55,9 +55,9 @@ class Bench:
         self.folder, self.rows, self.repeat = folder, rows, repeat
         self.template = copy_template(folder / "template")
 
-    def project(self, name: str, **answers: Any) -> Any:
+    def project(self, name: str, *, own_environment: bool = False, **answers: Any) -> Any:
         project = Project(self.template, self.folder / name, **answers)
-        programs = self.install("project", project.path)
+        programs = self.install(f"{name}/.venv" if own_environment else "project", project.path)
         project.env["PATH"] = f"{programs}{os.pathsep}{project.env['PATH']}"
         project.run("python", "-m", "compileall", "-q", "elt")
         return project
@@ -65,7 +65,8 @@ class Bench:
     def install(self, name: str, project: Path, *flags: str) -> Path:
         """Only what a user would have: libraries import others, such as NumPy, if they are there."""
         variables = clean_environment() | {"UV_PROJECT_ENVIRONMENT": str(self.folder / name)}
-        run("uv", "sync", "--python", sys.executable, *flags, cwd=project, env=variables)
+        command = ["uv", "sync", "--compile-bytecode", "--python", sys.executable, *flags]
+        run(*command, cwd=project, env=variables)
         return self.folder / name / "bin"
 
     def yellow(self, month: str = "2024-01", times: int = 1) -> Path:

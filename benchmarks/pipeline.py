@@ -17,7 +17,7 @@ def _run(bench: Bench, project: Any, month: str) -> Cost:
     return cost_of(project, "elt", "run", "nyc_taxi_elt", "--from", month, *flags)
 
 
-def _forget_data(project: Any) -> None:
+def forget_data(project: Any) -> None:
     """Airflow's database and dbt's parse stay, as they would on any day but the first."""
     (project.path / ".elt/warehouse.duckdb").unlink(missing_ok=True)
     shutil.rmtree(project.path / ".elt/lake", ignore_errors=True)
@@ -33,41 +33,8 @@ def one_more_month(bench: Bench) -> None:
     later = iter(months[24:])
 
     def first() -> Cost:
-        _forget_data(empty)
+        forget_data(empty)
         return _run(bench, empty, months[0])
 
     one_more, alone = bench.medians(lambda: _run(bench, full, next(later)), first)
     report("One more month through dbt, with 24 loaded", one_more, "the first month", alone)
-
-
-def run_against_dags_test(bench: Bench) -> None:
-    project, month = bench.project("run"), "2024-01"
-    _run(bench, project, month)
-    printed = project.elt(
-        "exec", "python", "-c", "import json, os; print(json.dumps({**os.environ}))"
-    )
-    variables = json.loads(printed.stdout)
-
-    def ours() -> Cost:
-        _forget_data(project)
-        return _run(bench, project, month)
-
-    def theirs() -> Cost:
-        _forget_data(project)
-        arguments = ["nyc_taxi_elt", f"{month}-01", "--conf", json.dumps(_params(bench, month))]
-        return cost_of(project, "airflow", "dags", "test", *arguments, **variables)
-
-    run, test = bench.medians(ours, theirs)
-    report("`elt run` of one month", run, "`airflow dags test`", test)
-
-
-def startup(bench: Bench) -> None:
-    project = bench.project("startup")
-    project.sql("select 1")
-    usage, query, bare = bench.medians(
-        lambda: cost_of(project, "elt", "--help"),
-        lambda: cost_of(project, "elt", "sql", "select 1"),
-        lambda: cost_of(project, "python", "-c", "import duckdb"),
-    )
-    report("`elt --help`", usage, "`import duckdb`", bare)
-    report("`elt sql`", query, "`import duckdb`", bare)
