@@ -139,10 +139,7 @@ def test_a_column_is_never_left_half_hashed(store):
         return lake.write([{"mail": "hush"}], table="t", partition=partition, **options)
 
     warehouse.load(write("1"))
-    with pytest.raises(Refused, match=r"'mail' unhashed in 1.*--full"):
-        warehouse.load(write("2", hash_columns=["mail"]))
-    for ref in [write(name, hash_columns=["mail"]) for name in "12"]:
-        warehouse.load(ref)
+    warehouse.load(write("2", hash_columns=["mail"]))
     assert store.column("mail") == [hashed("hush")] * 2
     with pytest.raises(Refused, match="would store it as it is"):
         write("3")

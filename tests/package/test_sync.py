@@ -489,7 +489,8 @@ def test_a_retry_repeats_no_chunk_and_a_new_warehouse_no_read(
     assert sync().changed == 0 and loads[:3] == [7, 7, 6]  # the third was in the lake already
     assert len(latest(store)) == 20
     (home / "warehouse.duckdb").unlink()
-    assert sync().changed == 0 and latest(store) == source("select id, v from s order by id")
+    monkeypatch.delattr(reader.Reader, "files")
+    assert sync().changed == 20 and latest(store) == source("select id, v from s order by id")
 
 
 @pytest.mark.slow
@@ -674,8 +675,8 @@ def test_a_full_run_takes_new_types_and_hashes_in_one_load(
     assert latest(store) == source("select id, v from s order by id")
     assert len(lake.contents()) == len(warehouse.entries("t")) == 1 and sync().changed == 0
 
-    with pytest.raises(Refused, match="half hashed"):
-        sync(hash_columns=["v"])
+    sync(hash_columns=["v"])
+    assert store.rows("select distinct length(v) from raw.t") == [(64,)]
     with full_run():
         sync(hash_columns=["v"])
         assert store.rows("select distinct length(v) from raw.t") == [(64,)]

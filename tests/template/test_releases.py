@@ -116,4 +116,11 @@ def test_data_dags_and_models_go_on_working(source, tmp_path, request, warehouse
     assert found == ["29.99,2,12"]
     if has_cursors:
         source_sql(tmp_path, "insert into s values (3)")
-        assert ": 1 rows new or changed, up to 3" in project.elt("run", "ops").stdout
+        source_sql(tmp_path, "delete from s where id = 1")
+        assert "Add `and _elt_deleted is null`" in str(project.elt("run", "ops"))
+        query = "select id from staging.stg_ops order by id"
+        assert project.sql(query) == ["1", "2", "3"]
+        (model,) = (f.relative_to(project.path) for f in project.path.glob("dbt/**/stg_ops.sql"))
+        project.edit(model, "_recency = 1", "_recency = 1 and _elt_deleted is null")
+        assert "1 rows deleted" in project.elt("run", "ops").stdout
+        assert project.sql(query) == ["2", "3"]

@@ -24,6 +24,11 @@ from elt.warehouse import together
 from elt.warehouse.contract import Warehouse
 
 MOST_FILES = 100
+LOADERS_OWN = (
+    "_partition",
+    "_elt_partition",
+    "_loaded_at",
+)  # `snapshots.sql` gives these their names back
 
 
 class Saved(Struct, omit_defaults=True):
@@ -58,8 +63,9 @@ def save(target: Warehouse, name: str, snapshot: Mapping[str, str]) -> None:
     new = f"where {began} > {until} or {ended} > {until}" if goes_on else ""
     file = f"{new_name()}.parquet"
     with paths.scratch() as scratch, target.query(f"select * from {table} {new}") as (_, found):
-        records = (dict(zip(columns, row, strict=True)) for row in found)
-        options = readers.Options(keep_columns=columns)
+        stored = [f"{each}_" if each.lower() in LOADERS_OWN else each for each in columns]
+        records = (dict(zip(stored, row, strict=True)) for row in found)
+        options = readers.Options(keep_columns=stored)
         storage.put(f"{folder}/{file}", readers.data_to_parquet(records, scratch, options).path)
 
     def edit(record: Saved) -> None:
@@ -92,7 +98,7 @@ def bring_back(target: Warehouse, relations: set[tuple[str, str]]) -> None:
                         f"The lake lacks {folder}/{file.name}, a part of the history of {saved.relation}. "
                         f"Restore it. Or delete {folder}, and the snapshot starts anew."
                     )
-            options = readers.Options(keep_columns=saved.columns)
+            options = readers.Options(keep_columns=list(FileColumns(files[-1]).types))
             whole = readers.data_to_parquet(_latest(files, saved.row_id), scratch, options).path
             together.load_aside(target, layout.describe(Ref("", table, "all", 0, ""), whole), whole)
 

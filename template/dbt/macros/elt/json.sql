@@ -33,12 +33,18 @@
 {%- endmacro %}
 
 
-{# A query with a row for each item of a JSON list: the columns to `keep`, `item`, and `item_position` from 1. #}
+{# A query with a row for each item of a JSON list: the columns to `keep`, `item`, and `item_position` from 1.
+   If the relation's own `item_position` is kept, it becomes `parent_position`. #}
 {% macro json_items(relation, column, path=[], keep=[]) -%}
-    {%- set kept -%} {% for name in keep %}_elt_rows.{{ quoted(name) }}, {% endfor %} {%- endset -%}
+    {%- set selected, kept = [], [] -%}
+    {%- for name in keep -%}
+        {%- set own = quoted('parent_position' if name == 'item_position' else name) -%}
+        {%- do selected.append('_elt_rows.' ~ quoted(name) ~ ' as ' ~ own ~ ', ') -%}
+        {%- do kept.append('_elt_parents.' ~ own ~ ', ') -%}
+    {%- endfor -%}
     {%- set list = adapter.dispatch('json_part')(quoted(column), path) | trim -%}
-    {%- set parents = '(select ' ~ kept ~ ' ' ~ list ~ ' as _elt_list from ' ~ relation ~ ' as _elt_rows) as _elt_parents' -%}
-    {{ adapter.dispatch('json_items')(parents, kept | replace('_elt_rows.', '_elt_parents.')) }}
+    {%- set parents = '(select ' ~ selected | join ~ list ~ ' as _elt_list from ' ~ relation ~ ' as _elt_rows) as _elt_parents' -%}
+    {{ adapter.dispatch('json_items')(parents, kept | join) }}
 {%- endmacro %}
 
 

@@ -140,20 +140,22 @@ def _resource(
         f"No record of {parent} has what {path} needs. Write that path with the names of its fields, such as {{id}}."
     )
     for spelled in _spellings(path, samples[parent]):
+        whole = None  # as a parent has shown it whose children fit on one page
         for record in samples[parent][:SAMPLE_PAGES]:
             try:
-                return probing.probe(
-                    api.client,
-                    replace(resource, path=spelled),
-                    filled(spelled, record),
-                    request.records,
-                )
+                own, place = replace(resource, path=spelled), filled(spelled, record)
+                found = probing.probe(api.client, own, place, request.records)
+                if request.paging or found.paging != "none":
+                    return found
+                whole = whole or found
             except Refused as error:  # it may have no children, or too few to show the pages
                 failure = (
                     failure
                     if isinstance(error, Missing) and "Cannot tell" in str(failure)
                     else error
                 )
+        if whole:  # it has a count, so a run would notice if its pages came another way
+            return replace(whole, paging=api.resources[parent].paging)
     raise failure
 
 

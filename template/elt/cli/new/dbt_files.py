@@ -115,12 +115,15 @@ class Staging:
         inner = {
             each: self._unused(self._plain_name("_".join(each), 0), taken) for each in shape.lists
         }
+        kept = {"item_position": "parent_position"}  # as `json_items` names it
         models[name] = fill(
             "list.sql",
             parent=parent,
             arguments=f"{_jinja_text(column)}, {_jinja_list(path)}, keep={_jinja_list(key)}",
             columns=[
-                self._raw(old) + f" as {self._raw(new)}" * (old != new) for old, new in key.items()
+                self._raw(kept.get(old, old))
+                + f" as {self._raw(new)}" * (kept.get(old, old) != new)
+                for old, new in key.items()
             ]
             + ["item_position", *self._fields_of({"item": ("", shape)}, taken)]
             + [

@@ -81,7 +81,9 @@ class OnDuckDB(Publisher):
     def _begin(self) -> None:
         """Only now, so that it sees the schemas and all else that dbt has made at its start."""
         if not self.is_open:
-            self.execute("begin")
+            # dbt finds that a table is missing by asking for it.
+            policy = "SYNTACTIC_ERRORS_DO_NOT_INVALIDATE"
+            self.execute(f"set default_transaction_invalidation_policy = '{policy}'; begin")
             self.is_open = True
 
     def _open(self) -> Transaction:
