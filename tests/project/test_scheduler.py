@@ -1,5 +1,6 @@
 """What only a real scheduler shows, under `elt dev`."""
 
+import re
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 
@@ -17,6 +18,18 @@ pytestmark = pytest.mark.slow
 MONTHS = MONTH.up_to(MONTH.containing(datetime.now(UTC)), 5)
 YESTERDAY = datetime.now(UTC) - timedelta(days=1)
 DAYS = DAY.up_to(DAY.before(DAY.containing(YESTERDAY)), 11)
+RETRIES = """
+from datetime import timedelta
+from airflow.sdk import DAG, task
+
+with DAG("again", is_paused_upon_creation=False):
+
+    @task(retries=1, retry_delay=timedelta(hours=1))
+    def read():
+        raise ConnectionError("the source is down")
+
+    read()
+"""
 
 
 @pytest.fixture(scope="module")
@@ -119,6 +132,16 @@ def test_requests_that_write_at_once_do_not_lock_each_other_out(project):
     with ThreadPoolExecutor(5) as threads:
         list(threads.map(lambda _: trigger(project, "burst"), range(40)))
     assert project.metadata("select count(*) from dag_run where dag_id = 'burst'") == [(40,)]
+
+
+def test_the_status_shows_a_run_that_is_retrying(project):
+    project.write("dags/again.py", RETRIES)
+    wait_for(lambda: project.metadata("select 1 from serialized_dag where dag_id = 'again'"), "it")
+    trigger(project, "again")
+    waiting = "select 1 from task_instance where state = 'up_for_retry' and dag_id = 'again'"
+    wait_for(lambda: project.metadata(waiting), "its first try")
+    said = project.elt("status", check=False).stdout
+    assert re.search(r"again +retrying", said) and "the source is down" in said
 
 
 def test_doctor_sees_a_full_pool(project):

@@ -65,9 +65,9 @@ def keep_wide_decimals():
 
     column, scalar, encode = types.column, types._scalar, types._encode
 
-    def sized_column(field):
+    def sized_column(field, **how):
         size = f"DECIMAL({field.precision},{field.scale})"
-        return f'"{field.name}" {size}' if field.precision else column(field)
+        return f'"{field.name}" {size}' if field.precision else column(field, **how)
 
     def sized_scalar(kind):
         size = dict(kind.children) if kind.id == "decimal" else None
