@@ -20,7 +20,7 @@ from elt import Refused, database, lake, notices, warehouse
 from elt.health import slots
 from elt.lake import pipelines, state, storage
 from elt.pipeline import drop, plan, undo, verify
-from elt.pipeline.sync import Sync, changelog, compare, reader, records, shares, tables
+from elt.pipeline.sync import Sync, changelog, compare, partitions, reader, records, shares, tables
 from elt.pipeline.sync import database as syncing
 from elt.project import models
 from elt.project.connection_formats import as_json
@@ -67,7 +67,8 @@ def small(monkeypatch):
     monkeypatch.setattr(reader, "PART_ROWS", 7)
     monkeypatch.setattr(compare, "BUCKET_ROWS", 3)
     monkeypatch.setattr(compare, "MOST_SLOTS_NAMED", 5)
-    monkeypatch.setattr(changelog, "SMALL_ROWS", 5)
+    for module in (changelog, partitions):
+        monkeypatch.setattr(module, "SMALL_ROWS", 5)
 
 
 @pytest.fixture

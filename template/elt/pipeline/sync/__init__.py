@@ -4,7 +4,8 @@ tables.py      a DAG's tables
 database.py    one table: it chooses among compare.py, cursor.py and wal.py, which read through reader.py
 shares.py      the first read of a large table, by several tasks
 records.py     the same for a generator, and through api.py for an API
-changelog.py   the raw table: numbered partitions, in which a key's last row counts
+changelog.py   the raw table, in which a key's last row counts
+partitions.py  its numbered partitions, and how each is committed
 options.py     which of a DAG's options are for which table
 row_sets.py    compares and cuts Parquet files by key
 """

@@ -18,8 +18,8 @@ from elt import readers
 from elt.lake import erasures, layout, private_columns, state, versions
 from elt.lake.records import Note
 from elt.pipeline.sync import Sync
-from elt.pipeline.sync.changelog import DIGITS
 from elt.pipeline.sync.database import sync_options
+from elt.pipeline.sync.partitions import DIGITS
 from elt.pipeline.sync.reader import PART_ROWS, Source
 from elt.pipeline.sync.tables import reader_options, shared_sources
 from elt.project import paths

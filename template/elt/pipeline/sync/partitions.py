@@ -1,0 +1,235 @@
+"""A synced table's numbered partitions, in the lake and in the warehouse.
+
+Every step is one load of one partition, so a kill between two steps leaves a correct table.
+Once the table has doubled, rows that later ones have replaced are removed, oldest partition first.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from elt import lake, notices, readers, warehouse
+from elt.errors import EltError, Refused
+from elt.lake import candidate, erasures, layout, state, storage, versions
+from elt.lake.records import Note
+from elt.pipeline.sync.row_sets import RowSets
+from elt.ref import Loaded, Ref
+from elt.tables.checkpoint import Checkpoint, file_id
+from elt.tables.partitions import WHOLE_TABLE
+from elt.warehouse import cleaning
+
+SMALL_ROWS = 50_000  # up to here, the last partition takes more rows
+DIGITS = 8
+READ_AGAIN = "read it all again: run its DAG with --full"
+
+
+class Partitions:
+    checkpoint: Checkpoint
+
+    def __init__(self, table: str, sets: RowSets, options: readers.Options) -> None:
+        self.table, self.sets, self.options = table, sets, options
+        self.key = list(sets.key)
+        self.is_full = notices.is_full_run()
+        warehouse.check_lake()
+        self._state = state.read(table)
+        self._state.check_finished(EltError)
+        cleaning.follow_private(table, options.private, options.hashed)
+        self.ledger = self._read_ledger()
+        # A whole copy makes way for numbered partitions.
+        self.is_full |= self.ledger.keys() == {WHOLE_TABLE}
+        self._files: dict[str, Path] = {}
+        self.origin = "Python"
+        self.changes: list[str] = []
+        self.changed = self.deleted = 0
+        self._catch_up()
+        self._state = state.read(table)
+
+    def settle(self, new: Checkpoint, *, is_compact: bool = False) -> None:
+        """For what the loads before it have made true."""
+        if is_compact:
+            new = replace(new, rows_when_compact=self._rows, base=self._next_partition)
+        self.checkpoint = new
+        if self._state.checkpoints != (settled := {self._last_id: new}):
+            state.update(self.table, checkpoints=settled)
+            self._state.checkpoints = settled
+
+    def every_row(self, among: str = "", where: str = "true", start: str = "") -> str:
+        """SQL for the rows of the partitions from `start` on, or for those that a table lists."""
+
+        def rows(name: str) -> str:
+            listed = f"file_row_number in (select position from {among} where part = {int(name)})"
+            found = self.sets.rows(self._download(name), where=listed if among else where)
+            return f"select {int(name)} as part, * from {found}"
+
+        names = [name for name in sorted(self.ledger) if name >= start]
+        return " union all ".join(map(rows, names)) or f"{rows(max(self.ledger))} where false"
+
+    def find_live(self, *, by_slot: bool) -> None:
+        """Makes the table `dead`, of tombstones and replaced rows, and the view `live`, of the others."""
+        db, where = self.sets.db, "true" if self.key else "false"
+        if by_slot and self.key:  # only few keys have a second row
+            later = self.every_row(start=self.checkpoint.base)
+            db.execute(f"create or replace table suspects as select distinct slot from ({later})")
+            where = "slot in (from suspects)"
+        db.execute(
+            f"""create or replace table dead as select part, position from ({self.every_row(where=where)})
+            qualify row_number() over (partition by key order by part desc, position desc) > 1 or is_deleted;
+            create or replace view live as select part, position, slot, mark, key
+            from ({self.every_row()}) anti join dead using (part, position)"""
+        )
+
+    def newest_first(self) -> Iterator[Path]:
+        """The files of the partitions that have rows."""
+        filled = [name for name, (_, rows) in self.ledger.items() if rows]
+        return map(self._download, sorted(filled, reverse=True))
+
+    def compact_if_due(self) -> None:
+        has_doubled = self._rows >= 2 * max(self.checkpoint.rows_when_compact, SMALL_ROWS)
+        if self.key and has_doubled and (self.changed or self.deleted):
+            self.compact()
+
+    def compact(self) -> None:
+        self.find_live(by_slot=False)
+        for name in sorted(self.ledger):
+            file, dead = self._download(name), f"select position from dead where part = {int(name)}"
+            live = (
+                f"select position from {self.sets.rows(file)} anti join ({dead}) using (position)"
+            )
+            kept, ref = self.sets.only(file, live), layout.place(self.table, name)
+            # Also if the file is unchanged: a killed run may have left the warehouse behind it.
+            if layout.checksum(kept) != self.ledger[name][0]:
+                self._load(name, kept, self.checkpoint, is_compaction=True)
+            if not self.ledger[name][1] and name != max(self.ledger):
+                warehouse.remove(self.table, name)
+                versions.remove(ref)
+                del self.ledger[name]
+        self.settle(self.checkpoint, is_compact=True)
+
+    def _in_lake(self) -> set[str]:
+        return {ref.partition for ref in lake.contents(self.table)}
+
+    @property
+    def _next_partition(self) -> str:
+        numbers = (int(name) for name in self.ledger if _is_numbered(name))
+        return f"{max(numbers, default=0) + 1:0{DIGITS}}"
+
+    @property
+    def _total(self) -> str:
+        """Empty while a run has changed the table, and not ended."""
+        return self._state.checkpoints.get(self._last_id, Checkpoint()).total
+
+    @property
+    def _rows(self) -> int:
+        return sum(rows for _, rows in self.ledger.values())
+
+    @property
+    def _last_id(self) -> str:
+        last = max(self.ledger, default="")
+        return file_id(last, self.ledger[last][0]) if last else ""
+
+    def _read_ledger(self) -> dict[str, tuple[str, int]]:
+        entries = warehouse.entries(self.table)
+        return {name: (entry.checksum, entry.rows) for name, entry in entries.items()}
+
+    def _catch_up(self) -> None:
+        """Load what the lake has and the warehouse lacks, as after a kill or in a new warehouse."""
+        newest = layout.place(self.table, self._next_partition)
+        if (
+            (waiting := versions.read(newest).offered)
+            and waiting.note
+            and waiting.note.replaces_table
+        ):
+            self.changes += warehouse.load(newest).changes
+            self.ledger = self._read_ledger()
+        in_lake = sorted(self._in_lake())
+        other = [name for name in (*in_lake, *self.ledger) if not _is_numbered(name)]
+        lost = sorted(self.ledger.keys() - set(in_lake))
+        if (other or lost) and self.is_full:
+            return
+        if other:
+            raise Refused(
+                f"raw.{self.table} has the partition {other[0]}, which no sync wrote. Sync into "
+                f"another table, or {READ_AGAIN}."
+            )
+        if lost:
+            raise Refused(
+                f"The lake at {lake.location()} lacks {lost[0]} of raw.{self.table}. Restore the file, "
+                f"or {READ_AGAIN}."
+            )
+        is_ahead = self._state.checkpoints.keys() != {self._last_id}
+        due = [
+            name
+            for name in in_lake
+            if name not in self.ledger
+            or (is_ahead and name >= max(self.ledger))
+            or (
+                not self.key
+                and not self._total
+                and versions.read(layout.place(self.table, name)).offered
+            )
+        ]
+        for name in due:
+            self.changes += (loaded := warehouse.load(layout.place(self.table, name))).changes
+            self.changed += 0 if self.ledger else loaded.rows
+        if due:
+            self.ledger = self._read_ledger()
+
+    def _download(self, partition: str) -> Path:
+        if partition not in self._files:
+            ref = layout.place(self.table, partition)
+            current, file = versions.read(ref).newest, self.sets.new_file()
+            is_held = current and current.checksum == self.ledger[partition][0]
+            # The lake's own copy never changes, so a large one needs no checksum.
+            if not (current and is_held and storage.get(versions.path_of(ref, current.file), file)):
+                with candidate.newest(ref) as found:
+                    found.file.rename(file)
+            self._files[partition] = file
+        return self._files[partition]
+
+    def _load(
+        self,
+        partition: str,
+        file: Path,
+        new: Checkpoint,
+        *,
+        is_compaction: bool = False,
+        extends: bool = False,
+    ) -> Loaded:
+        if self._read_ledger() != self.ledger:
+            raise EltError(f"Another run has changed raw.{self.table} meanwhile. Run this again.")
+        ref: Ref = layout.describe(layout.place(self.table, partition), file)
+        committed = {self._last_id: self.checkpoint} if self.ledger else {}
+        if is_last := self.is_full or partition >= max(self.ledger, default=""):
+            pending = {file_id(partition, ref.checksum): new}
+            state.update(self.table, checkpoints=committed | pending)
+            self._state.checkpoints = committed | pending
+        elif new != self.checkpoint:
+            self.settle(new)
+        note = Note(
+            origin=self.origin,
+            private=sorted(self.options.private),
+            force=True,
+            is_sync=True,
+            is_repair=is_compaction,
+            extends=self.ledger[partition][0] if extends else "",
+            replaces_table=self.is_full,
+        )
+        versions.write(ref, file, note)
+        if erasures.catch_up(ref, self.options.erased):
+            raise EltError(f"Rows of raw.{self.table} were erased meanwhile. Run this again.")
+        try:
+            loaded = warehouse.load(ref, keep_refused=False)
+        except Refused as error:
+            raise Refused(f"raw.{self.table}: ", *error.args, f" Or {READ_AGAIN}.") from None
+        if self.is_full:
+            self.ledger.clear()
+        self.ledger[partition] = ref.checksum, ref.rows
+        self._files[partition] = file
+        if is_last:
+            self.settle(new)
+        return loaded
+
+
+def _is_numbered(partition: str) -> bool:
+    return bool(re.fullmatch(rf"\d{{{DIGITS}}}", partition))
