@@ -25,7 +25,9 @@
             from pg_attribute where attrelid = {{ _literal(this | string) }}::regclass and attnum > 0
         {% endset %}
         {% set columns = run_query(types).rows[0][0] %}
-        create or replace function {{ this }}() returns setof record language sql stable as {{ _literal(query) }};
-        create or replace view {{ this }} as select * from {{ this }}() as found({{ columns }})
+        {# dbt would take a function with the view's name for the view. #}
+        {% set function = this.incorporate(path={'identifier': '_elt_' ~ local_md5(this.identifier)}) %}
+        create or replace function {{ function }}() returns setof record language sql stable as {{ _literal(query) }};
+        create or replace view {{ this }} as select * from {{ function }}() as found({{ columns }})
     {% endif %}
 {% endmacro %}
