@@ -65,11 +65,15 @@ def execute(cursor, sql, *given, **options):
         sql = re.sub(r"(?i)\sclone\s", " as select * from ", sql)
     # Its temporary tables and views cannot be found again.
     sql = re.sub(r"(?i)\btemporary\s+(?=table|view)", "", sql)
-    if (
-        "DBT_INTERNAL_SOURCE.dbt_change_type" in sql
-    ):  # in a snapshot's merge, it needs to be told whose
-        merge, word, values = sql.rpartition("values (")
-        sql = merge + word + re.sub(r'"[A-Z_]+"', r"DBT_INTERNAL_SOURCE.\g<0>", values)
+    if re.match(r'(?is)\s*alter\s+\w+ \S+ alter\s+("[^"]+"|\w+) comment ', sql):
+        sql = "select 1"  # it has no comments on columns
+    if "DBT_INTERNAL_SOURCE" in sql:  # in a merge, it needs to be told whose the values are
+        merge, word, values = re.sub(r"values\s+\(", "values (", sql).rpartition("values (")
+        sql = (
+            merge + word + re.sub(r'(?<!\.)"[A-Z_]+"', r"DBT_INTERNAL_SOURCE.\g<0>", values)
+            if word
+            else sql
+        )
     with one_at_a_time:
         try:
             return real_execute(cursor, sql, *given, **options)
@@ -95,7 +99,7 @@ def mend():
     import_module("fakesnow.transforms.transforms").NUMBER_38_0 = None
     comment = info_schema.insert_table_comment_sql
     info_schema.insert_table_comment_sql = lambda *given: comment(
-        *given[:3], given[3].replace("'", "''")
+        *given[:3], given[3] and given[3].replace("'", "''")
     )
     # It writes a column's name into SQL unescaped.
     info_schema.insert_text_lengths_sql = lambda *given: lengths(

@@ -20,9 +20,8 @@ from elt.errors import Refused
 from elt.readers.inference.table import THREADS
 from elt.readers.options import MAX_NESTING, Options
 from elt.readers.records import Batch, Chunk, described
-from elt.readers.values import JsonNumber
+from elt.readers.values import JsonNumber, to_json
 from elt.tables import names
-from elt.tables.schema import JsonText
 
 _AS_LINES = bytes.maketrans(b"\2\r\n", b"\n  ")
 _SCALAR = r'true|false|null|-?(0|[1-9]\d*)(\.\d+)?([eE][+-]?\d+)?|"([^"\\\x00-\x1f]|\\.)*"'
@@ -41,7 +40,7 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 DECODER = json.JSONDecoder(parse_float=JsonNumber, parse_int=JsonNumber, object_pairs_hook=_object)
 
-_CHECKER = json.JSONDecoder(parse_float=len, parse_int=len, object_pairs_hook=_object)
+_ANY = msgspec.json.Decoder()
 
 
 class BulkReader:
@@ -135,7 +134,11 @@ class BulkReader:
             return Chunk(for_each_record(pc.utf8_slice_codeunits(texts, 1, -1)), {"text"})
         if kinds in (set(), {"number"}, {"boolean"}) and not self.options.null_words:
             return Chunk(for_each_record(texts), set(filter(None, kinds)))
-        found = described([text and _parsed(text) for text in texts.to_pylist()], self.options)
+        if kinds == {None} and not self.options.null_words:
+            return Chunk(for_each_record(_compacted(texts)), {"json"})
+        found = described(
+            [text and DECODER.decode(text) for text in texts.to_pylist()], self.options
+        )
         each = found.kind_of_each and [
             n if n is None else found.kind_of_each[n] for n in coded.indices.to_pylist()
         ]
@@ -165,8 +168,19 @@ def _coded(values: pa.ChunkedArray) -> pa.DictionaryArray:
     return values.dictionary_encode().combine_chunks()
 
 
-def _parsed(text: str) -> Any:
-    if text[0] in "{[" and "\\" not in text and text.count("{") + text.count("[") <= MAX_NESTING:
-        _CHECKER.decode(text)
-        return JsonText(msgspec.json.format(text, indent=-1))
-    return DECODER.decode(text)
+def _compacted(texts: pa.Array) -> pa.Array:
+    """Objects and lists, as `to_json` spells them. Only an escape or a great depth needs that itself."""
+    compact: list[Any] = texts.view(pa.binary()).to_pylist()
+    plain = []
+    for position, text in enumerate(compact):
+        if text and (b"\\" in text or text.count(b"{") + text.count(b"[") > MAX_NESTING):
+            compact[position] = to_json(DECODER.decode(text.decode())).encode()
+        elif text:
+            compact[position] = msgspec.json.format(text, indent=-1)
+            plain.append(text)
+    for start in range(0, len(plain), 500):
+        some = b"[%b]" % b",".join(plain[start : start + 500])
+        # Of a key that an object has twice, one is dropped, with its quotes.
+        if msgspec.json.encode(_ANY.decode(some)).count(b'"') != some.count(b'"'):
+            raise ValueError
+    return pa.array(compact, pa.binary()).view(pa.string())

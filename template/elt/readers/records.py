@@ -202,7 +202,7 @@ def _readings(kinds: set[str], options: Options, dates_in_text: bool) -> list[Re
     """A mix of kinds has no reading, and so becomes text."""
     kinds = kinds - {"nan"}
     if "json" in kinds:
-        return [Reading(schema.JSON, "(?s:.*)")]  # it was written as JSON, so needs no check
+        return [Reading(schema.JSON)]  # it was written as JSON, so needs no check
     if kinds <= {"number", "decimal"}:
         return [Number(".", known=True, exact="decimal" in kinds)]
     if kinds == {"time"} or (kinds == {"text"} and dates_in_text):

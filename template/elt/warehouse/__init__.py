@@ -70,6 +70,16 @@ def entries(table: str) -> dict[str, Entry]:
         return Ledger(session).entries(name) if session.describe(name) else {}
 
 
+def all_entries() -> dict[str, dict[str, Entry]]:
+    """As `entries`, for each table that the ledger names."""
+    found: dict[str, dict[str, Entry]] = {}
+    with connect().read() as session:
+        for entry in Ledger(session).select():
+            found.setdefault(entry.table, {})[entry.partition] = entry
+    tables = {name for place, name in connect().relations() if place == settings.raw_schema()}
+    return {table: entries for table, entries in found.items() if table in tables}
+
+
 def exists(table: str) -> bool:
     with opened(table) as found:
         return found is not None

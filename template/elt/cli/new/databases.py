@@ -16,17 +16,16 @@ from elt.pipeline.sync.row_sets import RowSets
 from elt.pipeline.sync.shares import LARGE_ROWS
 from elt.readers.columns import FileColumns
 from elt.sources.database import Rows, Selection, Table, catalogue
-from elt.sources.database.server import server_for
+from elt.sources.database.server import Server, server_for
 from elt.tables import names
 
 
 def survey(name: str, request: Request, options: dict[str, Any], folder: Path) -> list[Survey]:
     """One for each table. `options` gains the types that the sample has shown to be needed."""
     _check(request)
-    conn_id = request.source.partition(":")[2]
-    sources, notes = _sources(conn_id, name, request, options)
-    server = next(iter(sources.values())).server
+    server = server_for(request.source.partition(":")[2])
     with server.kept_open():
+        sources, notes = _sources(server, name, request, options)
         if not request.is_update:  # a private column may be in a table that is there already
             check_private_names(sources, options)
         surveys = [_survey(table, sources, request, options, folder / table) for table in sources]
@@ -102,12 +101,13 @@ def _check(request: Request) -> None:
 
 
 def _sources(
-    conn_id: str, name: str, request: Request, options: dict[str, Any]
+    server: Server, name: str, request: Request, options: dict[str, Any]
 ) -> tuple[dict[str, Rows], list[str]]:
     """By the name of the raw table. Of a whole schema, one that cannot be read is left out, with a note."""
+    conn_id = server.conn_id
     if request.query:
-        return {name: Rows(conn_id, request.query)}, []
-    server = server_for(conn_id)
+        (rows := Rows(conn_id, request.query)).server = server
+        return {name: rows}, []
     listed = request.table or catalogue.tables(server, request.schema or "")
     if not listed:
         raise Refused(f"The schema {request.schema} has no tables that {conn_id} may see.")
@@ -118,8 +118,7 @@ def _sources(
         table.server = server
         try:
             nothing = Selection(table, table.names(), limit=0)
-            with server.kept_open():
-                nothing.read(readers.Options(row_security=options.get("row_security", False)))
+            nothing.read(readers.Options(row_security=options.get("row_security", False)))
         except Refused as error:
             if request.table:
                 raise

@@ -206,9 +206,8 @@ class Staging:
         identifier = next((c for c in self.found.columns if looks_like_an_id(c.name)), None)
         first_filled = next((c for c in self.found.columns if c.filled), None)
         if "sync" in self.found.kind:
-            # The model itself makes the key unique, and a test would read every row.
-            is_required, is_unique = column.name in self.key, False
-        elif column.name in self.key:
+            return []  # a sync refuses a null or a shared key, and a test would read every row
+        if column.name in self.key:
             is_required, is_unique = column.filled, len(self.key) == 1
         elif column is identifier and column.filled:
             is_required = True

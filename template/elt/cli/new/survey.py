@@ -305,10 +305,13 @@ def columns_in(samples: list[Path]) -> list[SampledColumn]:
 
 def _columns_of(file: FileColumns) -> Iterator[SampledColumn]:
     table = duckdb.read_parquet(glob.escape(str(file.path)), hive_partitioning=False)
-    for position, (name, spelled) in enumerate(file.given_names.items(), 1):
-        distinct = f"count(distinct #{position})" if looks_like_an_id(name) else "-1"
-        counts = table.aggregate(f"count(#{position}), {distinct}").fetchall()[0]
-        filled, unique = (count == file.rows > 0 for count in counts)
+    aggregates = (
+        f"count(#{position}), {f'count(distinct #{position})' if looks_like_an_id(name) else -1}"
+        for position, name in enumerate(file.given_names, 1)
+    )
+    counts = iter(table.aggregate(", ".join(aggregates)).fetchall()[0] if file.given_names else ())
+    for name, spelled in file.given_names.items():
+        filled, unique = (next(counts) == file.rows > 0 for _ in range(2))
         yield SampledColumn(name, spelled, file.types[name], True, filled, unique)
 
 

@@ -17,7 +17,7 @@ from elt.errors import Option, Refused
 from elt.lake import layout, private_columns, state, storage
 from elt.lake.records import one_step
 from elt.pipeline.sync import ALLOW_MASS_DELETE, DELETED, row_sets
-from elt.pipeline.sync.partitions import DIGITS, READ_AGAIN, SMALL_ROWS, Partitions
+from elt.pipeline.sync.partitions import DIGITS, READ_AGAIN, SMALL_ROWS, Entries, Partitions
 from elt.pipeline.sync.row_sets import RowSets
 from elt.project import models, paths, settings
 from elt.readers import arrow
@@ -32,12 +32,18 @@ SMALL_BYTES = 2**26
 
 class Changelog(Partitions):
     def __init__(
-        self, table: str, cursor: str, sets: RowSets, options: readers.Options, most_deleted: float
+        self,
+        table: str,
+        cursor: str,
+        sets: RowSets,
+        options: readers.Options,
+        most_deleted: float,
+        lately: Entries | None,
     ) -> None:
         self.cursor, self.most_deleted = cursor, most_deleted
         self._may_repeat = self.has_kept_deleted_rows = False
         self._hashed: dict[str, bool] = {}
-        super().__init__(table, sets, options)
+        super().__init__(table, sets, options, lately)
         found = self._state.checkpoints.get(self._last_id, Checkpoint())
         self._has_same_key = found.key == self.key
         if found != Checkpoint() and not (self._has_same_key or self.is_full):
@@ -59,6 +65,7 @@ class Changelog(Partitions):
         cursor: str,
         options: readers.Options,
         most_deleted: float,
+        lately: Entries | None = None,
     ) -> Iterator["Changelog"]:
         table = names.table_name(table)
         key = list(map(options.stored_name, [key] if isinstance(key, str) else key))
@@ -72,7 +79,7 @@ class Changelog(Partitions):
             raise Refused(f"The cursor {cursor} is stored, so it cannot be dropped or hashed.")
         lock = paths.lock(f"{settings.raw_schema()}-{names.digest(table)}.sync")
         with RowSets.open(None, key) as sets, lock, one_step("load"):
-            yield (log := cls(table, cursor, sets, options, most_deleted))
+            yield (log := cls(table, cursor, sets, options, most_deleted, lately))
 
             def finish(known: state.TableState) -> None:
                 known.set_hashed(log._hashed)

@@ -13,11 +13,13 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from elt.pipeline.sync.changelog import Changelog
 from elt.pipeline.sync.reader import Reader
-from elt.readers.columns import FileColumns
+from elt.readers.columns import FileColumns, open_parquet
 from elt.sources.database.digests import MODULUS
+from elt.tables import names
 
 BUCKET_ROWS = 256
 MOST_BUCKETS = 50_000
@@ -27,7 +29,7 @@ MOST_RANGES = 500
 
 def make_equal(reader: Reader, log: Changelog, *, deletes: bool) -> None:
     if not log.ledger or log.is_full:
-        totals = _Totals(log)
+        totals = _Totals()
         log.fill(map(totals.count, reader.files([], in_parts=not log.is_full)))
         log.settle(replace(log.checkpoint, form=reader.form, **totals.as_fields()), is_compact=True)
         return
@@ -59,13 +61,12 @@ def make_equal(reader: Reader, log: Changelog, *, deletes: bool) -> None:
 class _Totals:
     """Of the files of a first read."""
 
-    def __init__(self, log: Changelog) -> None:
-        self.log, self.rows, self.marks = log, 0, 0
+    rows = marks = 0
 
     def count(self, file: Path) -> Path:
-        query = f"select count(*), coalesce(sum(mark), 0) from {self.log.sets.rows(file)}"
-        ((rows, marks),) = self.log.sets.db.execute(query).fetchall()
-        self.rows, self.marks = self.rows + rows, self.marks + marks
+        for batch in open_parquet(file).iter_batches(2**20, columns=names.MARKS[1:]):
+            # A sum that wraps around keeps its remainder.
+            self.rows, self.marks = self.rows + len(batch), self.marks + pc.sum(batch[0]).as_py()
         return file
 
     def as_fields(self) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from elt.pipeline.sync import DELETED, OVERLAP, compare
 from elt.pipeline.sync.changelog import Changelog
 from elt.pipeline.sync.cursor import Cursor
 from elt.pipeline.sync.options import options_for
+from elt.pipeline.sync.partitions import Entries
 from elt.pipeline.sync.reader import Reader
 from elt.ref import Synced
 from elt.sources.database import Rows
@@ -34,6 +35,7 @@ def follow(
     most_deleted: float = MOST_DELETED,
     force: bool = False,
     wal: "Following | None" = None,
+    lately: Entries | None = None,
     **given: Any,
 ) -> Synced:
     """It compares the two, unless that was done within `verify`, and a cursor or the log can go on."""
@@ -44,7 +46,8 @@ def follow(
     has = map(options.stored_name, source.names())
     is_usable = key and cursor and (options.stored_name(cursor) in has or source.query)
     cursor = cursor if is_usable and verify != timedelta(0) and not wal else ""
-    with Changelog.open(table, key or (), cursor, options, 1 if force else most_deleted) as log:
+    most_deleted = 1 if force else most_deleted
+    with Changelog.open(table, key or (), cursor, options, most_deleted, lately) as log:
         log.origin, reader = str(source), Reader(source, log)
         reader.check_columns(named, force=force)
         has_its_columns = log.checkpoint.columns == list(reader.spelled)

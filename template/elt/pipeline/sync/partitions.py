@@ -5,7 +5,7 @@ Once the table has doubled, rows that later ones have replaced are removed, olde
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,24 +18,34 @@ from elt.ref import Loaded, Ref
 from elt.tables.checkpoint import Checkpoint, file_id
 from elt.tables.partitions import WHOLE_TABLE
 from elt.warehouse import cleaning
+from elt.warehouse.ledger import Entry
 
 SMALL_ROWS = 50_000  # up to here, the last partition takes more rows
 DIGITS = 8
 READ_AGAIN = "read it all again: run its DAG with --full"
+Entries = Mapping[str, Entry]  # by partition
 
 
 class Partitions:
     checkpoint: Checkpoint
 
-    def __init__(self, table: str, sets: RowSets, options: readers.Options) -> None:
+    def __init__(
+        self, table: str, sets: RowSets, options: readers.Options, lately: Entries | None
+    ) -> None:
+        """`lately` is what the ledger said as the run began. It counts if the lake agrees."""
         self.table, self.sets, self.options = table, sets, options
         self.key = list(sets.key)
         self.is_full = notices.is_full_run()
-        warehouse.check_lake()
+        if lately is None:
+            warehouse.check_lake()
         self._state = state.read(table)
         self._state.check_finished(EltError)
         cleaning.follow_private(table, options.private, options.hashed)
-        self.ledger = self._read_ledger()
+        self.ledger = _files_of(lately or {})
+        is_settled = {*self._state.checkpoints} == {self._last_id} - {""}
+        is_cleaned = self._state == state.read(table)
+        if lately is None or not (is_settled and is_cleaned and self._in_lake() == {*self.ledger}):
+            self.ledger = self._read_ledger()
         # A whole copy makes way for numbered partitions.
         self.is_full |= self.ledger.keys() == {WHOLE_TABLE}
         self._files: dict[str, Path] = {}
@@ -129,8 +139,7 @@ class Partitions:
         return file_id(last, self.ledger[last][0]) if last else ""
 
     def _read_ledger(self) -> dict[str, tuple[str, int]]:
-        entries = warehouse.entries(self.table)
-        return {name: (entry.checksum, entry.rows) for name, entry in entries.items()}
+        return _files_of(warehouse.entries(self.table))
 
     def _catch_up(self) -> None:
         """Load what the lake has and the warehouse lacks, as after a kill or in a new warehouse."""
@@ -229,6 +238,10 @@ class Partitions:
         if is_last:
             self.settle(new)
         return loaded
+
+
+def _files_of(entries: Entries) -> dict[str, tuple[str, int]]:
+    return {name: (entry.checksum, entry.rows) for name, entry in entries.items()}
 
 
 def _is_numbered(partition: str) -> bool:

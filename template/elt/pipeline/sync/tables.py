@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any
 
+from elt import warehouse
 from elt.errors import EltError, Option, Refused
 from elt.lake import pipelines
 from elt.pipeline.sync import Sync
@@ -48,8 +49,11 @@ def sync(plan: Sync, chosen: Sequence[str] | None = None, **overrides: Any) -> O
                 raise Refused("A query has no log. Name its tables with `sync_tables`.")
             following = wal.following(plan.name, tables, plan.keys, bool(how.get("row_security")))
             how = {"verify": None, **how, "wal": held.enter_context(following)}
+        warehouse.check_lake()
+        ledger = warehouse.all_entries() if len(chosen or sources) > 1 else None
         for table in sources if chosen is None else chosen:
             try:
+                how["lately"] = None if ledger is None else ledger.get(table, {})
                 outcome.synced.append(
                     follow(sources[table], table=table, key=plan.keys[table], **how)
                 )

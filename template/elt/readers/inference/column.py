@@ -53,7 +53,7 @@ def _declared_readings(kind: Type, options: Options, marks: str) -> list[Reading
         *iso_readings(),
         Reading(schema.BOOLEAN, "(?i:true|false)|0|1"),
         Json(schema.JSON),
-        Reading(schema.BINARY, "(?s:.*)"),
+        Reading(schema.BINARY),
     ]
     return [reading for reading in others if reading.kind == kind]
 

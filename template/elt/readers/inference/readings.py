@@ -37,7 +37,8 @@ class Reading:
 
     def see(self, values: pa.Array) -> None:
         """Take note of some of the column's values, none of them null."""
-        _require(values, self.pattern)
+        if self.pattern:
+            _require(values, self.pattern)
         self.convert(values, self.kind)
 
     def type(self) -> Type | None:

@@ -117,9 +117,9 @@ def tables(server: Server, schema: str) -> list[str]:
 
 @contextmanager
 def _inspector(server: Server) -> Iterator[Any]:
-    with server.explained(), warnings.catch_warnings(), server.engine().connect() as connection:
+    with server.explained(), warnings.catch_warnings(), server.inspector() as catalogue:
         warnings.simplefilter("ignore", sa.exc.SAWarning)  # of types that it does not know
-        yield sa.inspect(connection)
+        yield catalogue
 
 
 def _our_type(kind: Any) -> types.Type | None:

@@ -53,6 +53,7 @@ class Server:
         self.conn_id, self.connection = conn_id, connection
         self._kept: ExitStack | None = None
         self._connection: Any = None
+        self._inspector: Any = None
 
     # What differs between drivers
 
@@ -232,7 +233,16 @@ class Server:
                 yield
             finally:
                 self._forget_connection()
-                self._kept = None
+                self._kept = self._inspector = None
+
+    @contextmanager
+    def inspector(self) -> Iterator[Any]:
+        """SQLAlchemy's view of the catalogue. While the connection is kept, so is this."""
+        with self.kept_open():
+            if not self._inspector and self._kept:
+                self._kept.callback((engine := self.engine()).dispose)
+                self._inspector = sa.inspect(engine)
+            yield self._inspector
 
     @contextmanager
     def session(self) -> Iterator[Any]:
@@ -318,7 +328,9 @@ class OwnServer(Server):
     _snapshot: Any = None
 
     def engine(self) -> Any:
-        return sa.create_engine(self.url, creator=self.connected, poolclass=sa.NullPool)
+        return sa.create_engine(
+            self.url, creator=self.connected, poolclass=sa.QueuePool, pool_pre_ping=True
+        )
 
     def period_of(self, name: str, every: str) -> Any:
         """Through text, so that a text column with ISO dates does too."""
