@@ -17,7 +17,7 @@ BARRED = {
         r"^drop table .*cascade$": "only a dataset is dropped with CASCADE",
     },
     "snowflake": {
-        r"^alter table (?!\S+ (add column|rename to))": "a type cannot be altered",
+        r"^alter table (?!\S+ (add column|rename to|alter \S+ comment ))": "a type cannot be altered",
         r"\b(rowid|ctid)\b": "rows have no address",
     },
     "redshift": {
