@@ -28,6 +28,8 @@ class Loaded:
     def __str__(self) -> str:
         outcome = "already loaded" if self.skipped else "loaded"
         head = f"raw.{self.table} {self.partition}: {self.rows:,} rows {outcome}"
+        if self.skipped and self.changes and not self.rows:
+            head = f"raw.{self.table} {self.partition}: not loaded"
         return "\n  ".join([head, *self.changes, *(f"warning: {w}" for w in self.warnings)])
 
 

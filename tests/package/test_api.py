@@ -82,6 +82,50 @@ def test_the_first_page_is_never_taken_for_all(api):
     assert lake.contents() == []
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        {"data": None, "code": 429},
+        {"data": [], "status": "OVER_QUERY_LIMIT"},
+        {"data": [], "meta": {"error_message": "No"}},
+    ],
+)
+def test_a_failure_that_looks_like_the_end_deletes_nothing(api, body):
+    api.run("token")
+    api.before = {len(api.asked) + 4: (200, body)}.get
+    with pytest.raises(EltError, match="not with records"):
+        api.run("token")
+    api.before = {len(api.asked) + 4: (200, {"data": [], "status": "OK", "code": 200})}.get
+    assert api.run("token") == list(range(9))
+
+
+def test_no_count_or_declaration_cuts_a_list_short(api):
+    with pytest.raises(Refused, match="has more pages"):
+        api.run("token", paging="none")
+    api.miscount = -4
+    with pytest.raises(EltError, match="says that it has 6 records, and its pages have 10"):
+        api.run("url", paging="offset:offset")
+    api.miscount, api.records[9:] = 0, []
+    api.before = lambda _: (416, {}) if "offset=9" in api.asked[-1] else None
+    assert api.run("url", paging="offset:offset") == list(range(9))
+
+
+def test_a_secret_that_comes_back_is_neither_shown_nor_stored(api):
+    api.connect(password="hush/a+b", extra={"query": "key", "X-Other": "Token hush2"})
+    api.records[0]["url"] = "/1?key=hush%2Fa%2Bb"
+    api.run("token")
+    assert api.store.rows("select max(url) from raw.t") == [("/1?key=***",)]
+    assert Client("api").masked(r"hush\/a+b, hush2") == "***, ***"
+
+
+def test_a_private_field_gets_past_neither_by_another_name_nor_as_text(read):
+    how = {"hash_columns": ["customer.email"]}
+    found = read(r'{"customer":"{\"email\":\"hush\"}"}', "f.jsonl", **how)
+    assert "email" in found["customer"][0] and "hush" not in found["customer"][0]
+    with pytest.raises(Refused, match=r"'customer\.emailaddress' is named like"):
+        read('{"customer":{"emailAddress":"hush"}}', "f.jsonl", **how)
+
+
 def test_a_key_that_repeats_is_refused(api):
     api.records[5]["id"] = 0
     with pytest.raises(Refused, match="share their id"):

@@ -34,6 +34,7 @@ def test_sql_that_reads_only_what_dbt_knows(sql):
     [
         f"select * from {KNOWN} where day = CURRENT_DATE",
         "select now ()",
+        "select ago(interval 1 day)",
         f"select age(born) from {KNOWN}",
         "select 'today'::date",
         f"select * from {KNOWN} as a, finance.rates",
@@ -96,6 +97,23 @@ def test_every_kind_of_change_reaches_the_marts(project_on):
     assert total() == 132
     project.elt("exec", "dbt", "run", "--select", "taxed+", "--vars", "v: 9")
     assert total() == 132
+
+    project.write("dbt/seeds/large.csv", "n,padding\n" + f"1,{'x' * 10**5}\n" * 11)
+    more = "{{ var('a-b') }} as a, {{ var('c' ~ 'd') }} as b, {{ env_var('ELT_N', '1') }} as c, max(n) as d"
+    project.write("dbt/models/marts/odd.sql", f"select {more} from {{{{ ref('large') }}}}")
+    project.edit("dbt/dbt_project.yml", "v: 1", """v: 1, a-b: "{{ env_var('A', '1') }}", cd: 1""")
+    for step, change in enumerate(
+        (
+            lambda: None,
+            lambda: project.env.update(A="2"),
+            lambda: project.edit("dbt/dbt_project.yml", "cd: 1", "cd: 2"),
+            lambda: project.env.update(ELT_N="2"),
+            lambda: project.edit("dbt/seeds/large.csv", "1,", "2,"),
+        )
+    ):
+        change()
+        build(project, "+odd")
+        assert numbers(project, "select * from marts.odd") == [2] * step + [1] * (4 - step)
 
     project.write("dbt/tests/none.sql", "select * from {{ ref('revenue') }}")
     assert "Held back" in build(project, check=False)

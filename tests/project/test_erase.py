@@ -189,6 +189,39 @@ def test_a_column_that_becomes_private_is_cleaned_everywhere(project_on, source_
     assert project.sql(joined) == ["3,2" if option == "hash_columns" else "3,0"]
 
 
+def test_the_erased_stay_out_whatever_becomes_of_columns_and_snapshots(project_on, source_of):
+    project, source = project_on("duckdb", example=False), source_of("postgres")
+    project.env["AIRFLOW_CONN_OPS"] = source.variable
+    source(
+        "create table customers (id int primary key, email text, prefs jsonb)",
+        "insert into customers select n, concat('Person', n, '@Example.com'), "
+        "jsonb_build_object('ref', n, 'mail', 'hush@example.com') from generate_series(1, 5) as n",
+    )
+    project.elt("new", "shop", "--from", "connection:ops", "--schema", "public")
+    project.write("dbt/snapshots/history.yml", SNAPSHOT.replace("[email, tier]", "all"))
+    project.elt("run", "shop")
+    source("insert into customers (id) values (6)")
+    project.elt("run", "shop")
+    assert project.sql("select count(*) from staging.history") == ["6"]
+    project.elt("erase", "shop_customers.prefs.ref=1", "--yes")
+    private = 'drop_columns=["prefs"], hash_columns=["email"], into='
+    project.edit("dags/shop.py", "into=", private)
+    project.elt("run", "shop")
+    assert places_with(project, "hush@") == []
+    (project.path / "dbt/snapshots/history.yml").unlink()
+    project.elt("erase", "email=person2@example.com", "--yes")
+    assert project.sql("select min(id) from staging.history") == ["3"]
+    saved = [pq.read_table(f) for f in project.path.glob(".elt/lake/snapshots/*/*.parquet")]
+    assert min(n for table in saved for n in table["id"].to_pylist()) == 3
+    project.elt("clean", "--models", "--yes")
+    assert not list(project.path.glob(".elt/lake/snapshots/*/*"))
+    (project.path / ".elt/warehouse.duckdb").unlink()
+    project.elt("reload")
+    assert project.sql("select id from staging.stg_shop_customers order by 1") == list("3456")
+    source("update customers set email = null where id = 3")
+    assert json.loads(project.elt("verify", "shop", "--json", "--repair").stdout)["repaired"]
+
+
 def test_a_source_is_removed_once_nothing_reads_it(project_on, source_of):
     project, source = project_on("postgres", example=False), source_of("postgres")
     project.env["AIRFLOW_CONN_OPS"] = source.variable

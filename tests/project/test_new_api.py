@@ -19,7 +19,7 @@ from elt.project.connection_formats import as_json
 pytestmark = pytest.mark.slow
 
 ORDERS = """\
-{"id": 1, "customer": {"name": "O'Neil", "vip": true, "address": {"city": "Köln", "zip": "00501"}, "since": "2024-03-01T10:00:00+01:00"}, "items": [{"sku": "a", "price": 1.5, "count": 2, "taxes": [{"kind": "vat"}, {"kind": "eco"}]}, {"sku": "b", "price": EXACT, "count": 1}], "by_day": {"2024-03-01": 1}}
+{"id": 1, "customer": {"name": "O'Neil", "vip": true, "password": "hush", "address": {"city": "Köln", "zip": "00501"}, "since": "2024-03-01T10:00:00+01:00"}, "items": [{"sku": "a", "price": 1.5, "count": 2, "taxes": [{"kind": "vat"}, {"kind": "eco"}]}, {"sku": "b", "price": EXACT, "count": 1}], "by_day": {"2024-03-01": 1}}
 {"id": 2, "customer": {"name": null}, "items": [], "by_day": {"2024-03-02": 1}}
 """
 
@@ -61,14 +61,16 @@ def test_nested_records_become_typed_columns_and_models(project_on, kind):
     ]
     passes_its_linters(project)
 
-    project.edit("orders.jsonl", '"count": 2', '"count": 2.7')
+    assert "customer.password" in project.read("dags/orders.py")
+    assert "hush" not in str(project.sql("select customer from raw.orders"))
+
+    project.edit("orders.jsonl", '"items": []', '"items": {"sku": "c"}')
     project.elt("run", "orders")
-    refused = project.elt(
-        "sql", project.in_its_words("select count from staging.stg_orders_items"), check=False
-    )
-    assert refused.returncode and (
-        kind in CLOUDS or "item.count does not fit integer" in refused.stderr
-    )
+    assert project.sql("select sku from staging.stg_orders_items where parent_id = 2") == ["c"]
+    project.edit("orders.jsonl", '"count": 2', '"count": 2.7')
+    refused = project.elt("run", "orders", check=False)
+    assert "fields_fit" in refused.stdout
+    assert kind in CLOUDS or "item.count does not fit integer" in refused.stdout
 
 
 def test_gitea_by_its_openapi_file(make_project, mypy):

@@ -141,6 +141,8 @@ def test_another_dags_bad_load_does_not_get_in_through_a_shared_mart(project_on)
 
     assert "b: from 1 row" in project.elt("undo", "sales", "--yes").stdout
     assert "Nothing needs a person" in project.elt("status").stdout
+    assert "further" not in project.elt("undo", "sales", "--yes", "--no-dbt").stdout
+    assert "It has no rows now" in project.elt("status").stdout
 
 
 @pytest.mark.slow
@@ -221,6 +223,28 @@ def test_on_postgres_all_that_hangs_on_a_model_outlasts_a_build(pg):
         pg.edit("dbt/models/marts/big.sql", "select n,", "select")
         assert "would lose the view bi.numbers" in build(pg, check=False)
         check(3)
+
+
+@pytest.mark.slow
+def test_what_another_role_owns_is_kept_or_named(pg):
+    load(pg, sales("a", (1, 10)))
+    role, given = f"elt_{os.urandom(4).hex()}", json.loads(pg.env["AIRFLOW_CONN_WAREHOUSE"])
+    pg.env["AIRFLOW_CONN_WAREHOUSE"] = json.dumps(given | {"login": role, "password": "hush-hush"})
+    with pg.connect() as db:
+        db.execute(f"create role {role} login password 'hush-hush'")
+        db.execute(f"grant create on database {given['schema']} to {role}; drop schema raw cascade")
+        pg.elt("reload")
+        db.execute("create schema bi; create view bi.v as select total from marts.revenue")
+        pg.edit("dbt/models/marts/revenue.sql", "as total", "as total, 1 as one")
+        build(pg)
+        pg.edit("dbt/models/marts/revenue.sql", "select", "select 0 as first,")
+        assert "would lose the view bi.v of postgres" in build(pg, check=False)
+        pg.elt("build", "revenue", "--env", "mine")
+        db.execute("create view bi.w as table mine_marts.revenue")
+        assert "view bi.w" in pg.elt("build", "--env", "mine", "--drop", check=False).stderr
+        db.execute("drop view bi.v; create unique index on marts.revenue (total)")
+        db.execute("create table bi.notes (total numeric references marts.revenue (total))")
+        assert "would lose the table bi.notes of postgres" in build(pg, check=False)
 
 
 @contextmanager

@@ -50,7 +50,7 @@ def _drop_leftovers(args: Namespace) -> None:
         print("A model makes each table and view that has been published.")
         return
     print(
-        f"No model makes these any more, so this drops them from {target}:",
+        f"No model makes these any more, so this drops them from {target}, and a snapshot's history from the lake:",
         *sorted(found),
         sep="\n  ",
     )

@@ -1,5 +1,6 @@
 """Loads Airflow for a command, with all that Airflow prints going to a log file."""
 
+import logging
 import os
 import sys
 from collections.abc import Iterator
@@ -62,6 +63,7 @@ def loaded_airflow(name: str) -> Iterator[Console]:
             yield Console(log, out, err)
         finally:
             notices.terminals.clear()
+            logging.disable(logging.INFO)  # Airflow's handlers would now write to the terminal
             sys.stdout.flush()
             sys.stderr.flush()
             os.dup2(out.fileno(), 1)

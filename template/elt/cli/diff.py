@@ -18,7 +18,11 @@ def main(args: Namespace) -> None:
     name = f"diff_{secrets.token_hex(4)}" if args.env is None else args.env
     try:
         *_, marts = environments.build(
-            args.project, name, " ".join(args.select) or None, compares=True
+            args.project,
+            name,
+            " ".join(args.select) or None,
+            compares=True,
+            stays=args.env is not None,
         )
     finally:
         if args.env is None:

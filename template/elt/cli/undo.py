@@ -12,6 +12,7 @@ def main(args: Namespace) -> None:
     print(undoing)
     confirm(args, "Nothing was changed.")
     undoing.run()
-    print("Taken back. Run this again to go one step further.", flush=True)
+    further = " Run this again to go one step further." * undoing.leaves_a_step
+    print(f"Taken back.{further}", flush=True)
     if not args.no_dbt:
         rebuild(args.project, undoing.table)

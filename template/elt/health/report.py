@@ -57,6 +57,7 @@ def gather(
         ],
         "stale": list(freshness.stale(project, states)),
     }
+    report["notes"] += tables.emptied_by_undo({row.table for row in ledger}, table)
     if left_over:
         report["notes"].append(
             f"No model makes {', '.join(left_over):.300} any more. To drop that: elt clean --models"

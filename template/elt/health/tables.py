@@ -69,6 +69,22 @@ def kept_versions(table: str) -> list[dict[str, Any]]:
     return sorted(found, key=lambda each: str(each["at"]))
 
 
+def emptied_by_undo(loaded: set[str], only: str | None) -> list[str]:
+    """A note on each table that has no load left."""
+    return [
+        f"{_waiting(table, known)} It has no rows now."
+        for table, known in state.read_all().items()
+        if known.undone and table not in loaded and only in (None, table)
+    ]
+
+
+def _waiting(table: str, known: state.TableState) -> str:
+    return (
+        f"raw.{table} waits for a corrected file of {', '.join(sorted(known.undone)):.200}, since `elt undo`. "
+        "To load the same file again, run its DAG with --full."
+    )
+
+
 def _status(loads: list[Entry], known: state.TableState) -> TableStatus:
     last = max(loads, key=lambda load: load.loaded_at)
     table, rows = last.table, sum(load.rows for load in loads)
@@ -96,9 +112,7 @@ def _status(loads: list[Entry], known: state.TableState) -> TableStatus:
             "DAG to load it or to see why. If it is not wanted, delete it from the lake."
         )
     if known.undone:
-        notes.append(
-            f"raw.{table} waits for a corrected file of {', '.join(sorted(known.undone)):.200}, since `elt undo`."
-        )
+        notes.append(_waiting(table, known))
     if known.lacks_rows:
         notes.append(f"raw.{table} {known.lacks_rows}, so its models wait.")
     stored, left_out = private_columns.credentials(known)

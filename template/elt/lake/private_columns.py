@@ -12,6 +12,7 @@ from elt.lake import erasures, identity, layout, state, storage
 from elt.project import paths
 from elt.readers import Converted, Options, private
 from elt.readers.columns import FileColumns
+from elt.readers.private import may_be_private
 from elt.sources.database import Rows
 from elt.tables import names, schema
 
@@ -114,14 +115,6 @@ def for_source(table: str, source: Rows, options: Options) -> Options:
         options,
         drop_columns=[c for c in options.drop_columns if options.stored_name(c) not in hidden],
     )
-
-
-def may_be_private(column: str, why: str) -> Refused:
-    return Refused(
-        f"The new column {column!r} {why}, which is private. Nothing was stored. Add it to ",
-        Option("drop_columns"), " or ", Option("hash_columns"), ". If it is safe to store, add it to ",
-        Option("keep_columns"), ".",
-    )  # fmt: skip
 
 
 def check_names(

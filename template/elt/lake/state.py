@@ -23,6 +23,9 @@ class TableState(Struct, omit_defaults=True):
     source_columns: set[str] = set()  # that the source has had, if it has private ones
     private: set[str] = set()  # of which no replaced or refused file has plain values
     hashed: set[str] = set()
+    emptied: set[str] = (
+        set()
+    )  # dropped after they were loaded. Models may name them, so a new table has them.
     uncleaned: set[str] = set()  # private columns whose plain values its models may still have
     credentials: dict[str, Literal["stored", "left out"]] = {}  # columns that are named so
 

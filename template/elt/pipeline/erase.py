@@ -28,7 +28,9 @@ class Erasing:
     project: Project
     nodes: list[lineage.Node]
     rules: list[tuple[str, Rule]]  # each with its table, or none for all
-    histories: list[tuple[str, Rule]] = field(default_factory=list)  # keys whose latest row goes
+    histories: list[tuple[str, Rule]] = field(
+        default_factory=list
+    )  # for this erase alone, such as keys whose latest row goes
     rows: dict[str, int] = field(default_factory=dict)  # by relation
     tables: set[str] = field(default_factory=set)  # the raw ones that have such a column
     addresses: set[str] = field(default_factory=set)  # the email addresses in those rows
@@ -100,6 +102,12 @@ def plan(project: Project, pairs: Sequence[tuple[str, str]]) -> Erasing:
     found = Erasing(
         project, nodes, [(t, erasure.rule_for([c], each)) for (t, c), each in values.items()]
     )
+    hashed = {column for each in state.read_all().values() for column in each.hashed | each.private}
+    found.histories += [
+        (table, erasure.rule_for_hashes(rule.columns, rule.values))
+        for table, rule in found.rules
+        if rule.columns[0] in hashed and any("@" in value for value in rule.values)
+    ]
     for entry in known.entries if known.pending is not None else ():
         (found.histories if entry.is_history else found.rules).append(
             (entry.table, Rule(entry.columns, entry.digests))

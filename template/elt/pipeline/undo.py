@@ -33,6 +33,10 @@ class Undoing:
     records: dict[Ref, Record]  # of the partitions whose last step it is
     is_synced: bool
 
+    @property
+    def leaves_a_step(self) -> bool:
+        return any(record.steps for record in versions.records(self.table).values())
+
     def __str__(self) -> str:
         if not self.records:
             return f"This finishes an undo of raw.{self.table} that was cut short."
@@ -40,6 +44,8 @@ class Undoing:
         lines = [
             f"This takes back the {step.kind} of raw.{self.table} at {step.at:%Y-%m-%d %H:%M} UTC:"
         ]
+        if step.kind == "retype":
+            return f"{lines[0]} its columns get their earlier types and values back."
         for ref, record in list(self.records.items())[:PARTITIONS_SHOWN]:
             lines.append(
                 f"  {ref.partition}: from {_rows(record.current)} to {_rows(record.previous)}"

@@ -19,6 +19,27 @@ def latest_row_by(table: str) -> Literal["load", "name"] | None:
     return None if not text else "load" if "_loaded_at desc" in text else "name"
 
 
+def fields_of(table: str) -> dict[str, str]:
+    """The columns that staging unpacks from its JSON, each with its path, such as `items.card`."""
+
+    def path(text: str) -> str:
+        return ".".join(re.findall("'(.*?)'", text)).lower()
+
+    found, starts = {}, {f"stg_{table}": ""}  # for a list's model, the path of its items
+    for file in sorted((current_project().dbt / "models").rglob(f"stg_{table}*.sql")):
+        text = file.read_text(encoding="utf-8", errors="replace")
+        if (items := re.search(r"json_items\(ref\('(\w+)'\), (.*?\])", text)) and items[
+            1
+        ] in starts:
+            starts[file.stem] = f"{starts[items[1]]}{path(items[2])}."
+        for place, name in re.findall(r"json_field\((.*?\]).*\}\} as \W*(?:quoted\(')?(\w+)", text):
+            if start := starts.get(file.stem):
+                found[name] = start + path(place).removeprefix("item.")
+            elif start is not None:
+                found[name] = path(place)
+    return found
+
+
 def hides_deleted_rows(table: str) -> bool:
     """False if its staging model would show a tombstone as a row."""
     text = _ranking_model(table)

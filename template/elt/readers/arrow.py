@@ -179,7 +179,7 @@ def _storable(name: str, arrow: pa.DataType) -> schema.Type:
 
 def _convert(values: pa.Array, kind: schema.Type, column: "TextColumn") -> pa.Array:
     name = column.name
-    if column.options.is_dropped(name) and not _has_plain_text(values.type):
+    if column.options.is_unread(name) and not _has_plain_text(values.type):
         return pa.nulls(len(values), pa.string())
     if pa.types.is_dictionary(values.type):
         values = values.cast(values.type.value_type)

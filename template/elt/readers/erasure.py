@@ -2,9 +2,11 @@
 
 import hashlib
 import hmac
+import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import reduce
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +20,8 @@ from elt.tables import names
 
 BETWEEN = "\x1f"  # the parts of a key
 HASH_LENGTH = 64
+MOST_WORDS = 6
+UUID = re.compile(r"(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
 @dataclass(frozen=True)
@@ -59,13 +63,26 @@ class Rule:
 def rule_for(columns: Sequence[str], values: Iterable[str]) -> Rule:
     """It also finds them in a hashed column, and an email address in any letter case."""
     secret = private.key()
-    spelled = {
-        form
-        for value in values
-        for form in (value, value.strip().lower() if "@" in value else value)
-    }
+    spelled = {form for value in values for form in _spellings(value)}
     hashes = {_hashed(value, secret) for value in spelled}
     return Rule(columns, set(map(_digest, hashes)), spelled | hashes)
+
+
+def _spellings(value: str) -> list[str]:
+    if UUID.fullmatch(value):
+        return [value, value.lower(), value.upper()]
+    return [value, value.strip().lower()] if "@" in value else [value]
+
+
+def rule_for_hashes(columns: Sequence[str], values: Iterable[str]) -> Rule:
+    """A hash keeps the letter case. This finds an address whose words are lower, upper or capitalised."""
+    spelled: list[str] = []
+    for parts in (
+        re.split("([a-z]+)", each, maxsplit=MOST_WORDS) for each in values if "@" in each
+    ):
+        cases = ({p, p.upper(), p.capitalize()} if n % 2 else [p] for n, p in enumerate(parts))
+        spelled += map("".join, product(*cases))
+    return rule_for(columns, spelled)
 
 
 def joined(batch: Any, columns: Sequence[str]) -> Any:

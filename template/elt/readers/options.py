@@ -147,6 +147,11 @@ class Options:
         is_named = self.stored_name(column) in map(self.stored_name, self.drop_columns)
         return is_named or self.is_withheld(column)
 
+    def is_unread(self, column: str) -> bool:
+        """A dropped column is still read if it tells whose rows were erased."""
+        name = [self.stored_name(column)]
+        return self.is_dropped(column) and not any(rule.fits(name) for rule in self.erased)
+
     def is_withheld(self, column: str) -> bool:
         """It is named like a credential, and nothing says that it may be stored."""
         name = self.stored_name(column)

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from elt.errors import Refused
+from elt.errors import Option, Refused
 from elt.project import env_file, setup
 from elt.readers.columns import FileColumns, open_parquet
 from elt.readers.options import Options
@@ -60,6 +60,14 @@ def without_private_values(path: Path, options: Options) -> tuple[Path, list[str
             ]
             writer.write_batch(pa.record_batch(safe, schema=stored))
     return target, sorted(inside.found)
+
+
+def may_be_private(column: str, why: str) -> Refused:
+    return Refused(
+        f"The new column {column!r} {why}, which is private. Nothing was stored. Add it to ",
+        Option("drop_columns"), " or ", Option("hash_columns"), ". If it is safe to store, add it to ",
+        Option("keep_columns"), ".",
+    )  # fmt: skip
 
 
 def find_copy(

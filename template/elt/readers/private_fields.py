@@ -1,12 +1,14 @@
 """Drops and hashes fields inside JSON columns, which options name like `customer.email`."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import pyarrow as pa
 
 from elt.readers.json_bulk import DECODER
 from elt.readers.options import Options
+from elt.readers.private import may_be_private
 from elt.readers.values import describe, to_json
 from elt.tables import names, schema
 
@@ -19,13 +21,20 @@ class PrivateFields:
         self.paths = {
             p
             for p in options.private - types.keys()
-            if types.get(p.partition(".")[0]) == schema.JSON
+            if types.get(p.partition(".")[0]) in (schema.JSON, schema.TEXT)
         }
+        self.types, self.kept = types, set(map(names.fold, options.keep_columns))
         self.columns = {path.partition(".")[0] for path in self.paths}
 
     def cleaned(self, column: str, values: pa.Array) -> pa.Array:
+        is_json = self.types[column] == schema.JSON
         texts = (
-            text and to_json(self._cleaned(DECODER.decode(text), column))
+            text
+            and (
+                to_json(self._cleaned(DECODER.decode(text), column))
+                if is_json
+                else self._cleaned(text, column)
+            )
             for text in values.to_pylist()
         )
         return pa.array(texts, pa.string()).cast(values.type)
@@ -36,14 +45,27 @@ class PrivateFields:
             return [self._cleaned(each, path) for each in value]
         if path in self.paths:
             return None if value is None else self.digest(describe(value)[1])
-        if not (
-            isinstance(value, dict) and any(each.startswith(f"{path}.") for each in self.paths)
-        ):
+        if not (private := [each for each in self.paths if each.startswith(f"{path}.")]):
+            return value
+        if isinstance(value, str) and value.lstrip()[:1] in ("{", "["):
+            with suppress(ValueError):
+                return to_json(self._cleaned(DECODER.decode(value), path))
+        if not isinstance(value, dict):
             return value
         below = {key: f"{path}.{names.fold(key)}" for key in value}
+        for absent in (each for each in private if each not in below.values()):
+            stem = _letters(absent.removeprefix(f"{path}."))
+            for key, own in below.items():
+                is_free = own in self.paths or own in self.kept
+                if stem in _letters(key) and type(value[key]) is str and not is_free:
+                    raise may_be_private(own, f"is named like {absent!r}")
         self.found.update(self.paths.intersection(below.values()))
         return {
             key: self._cleaned(value[key], own)
             for key, own in below.items()
             if not (own in self.paths and self.options.is_dropped(own))
         }
+
+
+def _letters(name: str) -> str:
+    return "".join(filter(str.isalnum, name.lower()))

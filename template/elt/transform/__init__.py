@@ -69,7 +69,7 @@ def build(
             after = {"published": Record.read(target).published, "relations": target.relations()}
         if saved and has_history:
             snapshots.forget_histories(
-                target, [s["relation"] for s in saved.values()], target.relations()
+                target, [s["snapshot"]["relation"] for s in saved.values()], target.relations()
             )
         held_since = reports.keep(folder, outcome)
     if outcome.status == 0 and outcome.has_match and outcome.reads and not outcome.left_out:
@@ -144,7 +144,7 @@ def _unprefixed(relations: list[str]) -> set[str]:
 def _failure(outcome: Outcome, held_since: str | None) -> EltError:
     failed = [result for result in outcome.results if result["status"] in ("fail", "error")]
     causes = "\n".join(
-        f"{each['unique_id']}: {each['message']}{reports.how_to_see(outcome.query(each['unique_id']))}"
+        f"{each['unique_id']}: {str(each['message']).rstrip('.')}.{reports.how_to_see(outcome.query(each['unique_id']))}"
         for each in failed
     )
     causes = causes or outcome.error or outcome.output

@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 from elt import notices, warehouse
 from elt.errors import EltError
 from elt.lake import storage
-from elt.project import settings
+from elt.project import models, settings
 from elt.readers import erasure, private
 from elt.readers.columns import FileColumns, open_parquet
 from elt.readers.erasure import Rule
@@ -102,10 +102,23 @@ class Snapshot:
 
     def hide(self, table: str, name: str, *, is_hashed: bool) -> None:
         """Text is hashed as the raw table's is. All else becomes null, as does JSON that held the field."""
-        for column in filter(
-            None, {self.column_for(table, name), self.column_for(table, name.partition(".")[0])}
-        ):
-            hashes = is_hashed and column == self.column_for(table, name)
+        with warehouse.opened(
+            table
+        ) as held:  # a list's items may have a field named as a column is
+            fields = {
+                c: p for c, p in models.fields_of(table).items() if held and c not in held.types
+            }
+        own = {self.column_for(table, name), *(c for c, path in fields.items() if path == name)}
+        below = {
+            c
+            for c, path in fields.items()
+            if path.startswith(f"{name}.") or name.startswith(f"{path}.")
+        }
+        for column in {*own, *below, self.column_for(table, name.partition(".")[0])} & {
+            *self.columns
+        }:
+            assert column
+            hashes = is_hashed and column in own
             snapshots.rewrite(self.node.name, partial(_hidden_in, column=column, hashes=hashes))
             quoted, literal = self.target.dialect.quote(column), self.target.dialect.literal
             batches = list(self._batches([column])) if self.is_built else []
@@ -145,7 +158,12 @@ class Snapshot:
 
 
 def snapshots_among(nodes: Sequence[Node]) -> list[Snapshot]:
-    relations = warehouse.connect().relations()
+    """And those whose definition has been deleted."""
+    relations, defined = warehouse.connect().relations(), {node.id for node in nodes}
+    nodes = [
+        *nodes,
+        *(Node(**each) for each in snapshots.saved_nodes() if each["id"] not in defined),
+    ]
     return [
         found for node in nodes if node.snapshot and (found := Snapshot(node, relations)).columns
     ]

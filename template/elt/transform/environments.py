@@ -7,7 +7,7 @@ that may not read them can still list them.
 import re
 from collections.abc import Iterable
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any
 
@@ -40,7 +40,7 @@ def among(relations: Iterable[tuple[str, str]]) -> dict[str, Environment]:
 
 
 def build(
-    project: Project, name: str, select: str | None, *, compares: bool = False
+    project: Project, name: str, select: str | None, *, compares: bool = False, stays: bool = True
 ) -> tuple[Built, list[str], list[dict[str, Any]]]:
     """Returns the counts, the relations that it has built, and how the marts differ."""
     if not re.fullmatch(NAME, name):
@@ -66,6 +66,7 @@ def build(
         own = {"prefix": _prefix(name), "schemas": schemas, "mark": mark, "compares": compares}
         request = dbt_process.request_for(target, select, environment=own)
         outcome = dbt_process.run(project, folder, request, warehouse.dbt_environment(target))
+    outcome = outcome if stays else replace(outcome, failed_rows={})
     built, prefix = transform.checked(outcome, select), settings.schema_prefix()
     gone = {name for name in request["published"] if tuple(name.split(".", 1)) in relations} - {
         *outcome.known.values()

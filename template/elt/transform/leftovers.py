@@ -47,5 +47,8 @@ def drop(target: Warehouse, relations: list[str]) -> None:
     """One that someone else's view reads is refused by the warehouse."""
     with target.locked_for_dbt():
         target.drop_relations(relations, cascade=False)
+    from elt.transform import snapshots  # it imports Arrow
+
+    snapshots.remove(relations)
     listed = ", ".join(map(target.dialect.literal, relations))
     target.administer(f"delete from {target.dialect.raw(MODELS)} where relation in ({listed})")

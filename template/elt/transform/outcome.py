@@ -21,7 +21,7 @@ class Outcome:
     left_out: dict[str, list[str]] = field(
         default_factory=dict
     )  # by the raw table that they wait for
-    snapshots: dict[str, dict[str, str]] = field(default_factory=dict)
+    snapshots: dict[str, dict[str, Any]] = field(default_factory=dict)  # each as in `lineage`
     lineage: list[dict[str, Any]] = field(default_factory=list)
     has_match: bool = False
     selected: list[str] = field(

@@ -79,9 +79,10 @@ class Receipt:
                 texts[str(file.relative_to(top))] = (
                     file.read_text("latin-1") if file.exists() else ""
                 )
-        named = {*re.findall(r"""env_var\(\s*['"](?!ELT_)(\w+)""", " ".join(texts.values()))}
+        named = {*re.findall(r"""env_var\(\s*\\?['"]([^'"\\]+)""", " ".join(texts.values()))}
         named = (named | {name for name in os.environ if name.startswith("DBT_")}) - {"DBT_TARGET"}
-        values = {name: os.environ.get(name) for name in sorted(named) if "SECRET" not in name}
+        named = {name for name in named if not name.startswith("DBT_ENV_SECRET")}
+        values = {name: os.environ.get(name) for name in sorted(named)}
         return names.digest(
             repr([sorted(texts.items()), values, settings.setting("dbt_python")]), 32
         )

@@ -5,7 +5,7 @@ Each later one has those that began or ended since, and their rows take the plac
 """
 
 import hashlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -34,6 +34,7 @@ LOADERS_OWN = (
 class Saved(Struct, omit_defaults=True):
     relation: str = ""  # with no prefix
     row_id: str = ""  # the name of dbt_scd_id
+    node: dict[str, Any] = {}  # what it read, for an erase after its definition has gone
     files: list[str] = []
     rows: int = 0
     ended: int = 0
@@ -42,8 +43,9 @@ class Saved(Struct, omit_defaults=True):
     replaced: dict[str, datetime] = {}  # files of an earlier history, kept as the lake's others are
 
 
-def save(target: Warehouse, name: str, snapshot: Mapping[str, str]) -> None:
-    """`snapshot` has its `relation`, its `table` as SQL, and dbt's own columns: `id`, `began` and `ended`."""
+def save(target: Warehouse, name: str, node: dict[str, Any]) -> None:
+    """The node's `snapshot` has its `relation`, its `table` as SQL, and dbt's own columns: `id`, `began` and `ended`."""
+    snapshot = node["snapshot"]
     folder, table = layout.snapshot_folder(name), f"{snapshot['table']} as _elt_rows"
     began, ended = snapshot["began"], snapshot["ended"]
     saved = documents.read(folder, Saved)
@@ -72,7 +74,7 @@ def save(target: Warehouse, name: str, snapshot: Mapping[str, str]) -> None:
         if file not in record.files and not goes_on:
             record.replaced |= dict.fromkeys(record.files, datetime.now(UTC))
         record.files = [*(saved.files if goes_on else ()), file]
-        record.relation, record.row_id = snapshot["relation"], snapshot["id"]
+        record.relation, record.row_id, record.node = snapshot["relation"], snapshot["id"], node
         record.rows, record.ended, record.columns = rows, rows_ended, columns
         record.until = str(max(filter(None, [last_began, last_ended])))
 
@@ -159,3 +161,14 @@ def rewrite(name: str, convert: Callable[[Path], Path]) -> None:
 
 def saved_columns(name: str) -> list[str]:
     return documents.read(layout.snapshot_folder(name), Saved).columns
+
+
+def saved_nodes() -> list[dict[str, Any]]:
+    return [each.node for each in documents.read_all(layout.SNAPSHOTS, Saved).values() if each.node]
+
+
+def remove(relations: Sequence[str]) -> None:
+    """The histories of those that are snapshots."""
+    for folder, saved in documents.read_all(layout.SNAPSHOTS, Saved).items():
+        if f"{settings.schema_prefix()}{saved.relation}".lower() in relations:
+            storage.remove(*storage.files_under(f"{folder}/"))

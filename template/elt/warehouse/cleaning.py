@@ -78,6 +78,8 @@ def follow_private(table: str, private: Collection[str], hashed: Collection[str]
         ]
         if not plain:
             return file
+        emptied = (columns.types.keys() & plain) - {*hashed}
+        state.change(table, lambda known: known.emptied.update(emptied))
         state.change(table, lambda known: known.uncleaned.update(plain))
         options = readers.Options(
             format="parquet",

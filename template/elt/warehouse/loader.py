@@ -15,7 +15,7 @@ from functools import partial
 
 from elt import warehouse
 from elt.errors import Option, Refused, Undone
-from elt.lake import layout, storage, versions
+from elt.lake import layout, state, storage, versions
 from elt.lake.candidate import Candidate
 from elt.readers.columns import FileColumns
 from elt.ref import Loaded
@@ -190,7 +190,10 @@ def _plan(session: Writer, load: Load, candidate: Candidate) -> schema.Plan:
                 ".",
             )
     try:
-        return schema.plan_load(name, table, load.file)
+        plan = schema.plan_load(name, table, load.file)
+        for column in sorted(state.read(name).emptied) if plan.create else ():
+            plan.types.setdefault(session.dialect.column(column), schema.TEXT)
+        return plan
     except Refused:
         is_alone = note.is_full and Ledger(session).entries(name).keys() == {load.ref.partition}
         if not (table and (note.replaces_table or is_alone)):

@@ -34,7 +34,7 @@
 
 
 {# A query with a row for each item of a JSON list: the columns to `keep`, `item`, and `item_position` from 1.
-   If the relation's own `item_position` is kept, it becomes `parent_position`. #}
+   If the relation's own `item_position` is kept, it becomes `parent_position`. A lone object is a list of one. #}
 {% macro json_items(relation, column, path=[], keep=[]) -%}
     {%- set selected, kept = [], [] -%}
     {%- for name in keep -%}
@@ -46,6 +46,16 @@
     {%- set parents = '(select ' ~ selected | join ~ list ~ ' as _elt_list from ' ~ relation ~ ' as _elt_rows) as _elt_parents' -%}
     {{ adapter.dispatch('json_items')(parents, kept | join) }}
 {%- endmacro %}
+
+
+{# A view is built without reading a row, so only this finds a value that `json_field` refuses. #}
+{% test fields_fit(model, columns) %}
+    select * from (
+        select {% for name in columns %}count({{ quoted(name) }}){{ ' + ' if not loop.last }}{% endfor %} as counted
+        from {{ model }} as _elt_rows
+    ) as fields
+    where counted < 0
+{% endtest %}
 
 
 {% macro default__matches(text, form) -%} {{ text }} ~ {{ form }} {%- endmacro %}
@@ -70,7 +80,7 @@
 {% macro duckdb__json_part(json, path) %} json_extract({{ _with_every_digit(json) }}, {{ _json_path(path) }}) {% endmacro %}
 {% macro duckdb__json_items(parents, kept) %}
     select {{ kept }} unnest(_elt_items) as item, generate_subscripts(_elt_items, 1) as item_position
-    from (select *, json_extract(_elt_list, '$[*]') as _elt_items from {{ parents }}) as _elt_parents
+    from (select *, if(starts_with(_elt_list, '{'), [_elt_list], json_extract(_elt_list, '$[*]')) as _elt_items from {{ parents }}) as _elt_parents
 {% endmacro %}
 
 
@@ -78,7 +88,7 @@
 {% macro postgres__json_part(json, path) %} (cast({{ json }} as jsonb) #> array[{{ _texts(path) }}]::text[]) {% endmacro %}
 {% macro postgres__json_items(parents, kept) %}
     select {{ kept }} item, item_position
-    from {{ parents }}, jsonb_array_elements(case jsonb_typeof(_elt_list) when 'array' then _elt_list end)
+    from {{ parents }}, jsonb_array_elements(case jsonb_typeof(_elt_list) when 'array' then _elt_list when 'object' then jsonb_build_array(_elt_list) end)
         with ordinality as _elt_items (item, item_position)
 {% endmacro %}
 
@@ -87,7 +97,7 @@
 {% macro bigquery__json_part(json, path) %} json_query({{ json }}, {{ _json_path(path) }}) {% endmacro %}
 {% macro bigquery__json_items(parents, kept) %}
     select {{ kept }} item, _elt_offset + 1 as item_position
-    from {{ parents }} cross join unnest(json_query_array(_elt_list)) as item with offset as _elt_offset
+    from {{ parents }} cross join unnest(if(starts_with(to_json_string(_elt_list), '{'), [_elt_list], json_query_array(_elt_list))) as item with offset as _elt_offset
 {% endmacro %}
 
 
@@ -97,7 +107,7 @@
 {% endmacro %}
 {% macro snowflake__json_items(parents, kept) %}
     select {{ kept }} _elt_items.value as item, _elt_items.index + 1 as item_position
-    from {{ parents }}, lateral flatten(input => _elt_list) as _elt_items
+    from {{ parents }}, lateral flatten(input => iff(startswith(to_json(_elt_list), '{'), array_construct(_elt_list), _elt_list)) as _elt_items
     where _elt_items.index is not null
 {% endmacro %}
 
@@ -110,5 +120,8 @@
 {% endmacro %}
 {% macro redshift__json_items(parents, kept) %}
     select {{ kept }} item, _elt_offset + 1 as item_position
-    from {{ parents }}, _elt_parents._elt_list as item at _elt_offset
+    from (
+        select {{ kept }} case when left(json_serialize(_elt_list), 1) = '{' then json_parse('[' || json_serialize(_elt_list) || ']') else _elt_list end as _elt_list
+        from {{ parents }}
+    ) as _elt_parents, _elt_parents._elt_list as item at _elt_offset
 {% endmacro %}

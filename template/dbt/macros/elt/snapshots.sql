@@ -14,6 +14,17 @@
 {% endmacro %}
 
 
+{# For `check_cols: all`. A row that is only loaded again has not changed. #}
+{% macro snapshot_check_all_get_existing_columns(node, target_exists, check_cols_config) %}
+    {% set added, columns = dbt.snapshot_check_all_get_existing_columns(node, target_exists, check_cols_config) %}
+    {% set own = [] %}
+    {% for column in columns if column.strip('"`') | lower not in (partition_column() | trim, '_loaded_at') %}
+        {% do own.append(column) %}
+    {% endfor %}
+    {{ return((added, own if own and check_cols_config == 'all' else columns)) }}
+{% endmacro %}
+
+
 {# `elt` has brought the snapshot's rows from the lake to this table, if the lake has any. #}
 {% macro _restore_history() %}
     {% set prefix = env_var('ELT_SCHEMA_PREFIX', '') %}
@@ -44,7 +55,8 @@
     {% call statement('restore') %}
         {{ create_table_as(false, this, 'select ' ~ selected | join(', ') ~ ' from ' ~ history) }}
     {% endcall %}
-    {% do adapter.cache_added(this.incorporate(type='table')) %}
+    {% set listed = {'schema': this.schema | upper, 'identifier': this.identifier | upper} if target.type == 'snowflake' and not this.quote_policy.identifier else {} %}
+    {% do adapter.cache_added(this.incorporate(type='table', path=listed)) %}
 {% endmacro %}
 
 

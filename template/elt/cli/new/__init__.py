@@ -17,6 +17,7 @@ from elt.errors import Refused
 from elt.project import Project, paths
 from elt.sources import is_local, period_of_pattern
 from elt.sources.patterns import PLACEHOLDER
+from elt.tables import names
 from elt.tables.partitions import DAY, HOUR
 from elt.transform.sources import declared_sources
 
@@ -59,6 +60,8 @@ def main(args: Namespace) -> None:
             _check_unused(project, each.name, [], is_dag=False)
     found = surveys[0]
     found.options |= for_load
+    for each in surveys:
+        _drop_nested_credentials(each, found.options, is_alone=len(surveys) == 1)
     order_by = args.order_by and column_of(found, args.order_by)
     models = {each.name: Staging(name, each, order_by) for each in surveys}
     files = {
@@ -120,6 +123,20 @@ def _surveys(name: str, request: Request, options: dict[str, Any]) -> list[Surve
 
             return apis.survey(name, request, options, scratch)
         return [survey(name, request, options, scratch)]
+
+
+def _drop_nested_credentials(found: Survey, options: dict[str, Any], *, is_alone: bool) -> None:
+    named = (options.get(each, ()) for each in ("drop_columns", "hash_columns", "keep_columns"))
+    decided = {names.fold(name) for each in named for name in each}
+    table = "" if is_alone else f"{(found.table or found.name).rpartition('.')[2]}."
+    for column in found.columns:
+        for keys in column.shape.credentials if column.shape else ():
+            path = names.fold(".".join([column.name, *keys]))
+            if not {path, names.fold(table) + path} & decided:
+                options["drop_columns"] = [*options.get("drop_columns", ()), table + path]
+                found.notes.append(
+                    f"raw.{found.name} leaves out {path}, which is named like a credential. See `drop_columns` in the DAG."
+                )
 
 
 def _check_unused(project: Project, name: str, files: list[Path], *, is_dag: bool = True) -> None:

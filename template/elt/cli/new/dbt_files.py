@@ -52,13 +52,15 @@ class Staging:
                 )
             self.clean[column.name] = name
 
+        self._typed: dict[str, list[str]] = {}  # by model, the fields that a value may not fit
         self._inside = self._fields_of(
+            self.name,
             {c.name: (self.clean[c.name].removesuffix("_value"), c.shape) for c in found.columns},
             {*self.clean.values(), *own},
         )
 
     def _fields_of(
-        self, shapes: Mapping[str, tuple[str, Shape | None]], taken: set[str]
+        self, model: str, shapes: Mapping[str, tuple[str, Shape | None]], taken: set[str]
     ) -> list[str]:
         """Selects each field of these JSON columns, which have a name to start with and a shape."""
         selected = []
@@ -66,6 +68,8 @@ class Staging:
             for path, kind in shape.fields.items() if shape else ():
                 name = self._unused(self._plain_name("_".join([start, *path]), len(taken)), taken)
                 typed = "" if kind == "text" else f", '{kind}'"
+                if kind not in ("text", "json") and not self.found.is_large:
+                    self._typed.setdefault(model, []).append(name)
                 selected.append(
                     f"{{{{ json_field({_jinja_text(column)}, {_jinja_list(path)}{typed}) }}}} as {self._raw(name)}"
                 )
@@ -125,7 +129,7 @@ class Staging:
                 + f" as {self._raw(new)}" * (kept.get(old, old) != new)
                 for old, new in key.items()
             ]
-            + ["item_position", *self._fields_of({"item": ("", shape)}, taken)]
+            + ["item_position", *self._fields_of(name, {"item": ("", shape)}, taken)]
             + [
                 f"{{{{ json_field('item', {_jinja_list(p)}, 'json') }}}} as {self._raw(c)}"
                 for p, c in inner.items()
@@ -136,9 +140,18 @@ class Staging:
             self._add_list(models, name, inner[each], (), inside, below)
 
     def files(self, folder: Path, models: Mapping[str, "Staging"]) -> dict[Path, str]:
-        texts = {f"{self.name}.sql": self.model(), f"{self.name}.yml": self.properties(models)}
-        texts |= {f"{name}.sql": text for name, text in self.lists().items()}
+        texts = {f"{name}.sql": text for name, text in self.lists().items()}
+        texts |= {
+            f"{name}.yml": fill(
+                "staging.yml", name=name, description="", columns=[], typed=self._typed_in(name)
+            )
+            for name in self._typed
+        }
+        texts |= {f"{self.name}.sql": self.model(), f"{self.name}.yml": self.properties(models)}
         return {folder / f"stg_{name}": text for name, text in texts.items()}
+
+    def _typed_in(self, model: str) -> list[str]:
+        return list(map(_yaml_name, self._typed.get(model, ())))
 
     def _plain_name(self, spelled: str, position: int) -> str:
         words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})", "_", spelled)
@@ -232,7 +245,13 @@ class Staging:
             for each in self.found.columns
         ]
         description = _yaml_text(self.found.comment)
-        return fill("staging.yml", name=self.name, description=description, columns=columns)
+        return fill(
+            "staging.yml",
+            name=self.name,
+            description=description,
+            columns=columns,
+            typed=self._typed_in(self.name),
+        )
 
 
 def sources_file(

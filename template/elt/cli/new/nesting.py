@@ -32,6 +32,7 @@ Keys = tuple[str, ...]
 class Shape:
     fields: dict[Keys, str] = field(default_factory=dict)  # each with its type
     lists: dict[Keys, "Shape"] = field(default_factory=dict)  # of objects
+    credentials: list[Keys] = field(default_factory=list)  # fields named so, also in its lists
 
 
 def shapes_in(samples: list[Path]) -> dict[str, Shape]:
@@ -56,12 +57,15 @@ def _shape(
     items = [item for value in filled for item in value] if kinds == {list} else []
     if kinds == {dict} and depth < DEEPEST and (keys := _keys_of_a_record(filled)):
         for key in keys:
-            if len(shape.fields) < MOST_FIELDS and not names.is_credential(key):
+            if names.is_credential(key):
+                shape.credentials.append((*path, key))
+            elif len(shape.fields) < MOST_FIELDS:
                 _shape((each.get(key) for each in filled), (*path, key), shape, depth + 1)
     elif {*map(type, items)} - {type(None)} == {dict} and (
         own := _shape(items, depth=depth + 1)
     ).fields | own.lists:
         shape.lists[path] = own
+        shape.credentials += [(*path, *each) for each in own.credentials]
     elif path:
         shape.fields[path] = "json" if kinds & {dict, list} else _type_of(filled, path[-1])
     return shape

@@ -125,8 +125,17 @@ def _paging_of(page: Page, resource: Resource) -> str | None:
     tokens = [
         each for each in candidates if not isinstance(named[each[6:].rpartition("=")[0]], int)
     ]
+    numbered = [
+        f"page:{name}" + "=0" * (value == 0)
+        for place, value in _places(json.loads(page.body))
+        if re.fullmatch(r"(?i)page_?(no|number|index)", name := place.rpartition(".")[2])
+    ]
     return next(
-        (each for each in (*tokens, *GUESSES) if _leads_on(page, replace(resource, paging=each))),
+        (
+            each
+            for each in (*tokens, *numbered, *GUESSES)
+            if _leads_on(page, replace(resource, paging=each))
+        ),
         None,
     )
 

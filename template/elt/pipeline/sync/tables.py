@@ -61,7 +61,8 @@ def sync(plan: Sync, chosen: Sequence[str] | None = None, **overrides: Any) -> O
             except EltError as error:
                 if len(sources) > 1:  # a bare name would change that column in every table
                     name = getattr(sources[table], "name", "")
-                    error.args = tuple(_for_table(each, name) for each in error.args)
+                    whose = [f"raw.{table}: "] * (f"raw.{table}" not in str(error))
+                    error.args = (*whose, *(_for_table(each, name) for each in error.args))
                 outcome.errors.append(error)
                 if "wal" in how:
                     how["wal"].has_failed = True

@@ -1,7 +1,7 @@
 """Requests to one API. Its secret goes to no other host, and into no message."""
 
+import json
 import logging
-import re
 import time
 from collections.abc import Mapping
 from typing import Any
@@ -90,13 +90,18 @@ class Client:
     def masked(self, text: str) -> str:
         given = self.connection
         basic = requests.auth._basic_auth_str(given.login or "", given.password or "").split()[1]
-        for secret in filter(None, [given.password, self._token, basic, *self._headers().values()]):
-            text = re.sub(
-                "|".join(map(re.escape, {secret, quote(secret, safe=""), quote_plus(secret)})),
-                "***",
-                text,
-            )
+        in_headers = (word for each in self._headers().values() for word in each.split()[-1:])
+        for secret in filter(None, [given.password, self._token, basic, *in_headers]):
+            for spelled in _spellings(secret):
+                text = text.replace(spelled, "***")
         return text
+
+    def without_key(self, body: bytes) -> bytes:
+        """A record may repeat the address that it was asked for by."""
+        name, key = self.connection.extra.get("query"), self.connection.password
+        for spelled in _spellings(key) if name and key else ():
+            body = body.replace(f"{name}={spelled}".encode(), f"{name}=***".encode())
+        return body
 
     def _follow(self, url: str) -> requests.Response:
         for _ in range(MOST_REDIRECTS):
@@ -184,6 +189,12 @@ def with_params(url: str, params: Mapping[str, Any]) -> str:
         pair for pair in parse_qsl(parts.query, keep_blank_values=True) if pair[0] not in params
     ]
     return parts._replace(query=urlencode([*kept, *params.items()])).geturl() if params else url
+
+
+def _spellings(secret: str) -> set[str]:
+    plain = {secret, quote(secret, safe=""), quote(secret), quote_plus(secret)}
+    in_json = {json.dumps(each)[1:-1] for each in plain}
+    return plain | in_json | {each.replace("/", "\\/") for each in in_json}
 
 
 def _origin(url: str) -> tuple[str, str | None, int]:

@@ -1,6 +1,7 @@
 """One answer of an API, and the address of the next. Records stay the bytes that were sent, with every digit."""
 
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
@@ -19,6 +20,11 @@ POSITION = re.compile(
     r"(?i)p|page(_?(no|number|index))?|page\[(number|offset)\]|\$?(offset|skip|start(_?(at|index))?)"
 )
 SAYS_MORE = ("has_more", "hasMore", "has_next", "has_next_page", "hasNextPage", "more")
+STATUS = re.compile(r"(?i).*(status|code|message|msg|detail|reason|note|information)")
+FAILURE = re.compile(
+    r"(?i)\A[45]\d\d\Z|limit|error|denied|invalid|fail|unavailable|time.?out|exceed|unauthori|too many"
+)
+EMPTY = {b"null", b"false", b"0", b'""', b"[]", b"{}"}
 
 
 def raw_at(document: bytes | Raw, place: str) -> Raw | None:
@@ -47,7 +53,7 @@ class Page:
         self.body = (
             b"[]"
             if self.response.status_code == 204
-            else self.response.content.removeprefix(b"\xef\xbb\xbf")
+            else client.without_key(self.response.content.removeprefix(b"\xef\xbb\xbf"))
         )
         try:
             self.fields = (
@@ -61,14 +67,7 @@ class Page:
             name: bytes(self.fields.get(name, b"null"))
             for name in ("error", "errors", "ok", "success", "status")
         }
-        has_error = not {said["error"], said["errors"]} <= {
-            b"null",
-            b"false",
-            b"0",
-            b'""',
-            b"[]",
-            b"{}",
-        }
+        has_error = not {said["error"], said["errors"]} <= EMPTY
         if (
             has_error
             or b"false" in (said["ok"], said["success"])
@@ -88,8 +87,25 @@ class Page:
         if not place or self.response.status_code == 204 or self.at(place):
             with suppress(msgspec.DecodeError):
                 listed = self.at(place) or self.body
-                return msgspec.json.decode(listed, type=list[Raw] | None) or []
+                found = msgspec.json.decode(listed, type=list[Raw] | None) or []
+                if found or not self._tells_of_a_failure():
+                    return found
         raise self._no_records()
+
+    def _tells_of_a_failure(self) -> bool:
+        """An empty page would else be taken for the end, and all later records for deleted."""
+        said = {n: text_of(v) or "" for n, v in self._near_the_top() if bytes(v) not in EMPTY}
+        return any(
+            re.search("(?i)error|^fault|exception", name)
+            or (STATUS.fullmatch(name) and FAILURE.search(text))
+            for name, text in said.items()
+        )
+
+    def _near_the_top(self) -> Iterator[tuple[str, Raw]]:
+        for name, value in self.fields.items():
+            if memoryview(value)[:1] == b"{":
+                yield from msgspec.json.decode(value, type=dict[str, Raw]).items()
+            yield name, value
 
     @property
     def total(self) -> int | None:
@@ -118,11 +134,11 @@ class Page:
         """With no secret."""
         kind, _, detail = self.resource.paging.partition(":")
         found, total = None, self.total
-        is_over = (
-            not self.records
-            or self.says_more is False
-            or (total is not None and read_so_far >= total and not self.says_more)
-        )
+        # A count may be capped or old, so after a full page the next is asked for all the same.
+        size = len(self.records)
+        is_full = size and read_so_far > size and not read_so_far % size
+        is_counted = read_so_far == total and not (is_full or self.says_more)
+        is_over = not size or self.says_more is False or is_counted
         if kind == "link":
             found = self.response.links.get("next", {}).get("url")
         elif kind == "url":
@@ -142,7 +158,11 @@ class Page:
                 self.url,
                 {detail: text_of(raw_at(self.records[-1], ["id", *self.resource.key][-1]))},
             )
-        if not found and self.says_more:
+        names_next = kind == "none" and any(
+            re.match("(?i)(@odata.)?next|continuation", name) and bytes(value) not in EMPTY
+            for name, value in self._near_the_top()
+        )
+        if not found and (self.says_more or names_next):
             raise Refused(
                 f"{self.client.shown(self.url)} has more pages, and `paging` finds none. Correct it in the DAG."
             )

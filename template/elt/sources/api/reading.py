@@ -182,15 +182,17 @@ class _Listing:
     def _one_pass(self, url: str | None, read: int) -> Iterator[tuple[list[Raw], str, int]]:
         seen: set[int] = set()
         while url:
+            is_counted = bool(seen) and read in self.totals  # so this page only makes sure
             try:
                 page = paging.Page(self.client, self.resource, url)
-            except Missing as error:
-                if url == self.first:
-                    raise
-                if self.resource.paging.startswith("page:"):  # as some APIs end
-                    return
-                raise EltError(str(error)) from None
+            except Refused as error:
+                is_missing = isinstance(error, Missing) and url != self.first
+                if is_counted or (is_missing and self.resource.paging.startswith("page:")):
+                    return  # as some APIs end
+                raise EltError(str(error)) if is_missing else error from None
             marks = {hash(url), *([hash(b"".join(page.records))] if page.records else [])}
+            if is_counted and marks & seen:
+                return
             self.totals |= {page.total} - {None}  # type: ignore[arg-type]
             read += len(page.records)
             # New records in front can push a whole page onto the next.

@@ -265,7 +265,7 @@ class Selection(Rows):
 
     def _sql(self, options: "Options | None" = None) -> str:
         # A dropped column is not read at all, so the source's user needs no right to it.
-        unread = {*self.empty, *(filter(options.is_dropped, self.columns) if options else ())}
+        unread = {*self.empty, *(filter(options.is_unread, self.columns) if options else ())}
         listed = [self.server.column(c, as_null=c in unread) for c in (*self.columns, *self.empty)]
         listed += [self.server.computed(sql, name) for name, sql in self.computed.items()]
         return self.server.select(

@@ -27,7 +27,7 @@ class Column:
 
     def as_declared(self, options: "Options") -> "Column":
         """The reader options turn text into any declared type, exactly."""
-        if options.is_dropped(self.name):
+        if options.is_unread(self.name):
             return replace(self, type=pa.null())
         return replace(self, type=pa.string()) if options.declared(self.name) else self
 

@@ -106,7 +106,7 @@ class Build(build.BuildTask):
             stale = {key for key in models if differing & {key, *graph.ancestors(key)}}
         else:
             stale = changes.stale_among(complete)
-            self._describe(models, read)
+            self._describe(models, read, graph)
 
         def is_due(key: str) -> bool:
             """Of a test: with its model, or with a model that reads its source."""
@@ -150,11 +150,11 @@ class Build(build.BuildTask):
             else [],
         }
 
-    def _describe(self, models: set[str], read: set[str]) -> None:
+    def _describe(self, models: set[str], read: set[str], graph: Graph) -> None:
         nodes, sources, changes = self.manifest.nodes, self.manifest.sources, self.changes
         self.outcome["selected"] = sorted(relation_of(nodes[key]) for key in models)
         self.outcome["snapshots"] = {
-            nodes[key].name: _snapshot(nodes[key], self.request["prefix"])
+            nodes[key].name: self._lineage(nodes[key], graph)
             for key in models
             if key.startswith("snapshot.")
         }

@@ -10,11 +10,16 @@ import os
 import re
 from collections.abc import Iterable
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import reading
 
-VARIABLES = re.compile(r"""\b(var|env_var)\(\s*['"](\w+)""")
+VARIABLE = re.compile(
+    r"""\bvar\b(?:\(\s*['"]([^'"]+)['"]\s*[,)])?"""
+)  # with no name if that is computed
+ENVIRONMENT = re.compile(r"""\benv_var\(\s*\\?['"]([^'"\\]+)""")
+OUR_OWN = re.compile("ELT_BUILDS|ELT_SCHEMA_PREFIX|DBT_ENV_SECRET.*")
 FLEETING = "!"  # before the inputs of a model that reads the clock, or a table that we do not load
 
 
@@ -128,11 +133,8 @@ class Changes:
 
     def _described(self, key: str) -> list[Any]:
         node, texts = self._node(key), self._texts(key)
-        values = [
-            self._variable(node, name) if kind == "var" else os.environ.get(name)
-            for kind, name in VARIABLES.findall(" ".join(texts))
-            if not name.startswith(("DBT_ENV_SECRET", "ELT_"))
-        ]
+        names = ENVIRONMENT.findall(" ".join(texts))
+        values = [os.environ.get(name) for name in names if not OUR_OWN.fullmatch(name)]
         columns = getattr(node, "columns", {}).values()
         told = [
             node.description,
@@ -146,11 +148,11 @@ class Changes:
             values,
             told,
             node.config.to_dict(),
-            getattr(node.checksum, "checksum", node.checksum),
+            _checksum(node),
         ]
 
     def _texts(self, key: str, *, ours: bool = True) -> list[str]:
-        """Its Jinja, with that of its macros. `ours` includes the template's."""
+        """Its Jinja, with that of its macros and variables. `ours` includes the template's."""
         node = self._node(key)
         macros = (
             sorted({m for each in node.depends_on_macros for m in self._macro(each)})
@@ -159,7 +161,8 @@ class Changes:
         )
         given = getattr(getattr(node, "test_metadata", None), "kwargs", {})
         own = [getattr(node, "raw_code", ""), str(given)]
-        return own + [text for path, text in macros if ours or not path.startswith("macros/elt/")]
+        own += [text for path, text in macros if ours or not path.startswith("macros/elt/")]
+        return own + self._variables(node, " ".join(own))
 
     def _macro_texts(self, key: str) -> set[tuple[str, str]]:
         found, waiting = {}, [key]
@@ -172,9 +175,12 @@ class Changes:
                 waiting += macro.depends_on.macros
         return set(found.values())
 
-    def _variable(self, node: Any, name: str) -> Any:
+    def _variables(self, node: Any, text: str) -> list[str]:
         given = self.variables.to_dict()
-        return given.get(node.package_name, {}).get(name, given.get(name))
+        given, names = given | given.get(node.package_name, {}), {*VARIABLE.findall(text)}
+        if "" in names or VARIABLE.search(str([given.get(name) for name in names])):
+            return [str(given)]
+        return [f"{name} {given.get(name)!r}" for name in sorted(names)]
 
     def _node(self, key: str) -> Any:
         return self.manifest.expect(key)
@@ -182,6 +188,14 @@ class Changes:
 
 def relation_of(node: Any) -> str:
     return f"{node.schema}.{node.alias}".lower()
+
+
+def _checksum(node: Any) -> str:
+    if getattr(node.checksum, "name", "") == "path":  # dbt does not read a large seed
+        return hashlib.sha256(
+            Path(node.root_path, node.original_file_path).read_bytes()
+        ).hexdigest()
+    return str(getattr(node.checksum, "checksum", node.checksum))
 
 
 def _digest(parts: Iterable[Any]) -> str:

@@ -29,7 +29,8 @@ select 1 from pg_stat_activity where datname = current_database() and backend_xm
 and pid <> pg_backend_pid() and usename is not null and application_name not in ('elt', 'dbt')
 """
 FOREIGN_KEYS = """
-select conrelid::regclass::text, format('alter table %s drop constraint %I', conrelid::regclass, conname),
+select (select format('%s.%I', relnamespace::regnamespace, relname) from pg_class where oid = conrelid),
+    format('alter table %s drop constraint %I', conrelid::regclass, conname),
     format('alter table %s add constraint %I %s', conrelid::regclass, conname, pg_get_constraintdef(oid))
 from pg_constraint where contype = 'f' and confrelid = any({0}::regclass[]) and conrelid <> all({0}::regclass[])
 """

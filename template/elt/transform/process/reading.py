@@ -9,13 +9,13 @@ from dataclasses import dataclass
 
 CLOCK = re.compile(
     r"(?i)\b(current_(date|time|timestamp|datetime)|local(time|timestamp)|sysdate|systimestamp)\b"
-    r"|\b(now|today|age|getdate|timeofday|get_current_\w+|current_local\w+|\w+_timestamp(?=\s*\(\s*\))"
+    r"|\b(now|today|age|ago|getdate|curdate|timeofday|get_current_\w+|current_local\w+|\w+_timestamp(?=\s*\(\s*\))"
     r"|rand|random|nextval|\w*uuid\w*(?=\s*\(\s*\)))\s*\(|'(now|today|yesterday|tomorrow)'"
 )
 # Jinja whose result the project's files do not settle.
 IN_JINJA = re.compile(
     r"\b(run_started_at|invocation_id|modules\.datetime|run_query|statement\s*\(|adapter\.execute)"
-    r"""|\benv_var\(\s*[^'"\s]"""
+    r"""|\benv_var\((?!\s*\\?['"][^'"]+['"]\s*[,)])"""
 )
 TOKENS = re.compile(
     r"""(?s)--[^\n]*|/\*.*?\*/|('(?:[^']|'')*'|(?:(?:\w+|"[^"]*"|`[^`]*`)\.?)+|[(),])"""

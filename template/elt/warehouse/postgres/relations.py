@@ -19,7 +19,9 @@ CHOSEN = f"""
 with chosen as (
     select oid as id, {NAME} as name, pg_class.*,
         case relkind when 'v' then 'view' when 'm' then 'materialized view' else 'table' end as kind
-    from pg_class where oid in (select to_regclass(each) from unnest(<names>) as each)
+    from pg_class where (relnamespace, relname) in (  -- to_regclass would need a right to the schema
+        select to_regnamespace(quote_ident(part[1]))::oid, part[2]::name
+        from unnest(<names>) as each, parse_ident(each) as part)
 )"""
 
 RELATIONS = f"""{CHOSEN}
@@ -94,6 +96,11 @@ select name, attached.* from chosen, lateral (
     union all select 'publication', pubname, null, format('alter publication %I add table %s', pubname, name), null
     from pg_publication_rel join pg_publication on pg_publication.oid = prpubid where prrelid = id
 ) as attached
+"""
+
+OF_OTHERS = f"""{CHOSEN}
+select format('the %s %s of %s', kind, name, relowner::regrole) from chosen
+where not (pg_has_role(relowner, 'usage') and has_schema_privilege(relnamespace, 'usage')) order by name
 """
 
 DEPENDENT_VIEWS = f"""
@@ -245,16 +252,18 @@ def lock(
     say: Callable[[str], None],
 ) -> None:
     """Against readers, all at once. New readers queue behind a wait, so each wait is brief."""
+    names = [*tables, *(view.name for view in views)]
+    for (what,) in execute(OF_OTHERS.replace("<names>", array(names))):
+        raise CannotKeep(what, "it refers to ours, and this role may not alter it")
     if tables:  # this lets readers in, and makes autovacuum give way
         execute(f"lock {', '.join(f'only {t}' for t in tables)} in share update exclusive mode")
     # LOCK on a view would also lock all that the view reads.
     statements = [f"alter table {view.name} owner to {view.owner}" for view in views]
     statements += [f"lock only {table}" for table in tables]
-    names = [*tables, *(view.name for view in views)]
     attempt = f"do {literal(LOCK_OR_STEP_BACK.replace('<statements>', array(statements)))}"
     deadline, pause, said = time.monotonic() + seconds, 0.1, ""
     while names:
-        keeping(execute, "a view of another role", [attempt])
+        execute(attempt)
         if execute("show elt.locked") == [("yes",)]:
             return
         execute("select pg_stat_clear_snapshot()")

@@ -159,7 +159,7 @@ class PostgresSession(Writer):
             except relations.CannotKeep as error:
                 raise Refused(
                     f"The type of {', '.join(changed)} in raw.{table} must change, but {error.args[0]} "
-                    f"cannot follow ({error.args[1]}). Nothing changed. Drop that view and load again."
+                    f"cannot follow ({error.args[1]}). Nothing changed. Drop that view, and run this again."
                 ) from None
             except psycopg.errors.FeatureNotSupported as error:  # a policy or a trigger uses it
                 raise would_lose(table, plan, str(error.diag.message_detail)) from None
