@@ -49,7 +49,9 @@ def execute(cursor, sql, *given, **options):
         file.write(json.dumps({"session": id(cursor._conn), "sql": sql}) + "\n")
     if sql == "begin":
         wait_for_rivals(cursor._conn)
-    elif re.match(r"\s*begin\b", sql, re.IGNORECASE):  # dbt's: it cannot merge in a transaction
+    elif re.match(
+        r"(\s|--.*\n)*begin\b", sql, re.IGNORECASE
+    ):  # dbt's: it cannot merge in a transaction
         sql = "select 1"
     # It has no policies and no GET_DDL. A column named `masked` stands for one that has a policy.
     if named := re.match(
@@ -63,6 +65,8 @@ def execute(cursor, sql, *given, **options):
     if re.search(r"(?i)\sclone\s", sql):  # it would forget `or replace`
         sql = re.sub(r"(?i)\btransient\s|\bcopy grants\b", "", sql)
         sql = re.sub(r"(?i)\sclone\s", " as select * from ", sql)
+    if sql.endswith("table_type from information_schema.tables"):  # it leaves views out
+        sql += " union all select table_schema, table_name, 'VIEW' from information_schema.views"
     # Its temporary tables and views cannot be found again.
     sql = re.sub(r"(?i)\btemporary\s+(?=table|view)", "", sql)
     if re.match(r'(?is)\s*alter\s+\w+ \S+ alter\s+("[^"]+"|\w+) comment ', sql):

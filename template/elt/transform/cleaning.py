@@ -26,7 +26,7 @@ from elt.transform.lineage import Node, plain
 
 BATCH_ROWS = 2000
 SCALARS = (str, int, float, Decimal, date, type(None))
-OWN_COPIES = ("_elt_history_", "_elt_retyped_")
+OWN_COPIES = ("_elt_history_", "_elt_retyped_", "_elt_staged_")
 
 
 class Snapshot:
