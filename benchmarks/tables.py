@@ -34,7 +34,7 @@ _HEX = "md5(concat({n}))"
 DOCUMENTS = {
     "id bigint primary key": "{n}",
     "title varchar(80)": f"concat('Ticket ', {{n}}, ' about ', {_HEX})",
-    "body text": f"repeat(concat('We have looked at ', {_HEX}, ' again. '), 3 + {{n}} % 8)",
+    "body text": f"repeat(concat('We have looked at ', {_HEX}, ' again. '), 3 + cast({{n}} % 8 as int))",
     "details {json}": f"""concat('{{{{"user": {{{{"id": ', {{n}} % 5000, ', "name": "', {_HEX},
         '"}}}}, "tags": ["open", "web"], "score": ', {{n}} % 1000, '.25}}}}'){{as_json}}""",
     "updated_at {time}": "{start} + {seconds}",

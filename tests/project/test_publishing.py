@@ -232,7 +232,9 @@ def test_what_another_role_owns_is_kept_or_named(pg):
     pg.env["AIRFLOW_CONN_WAREHOUSE"] = json.dumps(given | {"login": role, "password": "hush-hush"})
     with pg.connect() as db:
         db.execute(f"create role {role} login password 'hush-hush'")
-        db.execute(f"grant create on database {given['schema']} to {role}; drop schema raw, raw_partitions cascade")
+        db.execute(
+            f"grant create on database {given['schema']} to {role}; drop schema raw, raw_partitions cascade"
+        )
         pg.elt("reload")
         db.execute("create schema bi; create view bi.v as select total from marts.revenue")
         pg.edit("dbt/models/marts/revenue.sql", "as total", "as total, 1 as one")

@@ -96,7 +96,8 @@ def write(
         for name, field in zip(names, fields, strict=True)
     ]
     # A batch is written while the next is read, so a database never waits for us.
-    with pq.ParquetWriter(target, stored) as writer, ThreadPoolExecutor(1) as thread:
+    writer = pq.ParquetWriter(target, stored, dictionary_pagesize_limit=2**16)
+    with writer, ThreadPoolExecutor(1) as thread:
         written = thread.submit(lambda: None)
         for batch in batches:
             arrays = list(map(_convert, batch.columns, types, readers))

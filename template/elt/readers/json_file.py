@@ -14,7 +14,7 @@ from elt.readers.options import MAX_RECORD, Options
 from elt.readers.text_file import check_text, is_text, line_at, open_text
 from elt.readers.values import too_deep
 
-READ_CHARACTERS = 2**22
+READ_CHARACTERS = 2**23
 # Where a record may end. If it is inside one, the bulk reader finds that the text is not JSON.
 _IN_ARRAY, _IN_LINES = re.compile(r"}\s*,\s*{"), re.compile(r"}\r?\n")
 _SPACE = re.compile(r"[ \t\r\n]*")

@@ -87,7 +87,9 @@ def write(
             readings = _readings(kinds[key], options, dates_in_text)
             column = columns[key] = TextColumn(name or f"column_{position + 1}", options, readings)
             native = arrow_types.get(key, set())
-            if len(native) == 1 and pa.string() not in native and not column.declared:
+            if kinds[key] == {"json"} and not column.declared:
+                column.type, column.readings = schema.JSON, []
+            elif len(native) == 1 and pa.string() not in native and not column.declared:
                 column.type, column.readings = type_of(*native) or schema.NULL, []
             elif column.declared and column.numbers() and {"number", "decimal"} & kinds[key]:
                 column.only_numbers_with(
@@ -217,6 +219,8 @@ def _array(chunk: Chunk, kinds: set[str], column: TextColumn) -> pa.Array:
     is_native = column.type != schema.NULL
     if not chunk.kinds:
         return pa.nulls(len(chunk.values), arrow_type(column.type) if is_native else pa.string())
+    if column.type == schema.JSON:
+        return chunk.values.cast(pa.string()).cast(pa.json_())
     if is_native:
         return chunk.values
     if chunk.value_type != pa.string():

@@ -24,6 +24,7 @@ from elt.tables.schema import Type
 
 log = logging.getLogger(__name__)
 
+SEEN_BYTES = 2**19
 _NULL = pa.scalar(None, pa.string())
 
 
@@ -83,9 +84,12 @@ class TextColumn:
         self.earlier = options.earlier.get(names.column_name(name), {})
         self.known_mark, self.known_order = options.decimal, options.date_order
         self.is_stated_text = False  # in a workbook, where only a text cell can be 3.00
-        self._spellings = pa.array([], pa.string())
+        self._spellings = self._seen = pa.array([], pa.string())
 
     def see(self, values: pa.Array) -> None:
+        if self._seen.nbytes + values.nbytes < SEEN_BYTES:  # most columns soon bring nothing new
+            values = values.filter(pc.invert(pc.is_in(values, self._seen))).unique()
+            self._seen = pa.concat_arrays([self._seen, values])
         distinct = self._trimmed(self.without_null_words(values)).drop_null()
         if not len(distinct):
             return
