@@ -25,11 +25,10 @@ class OpenApi:
     def __init__(self, source: str, folder: Path) -> None:
         file = sources.download(source if "://" in source else str(Path(source).resolve()), folder)
         try:
-            self.document = (json.loads if file.suffix == ".json" else yaml.safe_load)(
-                file.read_bytes()
-            )
+            load = json.loads if file.suffix == ".json" else yaml.safe_load
+            self.document = _without_nulls(load(file.read_bytes()))
             self.paths = {p: item for p, item in self.document["paths"].items() if "get" in item}
-        except (ValueError, yaml.YAMLError, KeyError, TypeError):
+        except (ValueError, yaml.YAMLError, KeyError, TypeError, RecursionError):
             raise Refused(f"{source} is no OpenAPI file. Name one in JSON or YAML.") from None
         server = (self.document.get("servers") or [{}])[0].get("url", "")
         self.base = str(self.document.get("basePath") or urlsplit(server).path).strip("/")
@@ -107,3 +106,10 @@ class OpenApi:
                 | {"properties": part.get("properties", {}) | node.get("properties", {})}
             )
         return node
+
+
+def _without_nulls(node: Any) -> Any:
+    """YAML has one wherever a key is left empty."""
+    if isinstance(node, dict):
+        return {key: _without_nulls(each) for key, each in node.items() if each is not None}
+    return [*map(_without_nulls, node)] if isinstance(node, list) else node
