@@ -48,9 +48,11 @@ quick-tests: install
 	$(PYTEST) -n 2 --dist loadfile -m "not (docker or tools or slow)" $(ARGS)
 
 test-docker: install
+	scripts/install-servers --with-browser
 	$(PYTEST) -m "(docker or tools) and not slow" $(ARGS)
 
 test-all: lint
+	scripts/install-servers --with-browser
 	$(PYTEST) -n 2 --dist loadfile -m "not (docker or tools)" --zetasql --shuffle $$(date +%Y%j) $(ARGS)
 	$(PYTEST) -m "docker or tools" $(ARGS)
 

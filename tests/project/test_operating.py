@@ -65,6 +65,8 @@ def test_a_flood_of_failures_is_one_alert_and_the_marts_follow_the_repairs(proje
         assert status(project)["tests"] == []
         never_empty = "select a from (select 1 as a) as one where not exists (select 1 from {{ ref('stg_sales') }})"
         project.write("dbt/tests/filled.sql", never_empty)
+        assert "still hold the rows" in project.elt("drop", "sales", "--yes", check=False).stderr
+        (project.path / "dbt/tests/filled.sql").unlink()
         project.elt("drop", "sales", "--yes")
         assert project.sql("select count(*) from marts.sold") == ["0"]
         assert status(project)["tables"] == []
@@ -226,4 +228,5 @@ def test_the_manuals_snapshot_and_its_mart_on_assets(make_project):
     project.elt("run", "sales")
     versions = "select zip from staging.sales_history where sale_id = 1 order by dbt_valid_from"
     assert project.sql(versions) == ["10111", "20095"]
+    project.edit("dbt/models/marts/revenue_by_shop.sql", "from", "select zip from")
     assert "1 models built" in project.elt("run", "finance").stdout
