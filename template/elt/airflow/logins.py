@@ -51,6 +51,10 @@ def remove(name: str) -> None:
 
 
 def _add(manager: Any, name: str, role: str, password: str) -> None:
+    # The UI takes its link to the status page from the list of plugins.
+    manager.add_permission_to_role(
+        manager.find_role(role.title()), manager.get_permission("can_read", "Plugins")
+    )
     address = name if "@" in name else f"{name}@localhost"  # each must have its own
     if not manager.add_user(name, name, "", address, manager.find_role(role.title()), password):
         raise Refused(f"Airflow has not added {name}. Its log says why.")
