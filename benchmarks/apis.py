@@ -13,9 +13,9 @@ PAGE = 1000
 DLT = """
 import dlt, sys
 from dlt.sources.rest_api import rest_api_source
-orders = {"name": "orders", "primary_key": "id", "write_disposition": "merge", "endpoint": {"path": sys.argv[2]}}
+orders = {"name": "orders", "endpoint": {"path": sys.argv[2]}}
 source = rest_api_source({"client": {"base_url": sys.argv[1]}, "resources": [orders]})
-dlt.pipeline("p", ".elt/dlt", destination=dlt.destinations.duckdb(".elt/w.duckdb")).run(source)
+dlt.pipeline("p", ".elt/dlt", destination=dlt.destinations.duckdb(".elt/w.duckdb")).run(source, loader_file_format="parquet")
 """
 
 
