@@ -302,6 +302,28 @@ def a_viewer_sees_the_status_and_starts_no_run(stack):
         wait_for(lambda: page.request.get(start).status in (401, 403), "the session to end", 90)
 
 
+SHARED_READ = """
+from airflow.sdk import DAG
+from elt import sync_tables
+
+with DAG("large"):
+    sync_tables("warehouse", {"ops.large": ["id"]}, into="large", readers=6)
+"""
+
+
+def two_workers_share_a_first_read(stack):
+    with stack.warehouse() as db:
+        db.execute("create schema ops; create table ops.large (id int primary key)")
+        db.execute("insert into ops.large select generate_series(1, 1100000); analyze ops.large")
+    stack.write("dags/large.py", SHARED_READ)
+    stack.elt("run", "--stack", "large")
+    shares = "task_instance join xcom using (dag_id, run_id, task_id, map_index) where task_id = 'first_read'"
+    summed = f"select count(distinct hostname), sum(value::text::int) from {shares} and key = 'return_value'"
+    assert stack.metadata(summed) == ["2|1100000"]
+    assert stack.sql("select count(*), max(id) from raw.large", "--stack") == ["1100000,1100000"]
+    (stack.path / "dags/large.py").unlink()
+
+
 def up_again_restarts_nothing(stack):
     running = [stack.id_of("scheduler"), stack.id_of("api-server")]
     stack.elt("up")
@@ -412,6 +434,7 @@ def test_two_distant_stacks(stack):
     nothing_lets_a_stranger_in(stack)
     a_bi_tool_can_only_read(stack)
     a_viewer_sees_the_status_and_starts_no_run(stack)
+    two_workers_share_a_first_read(stack)
     become(stack, 4)
     stack.elt("reload", "--stack", "--no-dbt")
     run_and_check(stack, "local")
