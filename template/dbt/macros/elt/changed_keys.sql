@@ -91,12 +91,12 @@
 
 
 {# The loads of the other raw tables that it reads. None if it reads what the ledger cannot vouch for. #}
-{% macro _other_inputs(table, reads, ledger) %}
+{% macro _other_inputs(table, reads, ledger, may_be_unloaded=false) %}
     {% set found = [] %}
     {% for node in reads.values() if node %}
         {% if node.resource_type == 'source' %}
             {% set loads = ledger | selectattr(0, 'eq', node.identifier | lower) | map(attribute=2) | list %}
-            {% if not loads or node.schema != env_var('ELT_SCHEMA_PREFIX', '') ~ 'raw' %}
+            {% if not (loads or may_be_unloaded) or node.schema != env_var('ELT_SCHEMA_PREFIX', '') ~ 'raw' %}
                 {{ return(none) }}
             {% endif %}
             {% do found.append(loads) if node.identifier | lower != table %}

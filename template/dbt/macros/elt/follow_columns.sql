@@ -22,7 +22,8 @@
     {% elif changed %}
         {% do _widen(held, changed) %}
     {% endif %}
-    {% if logic != logic_of_rows or graph.nodes[model.unique_id].get('changed_keys') %}
+    {% set is_noted = graph.nodes[model.unique_id].get('follows_loads') and target.type in ('duckdb', 'postgres') %}
+    {% if logic != logic_of_rows or graph.nodes[model.unique_id].get('changed_keys') or is_noted %}
         {% do _remember_logic(logic) %}
     {% endif %}
 {% endmacro %}

@@ -15,6 +15,7 @@
         {% set changed_keys = graph.nodes[model.unique_id].get('changed_keys') %}
         delete from {{ this }}
         where {{ changed_keys or partition_column() ~ ' is not null' }}
+        {% if graph.nodes[model.unique_id].get('only_gains') %} and false {% endif %}
         {% if not changed_keys and _all_loads_mark() not in sql %}
             and not exists (
                 select 1 from {{ _raw('_loaded_files') }} as ledger
@@ -28,10 +29,13 @@
 {# A condition that picks the loads of these raw tables that the model has no rows of. They are
    spelled out, because only then does the warehouse skip the other partitions. #}
 {% macro new_loads(tables) %}
+    {% set is_hooked = execute and model.resource_type == 'model' and _has_pre_hook() %}
+    {% set reads_all = is_hooked and _reads_latest_rows(model) %}
+    {% set gained = _loads_since_last_build() if is_hooked and not reads_all else none %}
     {% if not (execute and is_incremental()) %}
         {{ return('true') }}
     {% endif %}
-    {% if model.resource_type == 'model' and _reads_latest_rows(model) and _has_pre_hook() %}
+    {% if reads_all %}
         {{ return('(' ~ _all_loads_mark() ~ ' true)') }}
     {% endif %}
     {% set query %}
@@ -42,18 +46,45 @@
             and row_count > 0
             and not exists (select 1 from {{ this }} as built where {{ _same_load('ledger', 'built') }})
     {% endset %}
-    {% set loads = run_query(query) %}
-    {% if not loads.rows %}
+    {% set loads = run_query(query).rows if gained is none else gained | selectattr(2, 'in', tables) | list %}
+    {% if not loads %}
         {{ return('(' ~ _new_loads_mark() ~ ' (false))') }}
     {% endif %}
     ({{ _new_loads_mark() }} (
-        {{ partition_column() }} in ({{ _texts(loads.columns[0].values()) }})
+        {{ partition_column() }} in ({{ _texts(loads | map(attribute=0) | list) }})
         and _loaded_at in (
-            {%- for moment in loads.columns[1].values() -%}
+            {%- for moment in loads | map(attribute=1) | list -%}
                 cast('{{ moment }}' as {{ type_timestamptz() }}){{ ', ' if not loop.last }}
             {%- endfor -%}
         )
     ))
+{% endmacro %}
+
+
+{# If the model's raw tables have only gained loads: those, so that its rows need no scan. Else none.
+   How far it has come is noted in the transaction that adds the rows, which only these warehouses have. #}
+{% macro _loads_since_last_build() %}
+    {% set notes = graph.nodes[model.unique_id] %}
+    {% do notes.update({'follows_loads': true}) %}
+    {% if target.type not in ('duckdb', 'postgres') or not env_var('ELT_BUILDS', '') or 'changed_keys' in model.raw_code %}
+        {{ return(none) }}
+    {% endif %}
+    {% set reads = _all_read_by(model, {}) %}
+    {% set ledger = api.Relation.create(this.database, env_var('ELT_SCHEMA_PREFIX', '') ~ 'raw', '_loaded_files') %}
+    {% if _other_inputs('', reads, [], may_be_unloaded=true) is none or not adapter.get_columns_in_relation(ledger) %}
+        {{ return(none) }}
+    {% endif %}
+    {% set tables = reads.values() | select | selectattr('resource_type', 'eq', 'source') | map(attribute='identifier') | map('lower') | list %}
+    {% set loads = run_query(
+        'select _partition, _loaded_at, table_name, cast(extract(epoch from _loaded_at) * 1000000 as bigint) from ' ~ _raw('_loaded_files')
+        ~ ' where row_count > 0 and table_name in (' ~ _texts(tables + ['']) ~ ') order by 4, 3, 1').rows | list %}
+    {% set names = [] %}
+    {% for load in loads %} {% do names.append(load[2] ~ ' ' ~ load[0] ~ ' ' ~ load[3]) %} {% endfor %}
+    {% do notes.update({'progress': loads | length ~ ' ' ~ local_md5(names | string)}) %}
+    {% set was = (_noted_of_rows() or '').split(' ')[1:] if is_incremental() else [] %}
+    {% set count = was[0] | int if was else 0 %}
+    {% do notes.update({'only_gains': was | length == 2 and local_md5(names[:count] | string) == was[1]}) %}
+    {{ return(loads[count:] if notes.only_gains else none) }}
 {% endmacro %}
 
 

@@ -20,7 +20,7 @@
 {% endmacro %}
 
 
-{# The digest, and after it how far `changed_keys` has come. #}
+{# The digest, and after it how far `changed_keys` or `new_loads` has come. #}
 {% macro _noted_of_rows() %}
     {% set table = _logic_table() %}
     {% if adapter.get_columns_in_relation(table) %}
@@ -52,8 +52,8 @@
     {% do _add_logic(model, found) %}
     {% set text = found | dictsort | map('last') | join('\n') %}
     {% set values = [] %}
-    {% for kind, name in modules.re.findall('\\b(var|env_var)\\(\\s*[\'"](\\w+)', text) %}
-        {% if not name.startswith(('DBT_ENV_SECRET', 'ELT_')) %}
+    {% for kind, name in modules.re.findall('\\b(var|env_var)\\(\\s*[\'"]([\\w.-]+)', text) %}
+        {% if not name.startswith(('DBT_ENV_SECRET', 'ELT_SCHEMA_PREFIX', 'ELT_BUILDS')) %}
             {% do values.append(var(name, '') if kind == 'var' else env_var(name, '')) %}
         {% endif %}
     {% endfor %}
