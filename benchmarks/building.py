@@ -122,7 +122,7 @@ def many_models(bench: Bench) -> None:
         ours, theirs = bench.medians(in_environment, plain)
         with project.connect() as db:
             (tables,) = db.execute(
-                "select count(*) from pg_tables where schemaname = 'tax_marts'"
+                "select count(*) from pg_tables where schemaname ~ '^tax_' and tablename !~ '^_elt'"
             ).fetchone()
         measured = f"`elt build --env` of one mart among 500, which makes {tables} table"
         report(measured, ours, "a warm `dbt build` of it", theirs)
