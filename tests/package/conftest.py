@@ -23,6 +23,7 @@ class Killed(BaseException):
 @pytest.fixture(autouse=True)
 def home(tmp_path, monkeypatch):
     monkeypatch.setenv("ELT_HOME", str(tmp_path / "home [1]"))
+    monkeypatch.setenv("ELT_HASH_KEY", "ours")  # or one would be made, in the working folder
     monkeypatch.setattr("elt.sources.downloads.QUIET_SECONDS", 0)  # the tests' files are new
     return tmp_path / "home [1]"
 

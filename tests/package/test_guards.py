@@ -151,8 +151,7 @@ SPELLINGS = ["12.50", "31.01.2024", "7", "TRUE", "1e-05", "2024-01-31T09:00:00+0
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_one_file_gives_one_result_by_every_way_in(store_of, tmp_path, monkeypatch, seed):
-    monkeypatch.setenv("ELT_HASH_KEY", "ours")
+def test_one_file_gives_one_result_by_every_way_in(store_of, tmp_path, seed):
     chance, store = random.Random(seed), store_of("duckdb")
     later = chance.sample(SPELLINGS, 3)
     files = [tmp_path / "1.csv", tmp_path / "2.csv"]

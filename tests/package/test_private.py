@@ -26,11 +26,6 @@ ROWS = [
 ]
 
 
-@pytest.fixture(autouse=True)
-def key(monkeypatch):
-    monkeypatch.setenv("ELT_HASH_KEY", "ours")
-
-
 def hashed(text):
     return hmac.new(b"ours", text.encode(), hashlib.sha256).hexdigest()
 

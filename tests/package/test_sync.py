@@ -521,8 +521,7 @@ def test_when_most_keys_vanish_it_asks(source_of, store_of):
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("hashed", [[], ["s.id"]])
-def test_a_text_key_of_two_columns(source_of, store_of, small, monkeypatch, home, kind, hashed):
-    monkeypatch.setenv("ELT_HASH_KEY", "ours")
+def test_a_text_key_of_two_columns(source_of, store_of, small, home, kind, hashed):
     source, store = source_of(kind), store_of("duckdb")
     source(
         f"create table s (id varchar(30), n int, updated_at {source.timestamp}, primary key (id, n))"
@@ -661,7 +660,6 @@ def test_a_renamed_column_is_refused_and_then_followed(source_of, store_of):
 def test_a_full_run_takes_new_types_and_hashes_in_one_load(
     source_of, store, small, full_run, monkeypatch
 ):
-    monkeypatch.setenv("ELT_HASH_KEY", "ours")
     source = filled(source_of("postgres"), 20)
     sync()
     source(
