@@ -57,7 +57,7 @@ def small_runs(bench: Bench) -> None:
         typed(project, "run", "shop")
         printed = "import json, os; print(json.dumps({**os.environ}))"
         variables = json.loads(project.elt("exec", "python", "-c", printed).stdout)
-        ours = {
+        ours: dict[str, Callable[[], Cost]] = {
             "`elt run` with 100 changed rows": _after(
                 server, source, [changes("orders", 100_000)], project
             ),

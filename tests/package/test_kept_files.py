@@ -26,6 +26,10 @@ def kept(home, column="a"):
     return sorted(value for file in files for value in pq.read_table(file)[column].to_pylist())
 
 
+def every_file(home):
+    return [pq.read_table(file) for file in (home / "lake").rglob("*.*") if file.suffix != ".json"]
+
+
 def test_a_replaced_file_is_kept_until_it_is_old(store, home):
     for value in (1, 2, 2, 3):
         store.load({"a": [value]})
@@ -41,21 +45,20 @@ def test_a_replaced_file_is_kept_until_it_is_old(store, home):
 
 
 @pytest.mark.parametrize("option", ["hash_columns", "drop_columns"])
-def test_plain_values_go_when_their_column_becomes_private(store, home, monkeypatch, option):
-    monkeypatch.setenv("ELT_HASH_KEY", "k" * 32)
+def test_plain_values_go_when_their_column_becomes_private(store, home, option):
     for value in (1, 2):
         store.load([{"a": value, "mail": "plain@example.com"}])
     store.load([{"a": 3, "mail": "plain@example.com"}], **{option: ["mail"]})
-    assert kept(home) == [3]
+    assert kept(home) == [1, 2, 3]
+    assert not any("plain@" in str(table.to_pydict()) for table in every_file(home))
 
 
-def test_a_refused_file_goes_too_when_a_column_of_it_becomes_private(store, home, fetch):
+def test_a_refused_file_is_cleaned_too_when_a_column_of_it_becomes_private(store, home, fetch):
     warehouse.load(fetch("a,mail\n1,plain@example.com\n"))
     with pytest.raises(Refused):
         warehouse.load(fetch("a,mail\ntrue,plain@example.com\n", "q"))
     warehouse.load(fetch("a,mail\n1,plain@example.com\n", drop_columns=["mail"]))
-    files = [file for file in (home / "lake").rglob("*.*") if file.suffix != ".json"]
-    assert [pq.read_table(file).column_names for file in files] == [["a"], ["a"]]
+    assert {tuple(table.column_names) for table in every_file(home)} == {("a",)}
 
 
 def test_a_held_file_outlasts_a_retype(store):

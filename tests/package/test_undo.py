@@ -90,12 +90,19 @@ def test_one_partition_goes_back_alone(store_of):
         take_back("p")
 
 
-def test_what_the_lake_no_longer_has_is_not_taken_for_nothing(store_of):
+def test_a_column_that_has_become_private_does_not_come_back(store_of):
     store = store_of("duckdb")
     store.load([{"a": 1, "mail": "plain@example.com"}])
     store.load([{"a": 2, "mail": "plain@example.com"}], drop_columns=["mail"])
-    with pytest.raises(Refused, match="private now"):
-        take_back()
+    take_back()
+    assert held(store) == ["1"]
+    assert "plain@" not in str(store.rows("select * from raw.t"))
+
+
+def test_what_the_lake_no_longer_has_is_not_taken_for_nothing(store_of):
+    store = store_of("duckdb")
+    store.load([{"a": 1}])
+    store.load([{"a": 2}])
     with time_machine.travel(datetime.now(UTC) + timedelta(days=31)):
         versions.clean(dry_run=False)
         with pytest.raises(Refused, match="from the last 30 days"):

@@ -117,10 +117,5 @@ def test_data_dags_and_models_go_on_working(source, tmp_path, request, warehouse
     if has_cursors:
         source_sql(tmp_path, "insert into s values (3)")
         source_sql(tmp_path, "delete from s where id = 1")
-        assert "Add `and _elt_deleted is null`" in str(project.elt("run", "ops"))
-        query = "select id from staging.stg_ops order by id"
-        assert project.sql(query) == ["1", "2", "3"]
-        (model,) = (f.relative_to(project.path) for f in project.path.glob("dbt/**/stg_ops.sql"))
-        project.edit(model, "_recency = 1", "_recency = 1 and _elt_deleted is null")
         assert "1 rows deleted" in project.elt("run", "ops").stdout
-        assert project.sql(query) == ["2", "3"]
+        assert project.sql("select id from staging.stg_ops order by id") == ["2", "3"]
