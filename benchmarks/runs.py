@@ -89,8 +89,8 @@ def large_table(bench: Bench) -> None:
                 if warehouse == "postgres":
                     project.use_postgres(server)
                 typed(project, *NEW, *ways[way])
-                daily = project.read("dags/shop.py").replace("timedelta(0)", "timedelta(days=1)")
-                project.write("dags/shop.py", daily)
+                if "--cursor" in ways[way]:
+                    project.edit("dags/shop.py", "timedelta(0)", "timedelta(days=1)")
                 project.write("dbt/models/marts/by_key.sql", BY_KEY)
                 typed(project, "run", "shop")
                 change = changes("orders", rows, is_silent=False)
