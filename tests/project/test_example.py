@@ -95,9 +95,10 @@ def test_marts_follow_an_emptied_file_and_an_abnormal_one_fails_with_no_retry(pr
     assert "green_tripdata_2023-04.parquet answered 403" in done.stdout
     assert (done.stdout.count("FAILED"), done.stdout.count("retrying")) == (2, 0)
     assert (project.path / done.stderr.split("Airflow's log: ")[1].strip()).exists()
-    assert project.sql("select _partition, sum(trips) from marts.daily_trips group by 1") == [
-        "2023-02,10"
-    ]
+    trips = "select _partition, sum(trips) from marts.daily_trips group by 1 order by 1"
+    assert project.sql(trips) == ["2023-01,394", "2023-02,394"]
+    project.elt("undo", "green_trips", "--yes")
+    assert project.sql(trips) == ["2023-02,394"]
 
 
 @pytest.mark.parametrize(
