@@ -12,13 +12,14 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import cache
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, NoReturn
 
 from elt import warehouse
 from elt.airflow import internals, pools
 from elt.deploy import embedded
 from elt.project import current_project, settings
 from elt.project.connection_formats import as_json, parse
+from elt.transform import environments
 
 __all__ = ["ROOT", "build_models", "dags", "declared_pools", "isolate", "run", "sql"]
 
@@ -56,7 +57,10 @@ def build_models() -> None:
     """
     if settings.setting("warehouse") not in ("duckdb", "postgres"):
         own = os.environ | {"AIRFLOW_CONN_WAREHOUSE": _connection()} | _prefix(_own_prefix())
-        if (done := _python("elt", "diff", "--markdown", env=own)).returncode:
+        done = _python("elt", "diff", "--markdown", env=own)
+        if environments.NOTHING_LOADED in done.stderr:
+            _skip(f"the warehouse in {CONNECTION} {environments.NOTHING_LOADED}. Run a DAG first.")
+        if done.returncode:
             raise AssertionError(done.stderr)
         return
     with TemporaryDirectory(prefix="elt-models-") as home, _empty_warehouse() as variables:
@@ -117,14 +121,16 @@ def _empty_warehouse() -> Iterator[dict[str, str]]:
 def _connection() -> str:
     """With none, the test is skipped: another engine would pass wrong SQL, and fail right SQL."""
     if not (given := os.environ.get(CONNECTION)):
-        import pytest
-
         kind = settings.setting("warehouse")
         like = ", such as postgres://user:password@localhost/postgres" if kind == "postgres" else ""
-        pytest.skip(
-            f"The models were not checked, since that needs {kind}. Put a connection in .env as {CONNECTION}{like}"
-        )
+        _skip(f"that needs {kind}. Put a connection in .env as {CONNECTION}{like}")
     return given
+
+
+def _skip(why: str) -> NoReturn:
+    import pytest
+
+    pytest.skip(f"The models were not checked, since {why}")
 
 
 def _own_prefix() -> str:

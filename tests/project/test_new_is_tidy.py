@@ -4,9 +4,13 @@ import csv
 import json
 import random
 
+import duckdb
 import pytest
 from projects import commit
+from sqlfluff.core.dialects import dialect_selector
 from warehouse_under_test import CLOUDS, parameters
+
+from elt.cli.new.dbt_files import ALSO_RESERVED
 
 NAMES = [
     *("Order ID", "select", "user", "2nd", "Größe (m²)", "source", "renamed", "date", "type"),
@@ -55,8 +59,19 @@ def test_what_it_writes_passes(project_on, source_of, kind, seed):
     project.run("ruff", "check")
     project.run("ruff", "format", "--check", "--diff")
     project.run("sqlfluff", "lint", "dbt/models")
+    if kind in CLOUDS:  # there, the models are built on what has been loaded
+        assert "Run a DAG first" in project.run("pytest", "-rs", "-k", "model_builds").stdout
+        for name, file in (("budget", "budget.txt"), ("events", "events.json")):
+            project.elt("load", file, "--table", name)
     assert "3 passed in" in project.run("pytest").stdout
     commit(project.path)
     tracked = project.run("git", "ls-files").stdout.split()
     assert "dbt/models/marts/.gitkeep" in tracked
     assert not {"budget.txt", "sales_2024-03-01.csv", "events.json"} & {*tracked}
+
+
+@pytest.mark.parametrize("kind", ["postgres", "duckdb", *CLOUDS])
+def test_it_knows_each_word_that_a_warehouse_reserves(kind):
+    query = "from duckdb_keywords() where keyword_category in ('reserved', 'type_function')"
+    known = {*ALSO_RESERVED.split(), *(word for word, _ in duckdb.execute(query).fetchall())}
+    assert {word.lower() for word in dialect_selector(kind).sets("reserved_keywords")} <= known

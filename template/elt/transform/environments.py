@@ -20,6 +20,7 @@ from elt.transform.record import Record
 
 NAME = r"[a-z][a-z0-9_]{0,29}"
 MARK = re.compile(rf"_elt_env_(\d{{14}})_({NAME})")
+NOTHING_LOADED = "has no loaded table for an environment to read"
 TIME = "%Y%m%d%H%M%S"
 
 
@@ -57,7 +58,7 @@ def build(
         relations = target.relations()
         if not Record.read(target).loads:
             raise Refused(
-                f"{target} has no loaded table for an environment to read. "
+                f"{target} {NOTHING_LOADED}. "
                 "Name production's warehouse in AIRFLOW_CONN_WAREHOUSE, or run a DAG first."
             )
         schemas = found.schemas if (found := among(relations).get(name)) else []

@@ -19,12 +19,19 @@ from elt.tables import names, schema
 PARTITION = "{{ partition_column() }}"
 # Reserved in another warehouse, or read as keywords by the SQL linter, though DuckDB allows them.
 ALSO_RESERVED = """
-alter connect contains cube current current_catalog current_date current_role current_schema current_time
-current_timestamp current_user define delete deletexid drop enum escape exclude extract following grant
-grouping groups hash identity if ignore increment insert insertxid interval localtime localtimestamp lookup
-merge minus new no nulls of off offline oid old open over partition percent preceding proto range recursive
-regexp respect revoke rlike rollup row rows sample session_user set snapshot start struct system system_user
-tag top treat trigger unbounded update user values within
+aes128 aes256 aggregate allowoverwrite alter append assert_rows_modified az64 bearer bearer_token between
+blanksasnull bytedict clone commutator comprows compupdate connect connection contains corresponding
+credentials cube current current_catalog current_date current_role current_schema current_time
+current_timestamp current_user current_user_id datetime declare define defrag delete deletexid delimiters
+delta delta32k disable drop elseif emptyasnull enable encrypt encryption enum escape exclude exists
+explicit_ids extend extract fillrecord following globaldict256 globaldict64k grant grouping groups gscluster
+hash hashes hybrid identity if ignore ignoreblanklines ignoreheader include increment insert insert_only
+insertxid interval localtime localtimestamp lookup lun luns lzo match_condition match_recognize merge merges
+minus mostly16 mostly32 mostly8 negator new no null_if nulls of off offline oid old open over parallel
+partition percent permissions preceding proto raise range raw readratio recover recursive regexp rejectlog
+resort respect restore revoke rightarg rlike rollup row rows runlength sample session_user set snapshot start
+strict struct sysdate system system_user tag tdes text255 text32k timestamp top treat trigger truncatecolumns
+unbounded unnest update user values whenever within without
 """
 
 
