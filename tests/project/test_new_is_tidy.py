@@ -60,6 +60,8 @@ def test_what_it_writes_passes(project_on, source_of, kind, seed):
     project.run("ruff", "format", "--check", "--diff")
     project.run("sqlfluff", "lint", "dbt/models")
     if kind in CLOUDS:  # there, the models are built on what has been loaded
+        prefix = project.env["AIRFLOW__ELT__SCHEMA_PREFIX"]
+        project.edit("config/airflow.cfg", "[elt]\n", f"[elt]\nschema_prefix = {prefix}\n")
         assert "Run a DAG first" in project.run("pytest", "-rs", "-k", "model_builds").stdout
         for name, file in (("budget", "budget.txt"), ("events", "events.json")):
             project.elt("load", file, "--table", name)
