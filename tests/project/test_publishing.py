@@ -88,14 +88,18 @@ def test_new_columns_and_types_wait_too_and_plain_dbt_confuses_nothing(project):
     )
     load(project, sales("a", (1, 10)))
     build(project)
-    project.edit("dbt/models/marts/merged.sql", "id, amount", "id, amount, 7 as seven")
+    project.edit("dbt/models/marts/merged.sql", "id, amount", "id, amount, 7 as added_later")
     project.edit("dbt/models/marts/revenue.sql", "select", "select count(*) as sales,")
-    load(project, sales("b", (2, -2.5)))
+    is_bigquery = "warehouse: bigquery" in project.read(".copier-answers.yml")
+    refund = -2 if is_bigquery else -2.5  # BigQuery merges no fraction into integers
+    load(project, sales("b", (2, refund)))
     assert "no_refunds" in build(project, check=False)
     assert numbers(project, "select * from marts.merged, marts.revenue") == [1, 10, 10]
     load(project, sales("b", (2, 2)))
     build(project)
-    assert project.sql("select max(seven), max(sales) from marts.merged, marts.revenue") == ["7,2"]
+    assert project.sql("select max(added_later), max(sales) from marts.merged, marts.revenue") == [
+        "7,2"
+    ]
 
     project.edit("dbt/models/marts/live.sql", "1 as form", "2 as form")
     project.elt("exec", "dbt", "run", "--select", "live")

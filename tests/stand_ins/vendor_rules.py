@@ -53,7 +53,12 @@ def outline(statement):
 
 def faults(warehouse, sent):
     """Each rule that one of the recorded statements breaks."""
-    found, in_transaction = [], set()
+    in_transaction = set()
+    found = [
+        f"a mart is missing between two statements: {each['sql']}"
+        for each in sent
+        if re.search(r"(?i)drop table if exists \S*marts\S*;\s*create", each["sql"])
+    ]
     for session, statement in [
         (each["session"], part) for each in sent for part in split(each["sql"])
     ]:

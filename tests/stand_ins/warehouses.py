@@ -82,6 +82,7 @@ def refused_by_zetasql(stand_in):
     """It takes over a minute to start, so it gets the statements of all tests at once."""
     sent = [part for each in stand_in.statements() for part in vendor_rules.split(each["sql"])]
     sent = [sql for sql in sent if "wrong_on_purpose" not in sql]  # A test's own failing model.
+    sent = [sql for sql in sent if "added_later" not in sql]  # dbt adds that column with no SQL.
     invalid = "select cast(1 as text)"
     command = [python_for("zetasql_check.py"), HERE / "zetasql_check.py"]
     said = subprocess.check_output(command, input=json.dumps([*sent, invalid]), text=True)

@@ -196,7 +196,8 @@ class OnBigQuery(OnCloud):
         layout = self.adapter.parse_partition_by(node.config.get("partition_by"))
         if not self.adapter.is_replaceable(target, layout, node.config.get("cluster_by")):
             self.execute(f"drop table {target}")
-        super().copy(node, source, target)
+        # dbt's own macro drops the table first, and a reader would miss it.
+        self.execute(f"create or replace table {target} clone {source}")
 
     @contextmanager
     def keeping(self, draft: Draft, old: Any) -> Iterator[None]:
