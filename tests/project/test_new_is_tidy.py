@@ -4,13 +4,12 @@ import csv
 import json
 import random
 
-import duckdb
 import pytest
 from projects import commit
 from sqlfluff.core.dialects import dialect_selector
 from warehouse_under_test import CLOUDS, parameters
 
-from elt.cli.new.dbt_files import ALSO_RESERVED
+from elt.cli.new.dbt_files import reserved_words
 
 NAMES = [
     *("Order ID", "select", "user", "2nd", "Größe (m²)", "source", "renamed", "date", "type"),
@@ -74,6 +73,5 @@ def test_what_it_writes_passes(project_on, source_of, kind, seed):
 
 @pytest.mark.parametrize("kind", ["postgres", "duckdb", *CLOUDS])
 def test_it_knows_each_word_that_a_warehouse_reserves(kind):
-    query = "from duckdb_keywords() where keyword_category in ('reserved', 'type_function')"
-    known = {*ALSO_RESERVED.split(), *(word for word, _ in duckdb.execute(query).fetchall())}
-    assert {word.lower() for word in dialect_selector(kind).sets("reserved_keywords")} <= known
+    theirs = {word.lower() for word in dialect_selector(kind).sets("reserved_keywords")}
+    assert theirs <= reserved_words()

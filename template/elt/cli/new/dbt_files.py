@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
+from functools import cache
 from itertools import chain, count
 from pathlib import Path
 
@@ -35,18 +36,20 @@ unbounded unnest update user values whenever within without
 """
 
 
+@cache
+def reserved_words() -> frozenset[str]:
+    query = (
+        "select keyword_name from duckdb_keywords() "
+        "where keyword_category in ('reserved', 'type_function')"
+    )
+    in_duckdb = (word for (word,) in duckdb.execute(query).fetchall())
+    return frozenset([*ALSO_RESERVED.split(), *in_duckdb])
+
+
 class Staging:
     def __init__(self, source_name: str, found: Survey, order_by: str | None) -> None:
         self.source_name, self.found, self.order_by = source_name, found, order_by
         self.name, self.key = found.name, found.key
-        reserved = (
-            "select keyword_name from duckdb_keywords() "
-            "where keyword_category in ('reserved', 'type_function')"
-        )
-        self.reserved = {
-            *ALSO_RESERVED.split(),
-            *(word for (word,) in duckdb.execute(reserved).fetchall()),
-        }
         self.clean: dict[str, str] = {}
         own = {column.name for column in found.columns}
         for position, column in enumerate(found.columns, 1):
@@ -166,13 +169,13 @@ class Staging:
         stem = plain.strip("_").encode()[:55].decode(errors="ignore") or f"column_{position}"
         if stem[0].isdigit():
             stem = f"column_{stem}"
-        if stem in self.reserved or stem in names.SYSTEM_COLUMNS:
+        if stem in reserved_words() or stem in names.SYSTEM_COLUMNS:
             stem = f"{stem}_value"
         return stem
 
     def _raw(self, column: str) -> str:
         """A raw column's name in SQL. dbt renders the file, and each warehouse has its own quotes."""
-        if re.fullmatch(r"[a-z][a-z0-9_]*", column) and column not in self.reserved:
+        if re.fullmatch(r"[a-z][a-z0-9_]*", column) and column not in reserved_words():
             return column
         return f"{{{{ quoted({_jinja_text(column)}) }}}}"
 
