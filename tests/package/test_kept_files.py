@@ -58,7 +58,7 @@ def test_a_refused_file_is_cleaned_too_when_a_column_of_it_becomes_private(store
     with pytest.raises(Refused):
         warehouse.load(fetch("a,mail\ntrue,plain@example.com\n", "q"))
     warehouse.load(fetch("a,mail\n1,plain@example.com\n", drop_columns=["mail"]))
-    assert {tuple(table.column_names) for table in every_file(home)} == {("a",)}
+    assert [table.column_names for table in every_file(home)] == [["a"]] * 3
 
 
 def test_a_held_file_outlasts_a_retype(store):

@@ -105,7 +105,7 @@ def test_a_connection_that_does_not_exist_is_an_error(scheme):
             Connection("wasb", login="id", extra={"path": "abfs://b", "tenant_id": "t"}),
             "how to reach Azure",
         ),
-        (Connection("gcpbigquery", extra={"path": "gc://b"}), "No object store is named gc://"),
+        (Connection("gcpbigquery", extra={"path": "gc://b"}), "s3://, gs://, abfs:// or sftp://"),
     ],
 )
 def test_a_mistyped_connection_never_falls_back_on_the_machines_credentials(
