@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 from projects import REPOSITORY, Project, copy_template
-from servers import mysql_server, postgres_server
+from servers import POSTGRES_18, REAL_MYSQL, mysql_server, postgres_server
 from source_under_test import Source
 from stand_ins import warehouses
 from stand_ins.shims import loopback_only
@@ -51,6 +51,18 @@ def postgres():
 @pytest.fixture(scope="session")
 def mysql():
     with mysql_server() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def postgres18():
+    with postgres_server(POSTGRES_18) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def mysql9():
+    with mysql_server(mysqld=REAL_MYSQL) as server:
         yield server
 
 

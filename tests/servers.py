@@ -23,6 +23,10 @@ from projects import wait_for
 from elt.deploy.services.init import create_bucket
 from elt.project.connection_formats import Connection
 
+FROM_CONDA = Path("/var/tmp/copier-elt-servers")  # see scripts/install-servers
+POSTGRES_18 = FROM_CONDA / "postgresql-18/bin/initdb"
+REAL_MYSQL = FROM_CONDA / "mysql-server-9/bin/mysqld"
+
 
 class Files(SimpleHTTPRequestHandler):
     """Like the TLC's site, it answers 403 for a file that it lacks."""
@@ -167,9 +171,9 @@ def running(command, stop=signal.SIGINT, **options):
 
 
 @contextmanager
-def postgres_server(*, durable=False):
+def postgres_server(initdb=None, *, durable=False):
     server = Postgres(free_port(), secrets.token_hex(8))
-    initdb = Path(find_program("initdb"))
+    server.initdb = initdb = initdb or Path(find_program("initdb"))
     with server_folder() as (folder, as_owner):
         (folder / "password").write_text(server.address["password"])
         flags = ["--username=postgres", "--pwfile=password", "--auth=password", "--no-sync"]
@@ -223,14 +227,15 @@ class MySQL:
 
 
 @contextmanager
-def mysql_server(certificate=None):
-    """MariaDB, or the MySQL whose `mysqld` is named in MYSQLD.
+def mysql_server(certificate=None, mysqld=None):
+    """MariaDB, or the MySQL whose `mysqld` is given, or named in MYSQLD.
 
     With a certificate and its key, in PEM, it has TLS, and also users and grants.
     """
     server = MySQL(free_port())
     with server_folder() as (folder, as_owner):
-        program = os.environ.get("MYSQLD") or find_program("mariadbd")
+        mysqld = mysqld or os.environ.get("MYSQLD")
+        program = mysqld or find_program("mariadbd")
         command = [
             program,
             "--no-defaults",
@@ -240,7 +245,7 @@ def mysql_server(certificate=None):
         if certificate:
             (folder / "tls.pem").write_bytes(certificate)
             tls = [f"--ssl-{name}={folder}/tls.pem" for name in ("cert", "key", "ca")]
-        if "MYSQLD" in os.environ:
+        if mysqld:
             subprocess.run([*command, "--initialize-insecure"], check=True, **as_owner)
             command += ["--mysqlx=off", "--skip-log-bin"]
         elif certificate:

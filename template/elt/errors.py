@@ -47,6 +47,10 @@ class Conflict(EltError):
     """Another writer, or a quota, stood in the way of this step."""
 
 
+class Interrupted(EltError):
+    """A read has given way to the source's own work, or a migration has overtaken it."""
+
+
 class Refused(EltError):
     """The same input would fail the same way, so a task is not retried."""
 

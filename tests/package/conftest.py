@@ -1,6 +1,7 @@
 import re
 from contextlib import ExitStack, suppress
 from functools import partial
+from tempfile import TemporaryDirectory
 from unittest import mock
 
 import pyarrow as pa
@@ -112,6 +113,13 @@ def fetch(tmp_path):
         return lake.fetch(tmp_path / name, table="t", partition=partition, **options)
 
     return fetch
+
+
+@pytest.fixture
+def only_pgoutput():
+    """Takes `test_decoding` from a source."""
+    with TemporaryDirectory() as folder:
+        yield lambda source: source.without_test_decoding(folder)
 
 
 @pytest.fixture

@@ -10,10 +10,10 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from servers import mysql_server
+from source_under_test import sync_table
 
 from elt import Refused, database, lake, warehouse
 from elt.errors import EltError
-from elt.pipeline.sync import database as syncing
 from elt.project import Project
 from elt.project.connection_formats import Connection, as_json
 
@@ -126,8 +126,8 @@ def test_rows_that_a_policy_hides_are_refused_unless_that_is_meant(source_of, co
         assert lake.write(rows, table="t", row_security=True).rows == 3
     how = {"table": "u", "key": ["id"], "cursor": "id"}
     with pytest.raises(Refused, match="BYPASSRLS"):
-        syncing.follow(database.Table("ops", "s"), **how, row_security=["another"])
-    assert syncing.follow(database.Table("ops", "s"), **how, row_security=["s"]).changed == 3
+        sync_table("s", **how, row_security=["another"])
+    assert sync_table("s", **how, row_security=["s"]).changed == 3
 
 
 @pytest.mark.parametrize("kind", ["postgres", "secured"])
@@ -143,7 +143,7 @@ def test_a_grant_on_some_columns_is_enough(request, connect_as, store_of, kind):
         execute(f"grant select (id, v) on s to {user}")
         connect_as(connection, login=role, password="x")
         how = {"table": "t", "key": ["id"], "cursor": "id", "deletes": True}
-        syncing.follow(database.Table("ops", "s"), **how)
+        sync_table("s", **how)
         assert store_of("duckdb").rows("select id, v from raw.t") == [(1, 2)]
         assert lake.read(lake.write(database.Table("ops", "s"), table="u")).column_names == [
             "id",
@@ -153,4 +153,4 @@ def test_a_grant_on_some_columns_is_enough(request, connect_as, store_of, kind):
             assert lake.write(database.Table("ops", "s"), table="u", drop_columns=["salary"]).rows
             execute(f"revoke select (v) on s from {user}")
             with pytest.raises(Refused, match="may no longer read v"):
-                syncing.follow(database.Table("ops", "s"), **how)
+                sync_table("s", **how)

@@ -72,7 +72,7 @@ def test_the_status_does_not_wait_for_a_writer(store_of, kind, monkeypatch):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", program], **pipes) as writer:
         assert writer.stdout.readline()
-        found = report.gather(Project(REPOSITORY / "template"), None, [], [])
+        found = report.gather(Project(REPOSITORY / "template"), None, [], [], None)
     assert (found["tables"][0]["rows"], bool(found["as_of"])) == (2, kind == "duckdb")
 
 

@@ -6,13 +6,13 @@ from datetime import date
 
 import pytest
 from projects import REPOSITORY, run
+from source_under_test import sync_table
 
-from elt import Refused, database, lake, warehouse
+from elt import Refused, lake, warehouse
 from elt.lake import documents, layout, state, versions
 from elt.migrations.lake import upgrade
 from elt.pipeline import drop
 from elt.pipeline.retype import retype
-from elt.pipeline.sync.database import follow
 from elt.warehouse.commit import restore
 
 FIRST = """
@@ -110,7 +110,7 @@ def test_the_second_releases_state_and_pending_files(
     assert lake.read(*lake.contents("refused")).to_pylist() == [{"a": 1}]
 
     source("insert into s values (3)")
-    follow(database.Table("ops", "s"), table="synced", key=["id"], cursor="id")
+    sync_table("s", table="synced", key=["id"], cursor="id")
     assert store.rows("select id from raw.synced order by 1") == [(1,), (2,), (3,)]
 
     assert state.read("retyped").unfinished == "elt retype retyped a=text"

@@ -5,14 +5,14 @@ import json
 from datetime import date
 
 import pytest
+from source_under_test import sync_table
 from warehouse_under_test import CLOUDS, parameters
 
-from elt import Refused, database, lake, warehouse
+from elt import Refused, lake, warehouse
 from elt.errors import EltError
 from elt.lake import state
 from elt.pipeline import drop
 from elt.pipeline.retype import retype
-from elt.pipeline.sync.database import follow
 from elt.warehouse.commit import restore
 
 
@@ -125,7 +125,7 @@ def test_a_synced_table_keeps_its_cursor_through_a_retype(store_of, source_of):
     source("insert into s values (1, 501, '2024-03-01'), (2, 502, '2024-03-02')")
 
     def sync():
-        return follow(database.Table("ops", "s"), table="t", key=["id"], cursor="at").changed
+        return sync_table("s", table="t", key=["id"], cursor="at").changed
 
     sync()
     change(zip="text")

@@ -12,16 +12,15 @@ from functools import partial
 from types import SimpleNamespace
 
 import pytest
-from source_under_test import KINDS
+from source_under_test import KINDS, latest, sync_table
 from tiers import quick_first
 from warehouse_under_test import CLOUDS, parameters
 
 from elt import Refused, database, lake, notices, warehouse
 from elt.health import slots
-from elt.lake import pipelines, state, storage
+from elt.lake import state, storage
 from elt.pipeline import drop, plan, undo, verify
 from elt.pipeline.sync import Sync, changelog, compare, partitions, reader, records, shares, tables
-from elt.pipeline.sync import database as syncing
 from elt.project import models
 from elt.project.connection_formats import as_json
 from elt.readers import Options
@@ -37,17 +36,7 @@ class Killed(BaseException):
 
 def sync(**how):
     how = {"table": "t", "key": ["id"], "cursor": "updated_at"} | how
-    return syncing.follow(database.Table("ops", "s"), **how)
-
-
-def latest(store, columns="id, v", table="t", order="order by id"):
-    """As the staging model has it. `test_new_sync.py` runs the model itself."""
-    position = store.in_order.rpartition(", ")[2]
-    rank = f"row_number() over (partition by id order by _partition desc, {position} desc)"
-    ranked = f"(select *, {rank} as recency from raw.{table} as held) as ranked"
-    return store.rows(
-        f"select {columns} from {ranked} where recency = 1 and _elt_deleted is null {order}"
-    )
+    return sync_table("s", **how)
 
 
 def files(home):
@@ -304,7 +293,7 @@ def test_a_commit_of_any_lateness_is_found_and_tables_stop_at_one_commit(
     source("truncate big0")
     plan.options["most_deleted"] = 1
     assert run()[1][1] > 0
-    assert [each["problem"] for each in slots.held_back(pipelines.read_all())] == [""]
+    assert [each.problem for each in slots.survey(None)] == [""]
     for table in ("t", "big"):
         (removal := drop.plan(table, None)).remove_rows()
         removal.remove_table()
@@ -397,7 +386,10 @@ def test_deleted_rows_stay_until_the_staging_model_can_hide_them(
     source, store = filled(source_of("sqlite")), store_of("duckdb")
     monkeypatch.setattr(models, "current_project", lambda: SimpleNamespace(dbt=tmp_path))
     (model := tmp_path / "models" / "stg_t.sql").parent.mkdir()
-    model.write_text("{{ position_in_file() }} from {{ source('s', 't') }} where _recency = 1")
+    rank = "row_number() over (partition by id order by {{ position_in_file() }} desc)"
+    model.write_text(
+        f"select * from {{{{ source('s', 't') }}}} /* _elt_deleted is null */ qualify {rank} = 1"
+    )
     sync()
     source("delete from s where id = 1", "update s set v = 'b' where id = 2")
     assert (sync().deleted, latest(store)[1:3]) == (0, [(1, "a"), (2, "b")])

@@ -127,11 +127,9 @@ def test_every_kind_of_change_reaches_the_marts(project_on):
 
 
 SYNC = """
-from elt import database
-from elt.pipeline.sync import changelog, partitions
-from elt.pipeline.sync.database import follow
+from elt.pipeline.sync import Sync, changelog, partitions, tables
 changelog.SMALL_ROWS = partitions.SMALL_ROWS = 12
-follow(database.Table("ops", "t"), table="shop", key=["id", "code"], most_deleted=1)
+tables.sync(Sync("shop", "ops", {"shop": ["id", "code"]}, {"most_deleted": 1}, {"shop": "t"})).check()
 """
 KEYED = "select id, code, amount from {{ ref('stg_shop') }} where amount % 3 > 0 and {{ changed_keys('shop', ['id', 'code']) }}"
 

@@ -9,7 +9,7 @@ import os
 import sqlite3
 import sys
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import closing
 from datetime import datetime
 from pathlib import Path
@@ -219,21 +219,36 @@ def xcom_sizes() -> list[tuple[str, str, int, int]]:
     return _rows(query.group_by("dag_id", "task_id").order_by(size.desc()))
 
 
-def delete_old_xcom(cutoff: datetime, *, dry_run: bool) -> int:
-    """The rows of runs that ended before the cutoff. Returns how many there are."""
+def delete_old_xcom(cutoff: datetime, dags: Collection[str], *, dry_run: bool) -> int:
+    """The rows of these DAGs' runs that ended before the cutoff. Returns how many there are."""
     with _database() as db:
-        old = db.query(_model("XCom")).filter(_is_old(cutoff))
+        old = db.query(_model("XCom")).filter(_is_old(cutoff), _model("XCom").dag_id.in_(dags))
         return int(old.count() if dry_run else old.delete(synchronize_session=False))
 
 
-def delete_xcom_where(is_unwanted: Callable[[bytes], bool]) -> None:
-    """By the JSON of each value. The same goes for a task's rendered arguments."""
-    from sqlalchemy import text
+def dag_files() -> dict[str, str]:
+    """Of each DAG that Airflow knows, or has known."""
+    return {dag: file or "" for dag, file in _rows(_select("DagModel", "dag_id relative_fileloc"))}
+
+
+def task_values(dags: Collection[str]) -> Iterator[tuple[str, Any, tuple[str, Any]]]:
+    """These DAGs' XCom values and rendered arguments: the DAG, the JSON, and what `delete_task_values` takes."""
+    from sqlalchemy import inspect
 
     with _database() as db:
         for model, column in (("XCom", "value"), ("RenderedTaskInstanceFields", "rendered_fields")):
-            rows = db.query(_model(model)).yield_per(500)
-            for row in [r for r in rows if is_unwanted(json.dumps(getattr(r, column)).encode())]:
+            for row in (
+                db.query(_model(model)).filter(_model(model).dag_id.in_(dags)).yield_per(500)
+            ):
+                yield row.dag_id, getattr(row, column), (model, inspect(row).identity)
+
+
+def delete_task_values(addresses: Collection[tuple[str, Any]]) -> None:
+    from sqlalchemy import text
+
+    with _database() as db:
+        for model, key in addresses:
+            if row := db.get(_model(model), key):
                 db.delete(row)
         engine = db.get_bind()
     if engine.dialect.name == "sqlite":  # its file keeps what is deleted

@@ -1,38 +1,52 @@
 """What Airflow knows of the project's DAGs, for `elt status`."""
 
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from elt.airflow import internals, runs
+import msgspec
+
+from elt.airflow import internals, owners, runs
+from elt.pipeline.sync import Declared
 from elt.project import current_project, paths, setup
 from elt.tables import names
 
-IMPORTED = "imported"  # in the home: the version of the DAG files that last had no error
+SYNCS = "syncs.json"  # in the home: the version of the DAG files that last had no error, and their syncs
 
 
-def broken_files() -> list[str]:
-    # With no servers, nothing may have parsed the files since they changed.
-    if is_embedded := setup.is_embedded():
-        version, errors = (
-            _version_of_dags(),
-            internals.parse_dags(current_project().dags).import_errors,
-        )
-    else:
-        errors = internals.import_errors()
-    if is_embedded and not errors:
-        (paths.home() / IMPORTED).write_text(version)
+def syncs() -> tuple[dict[str, Declared] | None, dict[str, str]]:
+    """By owner, as `owners.declared_in` gives them, and the errors of the files that do not import."""
+    if (known := _known_syncs()) is not None:
+        return known, {}
+    version, bag = _version_of_dags(), internals.parse_dags(current_project().dags)
+    if (found := owners.declared_in(bag)) is not None:
+        with suppress(OSError):  # it only saves time
+            (paths.home() / SYNCS).write_bytes(msgspec.json.encode([version, found]))
+    return found, bag.import_errors
+
+
+def broken_files(errors: dict[str, str]) -> list[str]:
+    """`errors` are from a parse of our own. Where there are servers, what they have found counts."""
     return [
         f"{name} does not import, so its DAG cannot run: {why.strip().splitlines()[-1]}"
-        for name, why in errors.items()
+        for name, why in (errors if setup.is_embedded() else internals.import_errors()).items()
         if _is_ours(name)
     ]
 
 
+def _known_syncs() -> dict[str, Declared] | None:
+    with suppress(OSError, msgspec.DecodeError):
+        text = (paths.home() / SYNCS).read_bytes()
+        version, found = msgspec.json.decode(text, type=tuple[str, dict[str, Declared]])
+        if version == _version_of_dags():
+            return found
+    return None
+
+
 def dags_if_all_is_well(database: Path) -> list[dict[str, Any]] | None:
     """As `dags`, with no import of Airflow. None if only Airflow can tell."""
-    stamp = paths.home() / IMPORTED
-    if not (database.exists() and stamp.exists() and stamp.read_text() == _version_of_dags()):
+    if not database.exists() or _known_syncs() is None:
         return None
     if (rows := internals.last_runs_in_sqlite(database)) is None:
         return None
@@ -63,6 +77,13 @@ def _version_of_dags() -> str:
     return names.digest(
         repr(sorted((str(f), f.stat().st_ctime_ns) for f in files if f.is_file())), 32
     )
+
+
+def own_dag_ids() -> set[str]:
+    """Also of DAGs that have been deleted, unless this Airflow has other people's too."""
+    if setup.in_other_airflow():
+        return {dag for dag, file in internals.dag_files().items() if file and _is_ours(file)}
+    return {*internals.dag_files(), *(dag for dag, _ in internals.all_runs())}
 
 
 def _is_ours(dag_file: str) -> bool:

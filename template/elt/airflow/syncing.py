@@ -10,9 +10,9 @@ from typing import Any
 from airflow.providers.standard.operators.empty import EmptyOperator
 from airflow.sdk import Param, TriggerRule, get_current_context, task
 
-from elt.airflow import internals, pools, tasks
+from elt.airflow import internals, owners, pools, tasks
 from elt.errors import Refused
-from elt.pipeline.sync import ALLOW_MASS_DELETE, ApiSync, Sync
+from elt.pipeline.sync import ALLOW_MASS_DELETE, ApiSync, Declared, Sync
 from elt.ref import Synced
 from elt.sources.api import Resource
 from elt.tables import names
@@ -43,49 +43,56 @@ def sync_tables(
             f"With into={into!r}, two of these would share a raw table: {', '.join(tables)}."
         )
     keys = {target: tables[name] for target, name in targets.items()}
-    plan = Sync(internals.current_dag().dag_id, conn_id, keys, options, targets, schema)
+    plan = Sync(_pipeline_name(), conn_id, keys, options, targets, schema)
 
     @_loading
-    def load(raw_tables: list[str] | None = None) -> list[Any]:
-        return _sync(plan, raw_tables)
+    def load() -> list[Any]:
+        return _sync(plan)
 
     load.function.sync = plan  # type: ignore[attr-defined]  # for `elt verify`
-    # A task costs more than most tables do, so there are only as many as can run at once.
-    slots = pools.declared().get("warehouse", {}).get("slots", 1)
-    count = 1 if options.get("log") else min(len(targets), slots if slots > 0 else 16)
-    shares = [list(targets)[start::count] for start in range(count)]
     load = load.override(trigger_rule=TriggerRule.ALL_DONE) if "readers" in options else load
-    loads = _with_param(load.expand(raw_tables=shares) if count > 1 else load())
+    loads = _added(
+        load, Declared(list(targets), (plan.name, conn_id) if options.get("log") else None)
+    )
     if (readers := options.get("readers", 1)) > 1:
 
         @task(pool=pools.pool("extract", source=plan.name))
         def first_read(share: int) -> int:
             from elt.pipeline.sync import shares
 
+            owners.claim(loads.operator)
             return shares.read(plan, share, readers)
 
         first_read.expand(share=list(range(readers))) >> loads
     return loads if len(targets) == 1 else _also_after_a_failure(loads)
 
 
+def _pipeline_name() -> str:
+    """The DAG's id, and for its second sync of a database or a later one, a number too."""
+    dag = internals.current_dag()
+    earlier = sum(hasattr(getattr(each, "python_callable", None), "sync") for each in dag.tasks)
+    return f"{dag.dag_id}+{earlier + 1}" if earlier else str(dag.dag_id)
+
+
 def _also_after_a_failure(loads: Any) -> Any:
+    number = loads.operator.task_id.rpartition("load")[2]  # such as `__1`, for a DAG's second sync
     # A run's state is that of its last tasks, so this one fails it while dbt goes on.
-    loads >> EmptyOperator(task_id="check")
-    return loads >> EmptyOperator(task_id="loaded", trigger_rule=TriggerRule.ALL_DONE)
+    loads >> EmptyOperator(task_id=f"check{number}")
+    return loads >> EmptyOperator(task_id=f"loaded{number}", trigger_rule=TriggerRule.ALL_DONE)
 
 
 def sync_query(
     conn_id: str, query: str, *, table: str, key: Sequence[str] | None = None, **options: Any
 ) -> Any:
     """As `sync_tables`, for the result of one query."""
-    plan = Sync(internals.current_dag().dag_id, conn_id, {table: key}, options, query=query)
+    plan = Sync(_pipeline_name(), conn_id, {table: key}, options, query=query)
 
     @_loading
     def load() -> list[Any]:
-        return _sync(plan, None)
+        return _sync(plan)
 
     load.function.sync = plan  # type: ignore[attr-defined]
-    return _with_param(load())
+    return _added(load, Declared([names.table_name(table)]))
 
 
 def sync_api(conn_id: str, resources: Mapping[str, Resource], **options: Any) -> Any:
@@ -96,10 +103,10 @@ def sync_api(conn_id: str, resources: Mapping[str, Resource], **options: Any) ->
     def load() -> list[Any]:
         from elt.pipeline.sync.api import sync
 
-        return _checked(sync(plan, **_allowed()))
+        return _checked(sync(plan, **_begin()))
 
     load.function.api = plan  # type: ignore[attr-defined]
-    loads = _with_param(load())
+    loads = _added(load, Declared(list(map(names.table_name, resources))))
     return loads if len(resources) == 1 else _also_after_a_failure(loads)
 
 
@@ -118,17 +125,17 @@ def sync_records(
         from elt.pipeline.sync.records import follow
 
         return _published(
-            [follow(records, table=table, key=key, cursor=cursor, **options | _allowed())]
+            [follow(records, table=table, key=key, cursor=cursor, **options | _begin())]
         )
 
     load.function.records = records, table, key, cursor, options  # type: ignore[attr-defined]
-    return _with_param(load())
+    return _added(load, Declared([names.table_name(table)]))
 
 
-def _sync(plan: Sync, chosen: list[str] | None) -> list[Any]:
+def _sync(plan: Sync) -> list[Any]:
     from elt.pipeline.sync.tables import sync
 
-    return _checked(sync(plan, chosen, **_allowed()))
+    return _checked(sync(plan, **_begin()))
 
 
 def _checked(outcome: Any) -> list[Any]:
@@ -148,11 +155,17 @@ def _published(synced: list[Synced]) -> list[Any]:
     return [*(each for each in synced if each not in quiet), f"{len(quiet)} tables have no changes"]
 
 
-def _allowed() -> dict[str, Any]:
-    return {"most_deleted": 1} if get_current_context()["params"].get(ALLOW_MASS_DELETE) else {}
+def _begin() -> dict[str, Any]:
+    """Claims the task's tables. Returns the options that this run's params set."""
+    context = get_current_context()
+    owners.claim(context["task"])
+    return {"most_deleted": 1} if context["params"].get(ALLOW_MASS_DELETE) else {}
 
 
-def _with_param(loads: Any) -> Any:
+def _added(load: Any, declared: Declared) -> Any:
+    load.function.declared = declared
     about = "Go on even if most of a table's rows have vanished from the source"
-    loads.operator.dag.params[ALLOW_MASS_DELETE] = Param(False, type="boolean", description=about)
+    (loads := load()).operator.dag.params[ALLOW_MASS_DELETE] = Param(
+        False, type="boolean", description=about
+    )
     return loads

@@ -10,13 +10,14 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from elt import lake, warehouse
-from elt.airflow import internals
+from elt.airflow import internals, status
 from elt.cli.console import loaded_airflow
-from elt.cli.output import confirm
+from elt.cli.output import agrees, confirm
 from elt.errors import EltError
-from elt.lake import storage, versions
+from elt.health import slots
+from elt.lake import layout, storage, versions
 from elt.project import connections, paths, settings, setup
-from elt.transform import environments, leftovers, reports, snapshots
+from elt.transform import environments, leftovers, lineage, reports, snapshots
 
 
 def main(args: Namespace) -> None:
@@ -24,8 +25,14 @@ def main(args: Namespace) -> None:
         return _drop_leftovers(args)
     days = settings.number("xcom_keep_days") if args.older_than is None else args.older_than
     with loaded_airflow("clean"):
-        rows, objects = _clean_xcom(datetime.now(UTC) - timedelta(days=days), dry_run=args.dry_run)
-        in_lake, logs = _old_files(args.older_than)
+        dags, cutoff = status.own_dag_ids(), datetime.now(UTC) - timedelta(days=days)
+        rows, objects = _clean_xcom(cutoff, dags, dry_run=args.dry_run)
+        in_lake, logs = _old_files(args.older_than, dags)
+        abandoned = [
+            each
+            for each in slots.survey(status.syncs()[0])
+            if each.is_abandoned and owns_the_lake()
+        ]
         kept = sum(
             each.clean(dry_run=args.dry_run) for each in (versions, snapshots) if owns_the_lake()
         )
@@ -41,12 +48,29 @@ def main(args: Namespace) -> None:
         *told,
         sep="\n",
     )
+    if abandoned:
+        _drop_slots(args, abandoned)
+
+
+def _drop_slots(args: Namespace, abandoned: list[slots.Found]) -> None:
+    from elt.pipeline.sync import own_slots  # it imports Postgres's drivers
+
+    listed = (f"{each.held.slot} on {each.held.conn_id}" for each in abandoned)
+    print(
+        "No DAG of this lake uses these replication slots, so this drops them:", *listed, sep="\n  "
+    )
+    # With nobody to ask, as in the stack's daily cleaning, they stay and the status tells of them.
+    if args.dry_run or not agrees(args):
+        print("They stay for now. Answer y, or give --yes.")
+        return
+    for each in abandoned:
+        print(own_slots.drop_abandoned(each.pipeline, each.held))
 
 
 def _drop_leftovers(args: Namespace) -> None:
     target = warehouse.connect()
     warehouse.check_lake()
-    if not (found := leftovers.among(args.project, target, target.relations())):
+    if not (found := leftovers.for_certain(target, lineage.read(args.project))):
         print("A model makes each table and view that has been published.")
         return
     print(
@@ -81,15 +105,15 @@ def owns_the_lake() -> bool:
     return not setup.is_embedded() or connections.get("lake") == connections.embedded()["lake"]
 
 
-def _clean_xcom(cutoff: datetime, *, dry_run: bool) -> tuple[int, int]:
+def _clean_xcom(cutoff: datetime, dags: set[str], *, dry_run: bool) -> tuple[int, int]:
     from elt.xcom import FOLDER, folder_of
 
     # Listed first: an object is written before its row, and only while its run is active.
     by_run = defaultdict(list)
-    for path in lake.files_under(FOLDER) if owns_the_lake() else ():
+    for path in storage.own_files_under(FOLDER) if owns_the_lake() else ():
         by_run["/".join(path.split("/")[:3])].append(path)
 
-    rows = internals.delete_old_xcom(cutoff, dry_run=dry_run)
+    rows = internals.delete_old_xcom(cutoff, dags, dry_run=dry_run)
     runs = {folder_of(*run): run for run in internals.all_runs()}
     objects = 0
     for folder, files in by_run.items():
@@ -108,17 +132,18 @@ def _clean_xcom(cutoff: datetime, *, dry_run: bool) -> tuple[int, int]:
     return rows, objects
 
 
-def _old_files(report_days: float | None) -> tuple[list[str], list[Path]]:
+def _old_files(report_days: float | None, dags: set[str]) -> tuple[list[str], list[Path]]:
     """Those in the lake, and Airflow's logs on this disk."""
     from airflow.sdk import conf
 
     logs = settings.kept_since("log_keep_days")
-    limits = {reports.BUILDS: settings.kept_since("dbt_keep_days", report_days), "logs": logs}
+    limits = {reports.BUILDS: settings.kept_since("dbt_keep_days", report_days)}
+    limits |= {f"logs/dag_id={dag}": logs for dag in dags}
     in_lake = [
         path
         for folder, cutoff in (limits.items() if owns_the_lake() else ())
         for path, written in storage.times_under(folder).items()
-        if written < cutoff
+        if written < cutoff and (folder != reports.BUILDS or layout.is_ours(path))
     ]
     # Another Airflow's logs are not ours.
     local = (

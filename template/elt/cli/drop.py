@@ -14,7 +14,7 @@ def main(args: Namespace) -> None:
     print("Its models keep those rows." if args.no_dbt else "Its models lose those rows too.")
     print("To read a source again instead, run its DAG with --full.")
     if removal.partitions is None:
-        print("On Postgres and Redshift, the views over it are dropped.")
+        print("On Postgres and Redshift, this project's views over it are dropped.")
     print(
         f"The lake keeps the files for [elt] lake_keep_days, and `elt undo {removal.table}` brings them back."
     )

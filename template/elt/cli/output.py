@@ -35,8 +35,13 @@ def destination() -> str:
     return f"Writing to {warehouse.connect()}" + (f", in the schemas {prefix}*" if prefix else "")
 
 
+def agrees(args: Namespace) -> bool:
+    if args.yes:
+        return True
+    print("Go on? [y/N] ", end="", flush=True)
+    return sys.stdin.readline().strip().lower() in ("y", "yes")
+
+
 def confirm(args: Namespace, otherwise: str) -> None:
-    if not args.yes:
-        print("Go on? [y/N] ", end="", flush=True)
-        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
-            raise Refused(f"{otherwise} Answer y, or give --yes.")
+    if not agrees(args):
+        raise Refused(f"{otherwise} Answer y, or give --yes.")

@@ -172,7 +172,9 @@ def build() -> ArgumentParser:
     flag(
         "--models", action="store_true", help="instead, drop the marts that no model makes any more"
     )
-    flag("--yes", action="store_true", help="with --models: do not ask")
+    flag(
+        "--yes", action="store_true", help="do not ask before dropping marts, or replication slots"
+    )
 
     flag = command("exec", "Run a program, such as airflow or dbt, in the set-up.", stack=True)
     flag("program", metavar="PROGRAM")

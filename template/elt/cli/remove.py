@@ -9,18 +9,20 @@ from pathlib import Path
 from elt import lake, warehouse
 from elt.cli.output import confirm
 from elt.errors import Missing, Refused
-from elt.lake import layout, pipelines, state, storage, versions
+from elt.lake import layout, pipelines, storage
 from elt.pipeline import drop
 from elt.project import Project, setup
 from elt.transform import leftovers, lineage, sources
+from elt.transform.record import Record
 
 
 def main(args: Namespace) -> None:
     project, name, files = args.project, args.name, files_of(args.project, args.name)
     folder = f"models/staging/{name}/"
     tables = {s.table for s in sources.raw_tables(project) if s.file.startswith(f"dbt/{folder}")}
+    synced = {n: each for n, each in pipelines.read_all().items() if n.partition("+")[0] == name}
     tables |= {
-        *pipelines.read(name).tables,
+        *(table for each in synced.values() for table in each.tables),
         *(ref.table for ref in lake.contents() if ref.table == name),
     }
     if not (files or tables):
@@ -38,17 +40,16 @@ def main(args: Namespace) -> None:
             f"These read {name}: {', '.join(readers):.1000}. Change or delete them first. Nothing was removed."
         )
     views = sorted(
-        {n.relation for n in nodes if n.file.startswith(folder)} & target.relation_kinds().keys()
+        {n.relation for n in nodes if n.file.startswith(folder)}
+        & target.relation_kinds().keys()
+        & Record.read(target).published.keys()
     )
-    stored = [
-        t
-        for t in sorted(tables)
-        if warehouse.exists(t)
-        or lake.contents(t)
-        or versions.recorded(t)
-        or state.read(t) != state.TableState()
+    stored = list(filter(drop.is_ours, sorted(tables)))
+    for table in stored:
+        drop.check_no_other_view(table)
+    slots = [
+        held.slot for each in synced.values() for held in (*each.retired, each.current) if held
     ]
-    slot = pipelines.read(name).slot
     listed = [
         *(f.relative_to(project.root) for f in files),
         *views,
@@ -57,7 +58,7 @@ def main(args: Namespace) -> None:
     print(
         "This removes, for good:",
         *listed,
-        *[f"the replication slot {slot}"] * bool(slot),
+        *(f"the replication slot {slot}" for slot in slots),
         sep="\n  ",
     )
     confirm(args, "Nothing was removed.")
@@ -71,13 +72,13 @@ def main(args: Namespace) -> None:
             (removal := drop.plan(table, None)).remove_rows()
             removal.remove_table()
         for place in (layout.table_versions(table), layout.state_folder(table)):
-            storage.remove(*storage.files_under(f"{place}/"))
-    if slot:
-        from elt.pipeline.sync import wal  # it imports Postgres's drivers
+            storage.remove(*storage.own_files_under(f"{place}/"))
+    for pipeline in synced:
+        if slots:
+            from elt.pipeline.sync import own_slots  # it imports Postgres's drivers
 
-        for table in pipelines.read(name).tables:
-            wal.release(table)
-    storage.remove(*storage.files_under(f"{layout.pipeline_folder(name)}/"))
+            own_slots.give_up(pipeline)
+        storage.remove(*storage.own_files_under(f"{layout.pipeline_folder(pipeline)}/"))
     if not setup.in_stack():
         remove_files(project, name)
     print("Removed.")

@@ -25,7 +25,7 @@ LOADS_SHOWN = 40
 def main(args: Namespace) -> int:
     if args.accept:
         _accept(args.project, args.table)
-    dags, broken = list[dict[str, Any]](), list[str]()
+    dags, broken, syncs = list[dict[str, Any]](), list[str](), None
     with ExitStack() as loaded:
         known = None
         if setup.is_embedded() and not storage.is_remote():
@@ -38,8 +38,11 @@ def main(args: Namespace) -> int:
         if known is None:
             loaded.enter_context(loaded_airflow("status"))
         if not args.table:
-            dags, broken = (status.dags(), status.broken_files()) if known is None else (known, [])
-        found = report.gather(args.project, args.table, dags, broken)
+            syncs, errors = status.syncs()
+            dags, broken = (
+                (status.dags(), status.broken_files(errors)) if known is None else (known, [])
+            )
+        found = report.gather(args.project, args.table, dags, broken, syncs)
         if args.alert:
             freshness.announce(found)
     print(json.dumps(found, indent=2) if args.json else _text(found))

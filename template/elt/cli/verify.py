@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any
 
 from elt import readers
+from elt.airflow import owners
 from elt.cli.console import loaded_airflow
 from elt.cli.models import rebuild
 from elt.cli.run import find_dag
@@ -33,7 +34,10 @@ class Check:
 def main(args: Namespace) -> int:
     verdicts, repaired = [], []
     with loaded_airflow("verify"):
-        for check in _checks(find_dag(args.project, args.dag)):
+        dag = find_dag(args.project, args.dag)
+        for task in dag.tasks if args.repair else ():
+            owners.claim(task)
+        for check in _checks(dag):
             if not (verdict := check.compare()).is_equal and args.repair:
                 verify.load_from_the_lake(verdict.table)
                 check.repair()
@@ -146,7 +150,7 @@ def _sync_again(plan: Any, table: str) -> None:
     from elt.pipeline.sync import tables
 
     state.update(table, proven_at=None)
-    tables.sync(plan, None if plan.options.get("log") else [table]).check()
+    tables.sync(plan).check()  # all, so that they stay of one moment
 
 
 def _by_period(source: Any) -> Iterator[Check]:

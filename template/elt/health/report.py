@@ -1,13 +1,15 @@
 """All that `elt status` shows, as plain data."""
 
+from collections.abc import Mapping
 from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import Any
 
 from elt import warehouse
 from elt.errors import Refused
-from elt.health import freshness, slots, tables
+from elt.health import freshness, slots, stores, tables
 from elt.lake import erasures, pipelines
+from elt.pipeline.sync import Declared
 from elt.project import Project
 from elt.tables import names
 from elt.transform import environments, leftovers, packages, reports
@@ -15,11 +17,15 @@ from elt.warehouse.ledger import Ledger
 
 
 def gather(
-    project: Project, table: str | None, dags: list[dict[str, Any]], broken_files: list[str]
+    project: Project,
+    table: str | None,
+    dags: list[dict[str, Any]],
+    broken_files: list[str],
+    syncs: Mapping[str, Declared] | None,
 ) -> dict[str, Any]:
-    """For one table, tests are left out, and its loads are listed."""
+    """For one table, tests are left out, and its loads are listed. `syncs` is None if they are not known."""
     with (target := warehouse.connect()).read_ledger() as session:
-        ledger, as_of = Ledger(session).select(), session.as_of
+        ledger, filled_by, as_of = Ledger(session).select(), Ledger(session).lake(), session.as_of
     relations = set() if as_of or table or not ledger else target.relations()
     left_over = sorted(leftovers.among(project, target, relations)) if relations else []
     if table is not None:
@@ -49,9 +55,9 @@ def gather(
             for each in environments.among(relations).values()
         ],
         "left_over": left_over,
-        "logs": [] if table else list(slots.held_back(synced)),
+        "logs": [] if table else [each.as_report() for each in slots.survey(syncs)],
         "notes": [
-            f"The source of {name} has gained {', '.join(each.gained):.200}. To load that too: elt new {name} --update"
+            f"The source of {name} has gained {', '.join(each.gained):.200}. To load that too: elt new {name.partition('+')[0]} --update"
             for name, each in synced.items()
             if each.gained and not table
         ],
@@ -73,7 +79,10 @@ def gather(
             | {"loaded_at": row.loaded_at.isoformat()}
             for row in ledger
         ]
+    loaded = {row.table for row in ledger}
     report["problems"] = [
+        *(() if table or as_of else stores.lost(ledger, filled_by, relations)),
+        *(() if syncs is None else stores.without_a_dag(project, loaded, syncs)),
         *(f"raw.{each.table}: {problem}" for each in states for problem in each.problems),
         *(
             f"{dag['dag']} {'failed' if dag['state'] == 'failed' else 'is retrying'}, for {dag['partition']}. {cause}"

@@ -29,7 +29,7 @@ def read(folder: str, kind: type[T]) -> T:
 def read_all(top: str, kind: type[T]) -> dict[str, T]:
     """Every value below a folder, by its own folder."""
     _upgrade(storage.location())
-    paths = {path.rpartition("/")[0]: path for path in _in_order(storage.files_under(top))}
+    paths = {path.rpartition("/")[0]: path for path in _in_order(storage.own_files_under(top))}
     texts = storage.read_many(list(paths.values()))
     return {
         folder: _decoded(path, texts[path], kind) if path in texts else read(folder, kind)

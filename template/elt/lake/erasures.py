@@ -128,7 +128,7 @@ def remove_strays(table: str, is_tainted: Callable[[Path], bool]) -> None:
     strays = {
         p: at
         for p, at in storage.times_under(layout.table_versions(table)).items()
-        if p not in named and "-" in p.rpartition("/")[2]
+        if p not in named and layout.is_ours(p) and "-" in p.rpartition("/")[2]
     }
     for path in (each for each in strays if each.endswith(".parquet")):
         with paths.scratch() as scratch:

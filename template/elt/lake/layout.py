@@ -19,6 +19,21 @@ SNAPSHOTS = "snapshots"
 MAX_SEGMENT = 240  # file systems allow 255 bytes
 UNSAFE = re.compile(r"[^\w.-]|^\.")  # a dot at the start could make `..`
 
+_NAME, _DOCUMENT = r"(\d{8}T\d{6}-[0-9a-f]{12}|0(?=-))", r"(\d+\.json|[0-9a-f]{16}\.lock)"
+# All that we write outside `raw/` and `logs/`, and may later remove.
+OURS = re.compile(
+    rf"{VERSIONS}/[^/]+/[^/]+/({_NAME}(\.parquet|-[^/]*)|{_DOCUMENT})"
+    rf"|{STATE}/[^/]+/(seen\.parquet|before-{_NAME}\.json|{_DOCUMENT})"
+    rf"|{SNAPSHOTS}/[^/]+/({_NAME}\.parquet|{_DOCUMENT})|{PIPELINES}/[^/]+/{_DOCUMENT}"
+    r"|reports/dbt/\d{8}T\d{6}\.\d{6}-[^/]+/(run_results\.json|manifest\.json(\.gz)?|compiled\.zip)"
+    r"|xcom(/[\w-]*-[0-9a-f]{12}){5}/(value\.json(\.\w+)?|\d+\.parquet)"
+)
+
+
+def is_ours(path: str) -> bool:
+    """The lake's bucket may hold other people's files, also in folders that are named as ours are."""
+    return bool(OURS.fullmatch(path))
+
 
 def place(table: str, partition: str) -> Ref:
     """A `Ref` whose rows and checksum are not known yet."""

@@ -1,5 +1,6 @@
-"""What the lake knows of a DAG that syncs several tables, as one value in `pipelines/<DAG>/`."""
+"""What the lake knows of a DAG's sync of several tables, as one value in `pipelines/<name>/`."""
 
+from collections.abc import Callable
 from typing import Any
 from urllib.parse import unquote
 
@@ -8,12 +9,31 @@ from msgspec import Struct
 from elt.lake import documents, layout
 
 
+class Held(Struct, frozen=True):
+    """What we have made on a source, to follow its log."""
+
+    conn_id: str
+    slot: str
+    has_publication: bool
+
+
 class Pipeline(Struct, omit_defaults=True):
     conn_id: str = ""
     slot: str = ""  # on the source, if it follows the log
+    has_publication: bool = True  # with that slot. Version 0.3 always made one.
+    retired: list[Held] = []  # earlier slots, until all of each is gone from its source
     tables: list[str] = []  # the raw tables that the slot is for
     left_out: list[str] | None = None  # the schema's other tables at the first run
     gained: list[str] = []  # those that it has had since, and the DAG does not name
+
+    @property
+    def current(self) -> Held | None:
+        return Held(self.conn_id, self.slot, self.has_publication) if self.slot else None
+
+    def retire(self) -> None:
+        if self.current:
+            self.retired.append(self.current)
+        self.slot = ""
 
 
 def read(name: str) -> Pipeline:
@@ -23,6 +43,10 @@ def read(name: str) -> Pipeline:
 def read_all() -> dict[str, Pipeline]:
     found = documents.read_all(layout.PIPELINES, Pipeline)
     return {unquote(folder.partition("/")[2]): each for folder, each in found.items()}
+
+
+def change(name: str, edit: Callable[[Pipeline], object]) -> Pipeline:
+    return documents.change(layout.pipeline_folder(name), Pipeline, edit)
 
 
 def update(name: str, **fields: Any) -> None:

@@ -1,6 +1,7 @@
 """All that the lake knows of a table beside its files, as one value in `state/<table>/`."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from datetime import datetime
 from typing import Any, Literal
 from urllib.parse import unquote
@@ -10,8 +11,10 @@ from msgspec import Struct, convert, structs, to_builtins
 from elt.errors import EltError
 from elt.lake import documents, layout, storage
 from elt.lake.records import new_name
+from elt.project import models
 from elt.tables import names, schema
 from elt.tables.checkpoint import Checkpoint
+from elt.tables.ranking import Ranking
 
 
 class TableState(Struct, omit_defaults=True):
@@ -29,6 +32,8 @@ class TableState(Struct, omit_defaults=True):
     uncleaned: set[str] = set()  # private columns whose plain values its models may still have
     credentials: dict[str, Literal["stored", "left out"]] = {}  # columns that are named so
 
+    ranking: Ranking = Ranking()  # its key, and which of a key's rows is the latest
+
     failed_start: str = ""  # a period before the first, which a run has failed to load
     skip: list[str] = []  # periods that the source will never have
     may_lack_any: bool = False
@@ -39,6 +44,7 @@ class TableState(Struct, omit_defaults=True):
 
     # By the file that each came with. The one that counts is that of the ledger's last file.
     checkpoints: dict[str, Checkpoint] = {}
+    owner: str = ""  # the sync that alone may write it, as `dag.task`
     proven_at: datetime | None = None  # when it last equalled its source
     options: dict[str, Any] = {}  # with which a database's periods were last read
 
@@ -105,6 +111,18 @@ def change(table: str, edit: Callable[[TableState], object]) -> None:
 
 def update(table: str, **fields: Any) -> None:
     documents.update(layout.state_folder(table), TableState, fields)
+
+
+def ranking(table: str) -> Ranking:
+    """It is learnt from the staging model, and again after an edit of that. It outlasts the model."""
+    known, texts = read(table).ranking, models.that_may_rank(table)
+    if not texts:
+        return Ranking() if known.key and models.has_staging(table) else known
+    if known.learnt_from != (digest := names.digest(repr(texts), 16)):
+        update(
+            table, ranking=(known := replace(models.ranking_in(table, texts), learnt_from=digest))
+        )
+    return known
 
 
 def begin(table: str, command: str) -> str:

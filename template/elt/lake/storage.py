@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from elt import sources
 from elt.errors import EltError, Refused
+from elt.lake import layout
 from elt.project import connections, current_project, paths
 from elt.sources import stores
 
@@ -50,6 +51,10 @@ def files_under(prefix: str) -> list[str]:
         found = (f"{at}/{name}" for at, _, names in os.walk(folder / prefix) for name in names)
         return sorted(path.removeprefix(f"{folder}/") for path in found)
     return sorted(times_under(prefix))
+
+
+def own_files_under(prefix: str) -> list[str]:
+    return list(filter(layout.is_ours, files_under(prefix)))
 
 
 def times_under(prefix: str) -> dict[str, datetime]:

@@ -155,7 +155,7 @@ def forget_plain(ref: Ref, private: Collection[str]) -> None:
 
 def recorded(table: str | None = None) -> list[Ref]:
     """The partitions that have a record."""
-    paths = storage.files_under(layout.table_versions(table) if table else layout.VERSIONS)
+    paths = storage.own_files_under(layout.table_versions(table) if table else layout.VERSIONS)
     return list(map(layout.place_of_versions, sorted({path.rpartition("/")[0] for path in paths})))
 
 
@@ -185,7 +185,7 @@ def clean(*, dry_run: bool) -> int:
 
     oldest = cutoff.strftime(TIME).zfill(15)
     by_folder: dict[str, set[str]] = {}
-    for path in storage.files_under(layout.VERSIONS):
+    for path in storage.own_files_under(layout.VERSIONS):
         folder, _, name = path.rpartition("/")
         if "-" in name and name < oldest:
             by_folder.setdefault(folder, set()).add(name)
@@ -197,7 +197,7 @@ def clean(*, dry_run: bool) -> int:
             show(ref)
             storage.remove(*(path_of(ref, name) for name in old - change(ref, edit).files))
     if not dry_run:
-        saved = {p: p.rpartition("/before-")[2] for p in storage.files_under(layout.STATE)}
+        saved = {p: p.rpartition("/before-")[2] for p in storage.own_files_under(layout.STATE)}
         storage.remove(*(p for p, name in saved.items() if p != name and name < oldest))
     return removed
 

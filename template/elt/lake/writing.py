@@ -57,7 +57,8 @@ def write(data: Any, place: Ref, given: dict[str, Any]) -> Ref:
     with paths.private_scratch() as folder, ExitStack() as reading:
         if isinstance(data, Rows):
             options = private_columns.for_source(place.table, data, options)
-            reading.enter_context(data.server.snapshot(data, row_security=options.row_security))
+            reading.enter_context(data.server.snapshot())
+            reading.enter_context(data.server.row_security(options.row_security))
             digest = private.disguised(data.digest(), is_private=bool(options.private))
             note = structs.replace(note, origin=str(data), from_database=True, digest=digest)
         converted = readers.data_to_parquet(data, folder, options)
@@ -69,6 +70,11 @@ def write(data: Any, place: Ref, given: dict[str, Any]) -> Ref:
 
 def _split(table: str, given: dict[str, Any]) -> tuple[Note, Options]:
     """The options for the load, and those for the reader."""
+    if owner := state.read(table).owner:
+        raise Refused(
+            f"raw.{table} is kept equal to a source by the task {owner}. Load into another table. "
+            f"Or if that sync is gone, first run: elt drop {table}"
+        )
     for_load = {name: given.pop(name) for name in LOAD_OPTIONS if name in given}
     losses.check_share(for_load.get("most_deleted", 0))
     if for_load.get("revisions") not in (None, "replace", "add"):

@@ -4,6 +4,7 @@ Each value is made before its old files go, so this can be killed, or run twice 
 """
 
 import json
+import re
 from typing import Any
 from urllib.parse import unquote
 
@@ -12,10 +13,19 @@ from elt.lake import documents, identity, layout, storage
 from elt.ref import Ref
 
 OLD_HASH_KEY = "settled/hash-key.mark"
+# Any other file in those folders is someone else's.
+OLD_FILES = re.compile(
+    r"pending/[^/]+/[^/]+\.(note|good|refused|source)"
+    r"|settled/[^/]+\.(json|types|columns|start|gaps|retyping|cursor|seen|mark)"
+)
 
 
 def upgrade() -> None:
-    settled, pending = storage.files_under("settled"), storage.files_under("pending")
+    settled, pending = (
+        list(filter(OLD_FILES.fullmatch, storage.files_under(each)))
+        for each in ("settled", "pending")
+    )
+    settled = [path for path in settled if not path.endswith(".json") or _has_its_table(path)]
     tables: dict[str, dict[str, Any]] = {}
     for path in pending:
         stem, _, ending = path.rpartition(".")
@@ -37,6 +47,11 @@ def upgrade() -> None:
     for folder, value in tables.items():
         _create(folder, value)
     storage.remove(*sorted(pending, key=lambda path: not path.endswith(".note")), *settled)
+
+
+def _has_its_table(path: str) -> bool:
+    stem = path.partition("/")[2].removesuffix(".json")
+    return any(storage.files_under(f"{folder}/{stem}") for folder in (layout.RAW, "pending"))
 
 
 def _checkpoints(table: str, stored: dict[str, Any]) -> dict[str, Any]:

@@ -6,13 +6,17 @@ Until both are done, the table's state keeps loads out.
 import shlex
 from dataclasses import dataclass
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from elt import lake, warehouse
 from elt.errors import Missing, Refused
 from elt.lake import layout, pipelines, state, storage, versions
 from elt.lake.records import one_step
+from elt.project import settings
 from elt.tables import names
+from elt.tables.ranking import Ranking
+from elt.transform.record import Record
+from elt.warehouse.raw_table import RawTable
 
 
 @dataclass(frozen=True)
@@ -42,13 +46,13 @@ class Removal:
     def remove_table(self) -> None:
         if self.partitions is None:
             with warehouse.connect().write(self.table) as session:
-                if session.describe(self.table):
+                if (found := RawTable.find(session, self.table)) and found.is_ours:
                     session.drop(self.table)
             storage.remove(layout.seen_rows(self.table))
             if any(self.table in each.tables for each in pipelines.read_all().values()):
-                from elt.pipeline.sync import wal  # it imports Postgres's drivers
+                from elt.pipeline.sync import own_slots  # it imports Postgres's drivers
 
-                wal.release(self.table)
+                own_slots.release(self.table)
             state.update(self.table, lacks_rows="")
 
 
@@ -60,8 +64,9 @@ def plan(table: str, partition: str | None) -> Removal:
     known, entries = state.read(table), warehouse.entries(table)
     files, stored = _in_lake(table), [ref.partition for ref in lake.contents(table)]
     if partition is None:
-        if not (files or entries or known != state.TableState() or warehouse.exists(table)):
-            raise Missing(f"There is no table raw.{table}. `elt status` lists the tables.")
+        if not is_ours(table):
+            raise Missing(f"This project has no table raw.{table}. `elt status` lists the tables.")
+        check_no_other_view(table)
         return Removal(command, table, None, len(stored), [e.rows for e in entries.values()])
 
     if known.checkpoints:
@@ -73,6 +78,23 @@ def plan(table: str, partition: str | None) -> Removal:
         raise Refused(f"raw.{table} has no partition {partition}. `elt status {table}` lists them.")
     rows = [entries[name].rows for name in chosen if name in entries]
     return Removal(command, table, chosen or [partition], len({*stored} & {*chosen}), rows)
+
+
+def is_ours(table: str) -> bool:
+    """Others may have tables in `raw`, and files in the lake's bucket."""
+    is_known = replace(state.read(table), ranking=Ranking(), owner="") != state.TableState()
+    return bool(is_known or versions.records(table) or warehouse.entries(table))
+
+
+def check_no_other_view(table: str) -> None:
+    target = warehouse.connect()
+    if not (views := target.views_over([f"{settings.raw_schema()}.{table}"])):
+        return
+    if others := sorted(views - Record.read(target).published.keys()):
+        raise Refused(
+            f"These views read raw.{table}, and would be lost with it: {', '.join(others):.500}. This project "
+            "has not published them, so nothing was removed. Have their owners drop or change them first."
+        )
 
 
 def _in_lake(table: str) -> set[str]:

@@ -13,13 +13,15 @@ from pathlib import Path
 from elt import lake, transform, warehouse
 from elt.errors import Refused
 from elt.lake import erasures, layout, private_columns, state, storage, versions
-from elt.project import Project, models, paths, settings
+from elt.pipeline import drop, earlier_rows
+from elt.project import Project, paths
 from elt.readers import erasure
 from elt.readers.columns import FileColumns
 from elt.readers.erasure import Rule
 from elt.ref import Built
 from elt.tables import names
-from elt.transform import cleaning, lineage
+from elt.tables.ranking import Ranking
+from elt.transform import keepers, lineage
 from elt.warehouse import cleaning as raw_tables
 
 
@@ -66,9 +68,9 @@ class Erasing:
     def run(self) -> Built:
         for table in sorted(self.tables):
             _erase_from(table, self.own(table))
-        for snapshot in cleaning.snapshots_among(self.nodes):
-            snapshot.erase(snapshot.own_rules(self.rules + self.histories))
-        built = transform.build_anew(self.project, self.tables)
+        for keeper in keepers.among(self.nodes):
+            keeper.erase(keeper.own_rules(self.rules + self.histories))
+        built = transform.build_anew(self.project, self.nodes, self.tables)
         paths.remove_abandoned_scratch()
 
         def finish(known: erasures.Erasures) -> None:
@@ -81,7 +83,7 @@ class Erasing:
 
 
 def _erase_from(table: str, rules: list[Rule]) -> None:
-    with paths.lock(f"{settings.raw_schema()}-{names.digest(table)}.sync"):
+    with paths.table_lock(table):
         raw_tables.rewrite(table, lambda file, _: erasure.without(file, rules))
     erasures.remove_strays(table, lambda file: any(erasure.matching(file, rules)))
 
@@ -90,12 +92,14 @@ def plan(project: Project, pairs: Sequence[tuple[str, str]]) -> Erasing:
     """It also finishes an erase that was cut short."""
     warehouse.check_lake()
     known, nodes = erasures.read(), lineage.read(project)
-    tables = sorted({ref.table for ref in (*lake.contents(), *versions.recorded())})
-    snapshots = cleaning.snapshots_among(nodes)
+    tables = sorted(
+        filter(drop.is_ours, {ref.table for ref in (*lake.contents(), *versions.recorded())})
+    )
+    kept = keepers.among(nodes)
     values: dict[tuple[str, str], list[str]] = defaultdict(list)
     for name, value in pairs:
         table, _, column = names.fold(name).removeprefix("raw.").partition(".")
-        is_table = column and table in (*tables, *(each.node.name for each in snapshots))
+        is_table = column and table in (*tables, *(each.node.name for each in kept))
         values[
             (table, names.column_name(column)) if is_table else ("", names.column_name(name))
         ].append(value)
@@ -116,16 +120,18 @@ def plan(project: Project, pairs: Sequence[tuple[str, str]]) -> Erasing:
     for table in tables:
         columns = _count(found, table)
         unused -= {(t, c) for t, c in unused if t in ("", table) and Rule([c], ()).fits(columns)}
-    for snapshot in snapshots:
-        name, rules = snapshot.node.name, snapshot.own_rules(found.rules + found.histories)
-        unused -= {(t, c) for t, c in unused if t in ("", name) and snapshot.column_for(t, c)}
+    for keeper in kept:
+        node, rules = keeper.node, keeper.own_rules(found.rules + found.histories)
+        unused -= {(t, c) for t, c in unused if t in ("", node.name) and keeper.column_for(t, c)}
+        read = [
+            t
+            for t in node.tables
+            if found.rows.get(f"raw.{t}") or (known.pending or {}).get(f"raw.{t}")
+        ]
         if rules:
-            found.rows[snapshot.node.relation] = len(snapshot.rows_of(rules))
-        elif read := [t for t in snapshot.node.tables if found.rows.get(f"raw.{t}")]:
-            raise Refused(
-                f"The snapshot {name} reads raw.{read[0]}, and has no column of that name. Nothing was erased. "
-                f"Add {name}.COLUMN=VALUE, with one of: {', '.join(snapshot.columns):.300}."
-            )
+            found.rows[node.relation] = keeper.count(rules)
+        elif read and (question := keeper.has_no_column(read[0])):
+            raise question
     if unused:
         table, column = min(unused)
         raise Refused(
@@ -136,21 +142,19 @@ def plan(project: Project, pairs: Sequence[tuple[str, str]]) -> Erasing:
 
 def _count(found: Erasing, table: str) -> set[str]:
     """Notes what the table would lose. Returns its columns."""
-    rules, known = found.own(table), state.read(table)
-    key = next((each.key for each in known.checkpoints.values()), None) or models.key_of(table)
-    targets, columns, rows = list(_references_to(found.nodes, table)), set[str](), 0
-    keys, referred = set[str](), defaultdict[str, set[str]](set)
-    entries = warehouse.entries(table) if rules else {}
-    order = (
-        (lambda p: (entries[p].loaded_at,))
-        if models.latest_row_by(table) == "load"
-        else (lambda p: (p,))
+    rules, ranking = (
+        found.own(table),
+        earlier_rows.ranking_of(table) if found.own(table) else Ranking(),
     )
-    files = []
+    targets, columns, rows = list(_references_to(found.nodes, table)), set[str](), 0
+    key, keys, referred = ranking.key, set[str](), defaultdict[str, set[str]](set)
+    files = {}
     with paths.scratch() as scratch:
-        for number, partition in enumerate(sorted(entries, key=order)):
+        for number, (partition, entry) in enumerate(
+            warehouse.entries(table).items() if rules else ()
+        ):
             if storage.get(layout.place(table, partition).path, file := scratch / str(number)):
-                files.append(file)
+                files[file] = entry
                 columns |= (types := FileColumns(file).types).keys()
                 mails = [c for c in types if "mail" in c]
                 fields = [c for c in types if lineage.plain(c) in (each[0] for each in targets)]
@@ -166,8 +170,14 @@ def _count(found: Erasing, table: str) -> set[str]:
                             referred[f"{child}.{column}"].update(
                                 filter(None, erasure.joined(batch, [own]).to_pylist())
                             )
-        if keys := _whose_latest_matches(files, key, keys, rules):
-            found.histories.append((table, erasure.rule_for(key, keys)))
+        if rows and key:
+            earlier = earlier_rows.find(table, files, ranking, keys, rules)
+            found.histories += (
+                [(table, erasure.rule_for(key, earlier.keys))] if earlier.keys else []
+            )
+            found.rules += [(table, rule) for rule in earlier.rules]
+            found.addresses |= earlier.addresses
+            rows += earlier.rows
         columns |= (
             _columns_of_other_files(table, scratch)
             if rules and not any(r.fits(columns) for r in rules)
@@ -188,35 +198,10 @@ def _count(found: Erasing, table: str) -> set[str]:
     return columns
 
 
-def _whose_latest_matches(
-    files: list[Path], key: list[str], keys: set[str], rules: list[Rule]
-) -> set[str]:
-    """If their earlier rows stayed, staging would show those. `files` are oldest first."""
-    latest, named = (
-        dict[str, bool](),
-        [name.partition(".")[0] for rule in rules for name in rule.columns],
-    )
-    for file in files if keys else ():
-        for batch in erasure.matching(
-            file, [erasure.rule_for(key, keys)], [*named, "_elt_deleted"]
-        ):
-            matches = erasure.any_of(rules, batch).to_pylist()
-            gone = (
-                batch["_elt_deleted"].to_pylist()
-                if "_elt_deleted" in batch.column_names
-                else [None] * len(batch)
-            )
-            for own, matched, is_gone in zip(
-                erasure.joined(batch, key).to_pylist(), matches, gone, strict=True
-            ):
-                latest[own] = latest.get(own, False) if is_gone else matched
-    return {own for own, matched in latest.items() if matched}
-
-
 def _columns_of_other_files(table: str, scratch: Path) -> set[str]:
     """Those that were replaced, dropped or refused, or that no warehouse has yet."""
     columns: set[str] = set()
-    every = storage.files_under(layout.table_versions(table)) + storage.files_under(
+    every = storage.own_files_under(layout.table_versions(table)) + storage.files_under(
         layout.table_folder(table)
     )
     for number, path in enumerate(each for each in every if each.endswith(".parquet")):

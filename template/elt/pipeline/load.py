@@ -12,7 +12,6 @@ from elt.lake.records import one_step
 from elt.pipeline import plan
 from elt.pipeline.extract import Extracted, Source, extract
 from elt.pipeline.run import Run
-from elt.project import models
 from elt.ref import Loaded, Ref
 from elt.tables import file_names
 from elt.tables.partitions import period_in
@@ -37,7 +36,7 @@ def load_all(refs: list[Ref]) -> Outcome:
     outcome = Outcome()
     for table in dict.fromkeys(ref.table for ref in refs):
         own = [ref for ref in refs if ref.table == table]
-        newest_wins = models.latest_row_by(table) == "load"
+        newest_wins = state.ranking(table).latest_file == "load"
         for ref in history.oldest_first(own) if newest_wins else own:
             try:
                 outcome.loaded.append(_load_unless_replaced(ref))

@@ -12,7 +12,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory, gettempdir
 from typing import TYPE_CHECKING, Any
 
-from elt.project import Project, current_project
+from elt.project import Project, current_project, settings
+from elt.tables import names
 
 if TYPE_CHECKING:
     from filelock import BaseFileLock
@@ -45,6 +46,11 @@ def lock(name: str, *, waits: bool = True) -> "BaseFileLock":
     from filelock import FileLock
 
     return FileLock(_made(home() / "locks") / name, blocking=waits)
+
+
+def table_lock(table: str) -> "BaseFileLock":
+    """For a sync or an erase, whose loads belong together."""
+    return lock(f"{settings.raw_schema()}-{names.digest(names.table_name(table))}.sync")
 
 
 def is_locked(name: str) -> bool:

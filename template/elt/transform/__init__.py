@@ -9,7 +9,7 @@ from elt.errors import EltError, Refused
 from elt.lake import layout, state, storage
 from elt.project import Project, paths, settings
 from elt.ref import Built
-from elt.transform import dbt_process, packages, reports, sources
+from elt.transform import dbt_process, lineage, packages, reports, sources
 from elt.transform.outcome import Outcome
 from elt.transform.record import Receipt, Record
 
@@ -29,6 +29,7 @@ def build(
     may_match_nothing: bool = False,
     with_snapshots: bool = True,
     full_refresh: bool = False,
+    left_alone: Collection[str] = (),
 ) -> tuple[Built, set[str]]:
     """Returns the counts, and each selected model as `schema.name`.
 
@@ -45,6 +46,7 @@ def build(
         "incomplete": sorted(incomplete),
         "with_snapshots": with_snapshots,
         "full_refresh": full_refresh,
+        "left_alone": sorted(left_alone),
     }
 
     def new_request() -> dict[str, Any]:
@@ -53,7 +55,7 @@ def build(
     receipt = Receipt(project, new_request(), str(target))
     if not full_refresh and (selected := receipt.holds()) is not None:
         return Built(0, 0, 0), _unprefixed(selected)
-    if has_history := bool(storage.files_under(layout.SNAPSHOTS)):
+    if has_history := bool(storage.own_files_under(layout.SNAPSHOTS)):
         from elt.transform import snapshots  # it imports Arrow
 
         snapshots.bring_back(target, target.relations())
@@ -72,7 +74,12 @@ def build(
                 target, [s["snapshot"]["relation"] for s in saved.values()], target.relations()
             )
         held_since = reports.keep(folder, outcome)
-    if outcome.status == 0 and outcome.has_match and outcome.reads and not outcome.left_out:
+    if (
+        outcome.status == 0
+        and outcome.has_match
+        and outcome.reads
+        and not (outcome.left_out or left_alone)
+    ):
         receipt.save(
             outcome.selected,
             outcome.reads,
@@ -85,14 +92,24 @@ def build(
     ), _unprefixed(outcome.selected)
 
 
-def build_anew(project: Project, tables: Collection[str], *, with_snapshots: bool = True) -> Built:
-    """All that reads these raw tables, from nothing, and with no copy of what it held."""
+def build_anew(
+    project: Project,
+    nodes: list[lineage.Node],
+    tables: Collection[str],
+    *,
+    with_snapshots: bool = True,
+) -> Built:
+    """All that reads these raw tables, from nothing, and with no copy of what it held.
+
+    A model that keeps its rows is left alone, since it could not make them again.
+    """
     from elt.transform import cleaning
 
-    cleaning.remove_copies()
+    cleaning.Copies.find(nodes).remove()
     select = " ".join(each.selector for each in sources.raw_tables(project) if each.table in tables)
-    how = {"may_match_nothing": True, "full_refresh": True, "with_snapshots": with_snapshots}
-    built = build(project, select, **how)[0] if select else Built(0, 0, 0)
+    kept = [node.id for node in nodes if node.keeps_its_rows]
+    how: Any = {"may_match_nothing": True, "full_refresh": True, "with_snapshots": with_snapshots}
+    built = build(project, select, left_alone=kept, **how)[0] if select else Built(0, 0, 0)
     warehouse.connect().wipe_free_space()
     return built
 
@@ -101,10 +118,10 @@ def _clean(
     project: Project, columns: Mapping[str, set[str]], hashed: Mapping[str, set[str]]
 ) -> None:
     """After a DAG has made loaded columns private."""
-    from elt.transform import cleaning, lineage
+    from elt.transform import cleaning
 
-    cleaning.hide_private(lineage.read(project), columns, hashed)
-    build_anew(project, columns, with_snapshots=False)
+    cleaning.hide_private(nodes := lineage.read(project), columns, hashed)
+    build_anew(project, nodes, columns, with_snapshots=False)
     for table in columns:
         state.update(table, uncleaned=state.read(table).uncleaned - columns[table])
 

@@ -28,6 +28,7 @@ def request_for(target: Warehouse, select: str | None, **given: Any) -> dict[str
         "lock_seconds": settings.number("lock_wait_seconds"),
         "incomplete": [],
         "failing": [],
+        "left_alone": [],
         "with_snapshots": True,
         "full_refresh": False,
         "environment": None,

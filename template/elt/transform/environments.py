@@ -5,7 +5,7 @@ that may not read them can still list them.
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -31,10 +31,16 @@ class Environment:
     schemas: list[str]
 
 
-def among(relations: Iterable[tuple[str, str]]) -> dict[str, Environment]:
+def among(relations: Collection[tuple[str, str]]) -> dict[str, Environment]:
     found: dict[str, Environment] = {}
     for schema, table in sorted(relations):
-        if (mark := MARK.fullmatch(table)) and schema.startswith(_prefix(mark[2])):
+        mark = MARK.fullmatch(table)
+        # Each has a `staging`, by which ours differ from those of a project with a longer prefix.
+        if (
+            mark
+            and schema.startswith(own := _prefix(mark[2]))
+            and (f"{own}staging", table) in relations
+        ):
             at = datetime.strptime(mark[1], TIME).replace(tzinfo=UTC)
             found.setdefault(mark[2], Environment(mark[2], at, [])).schemas.append(schema)
     return found

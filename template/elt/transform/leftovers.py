@@ -4,23 +4,22 @@ import re
 
 from elt.project import Project, settings
 from elt.transform import reports
+from elt.transform.lineage import Node
 from elt.transform.record import MODELS
 from elt.warehouse.contract import Warehouse
 
 FOLDERS_NOT_READ = ("target", "logs")
 
 
+def for_certain(target: Warehouse, nodes: list[Node]) -> list[str]:
+    """By dbt's own reading of the project, for a command that drops them or says that it cannot."""
+    made = {node.relation for node in nodes}
+    return sorted({name for _, name in _published(target, target.relations())} - made)
+
+
 def among(project: Project, target: Warehouse, relations: set[tuple[str, str]]) -> list[str]:
-    """A model counts as there while it has a file, or a snapshot's block, and had this name at the last build."""
-    if (settings.raw_schema(), MODELS) not in relations:
-        return []
-    with target.read() as session:
-        query = f"select distinct node, relation from {session.dialect.raw(MODELS)} where logic is not null"
-        published = [
-            (node, name)
-            for node, name in session.execute(query)
-            if tuple(name.split(".", 1)) in relations
-        ]
+    """With no dbt. A model counts as there while it has a file, or a snapshot's block, and had this name at the last build."""
+    published = _published(target, relations)
     files = [
         f
         for f in project.dbt.rglob("*.*")
@@ -41,6 +40,14 @@ def among(project: Project, target: Warehouse, relations: set[tuple[str, str]]) 
         return bool(version) or name in stems
 
     return [relation for node, relation in published if not is_made(node, relation)]
+
+
+def _published(target: Warehouse, relations: set[tuple[str, str]]) -> list[tuple[str, str]]:
+    if (settings.raw_schema(), MODELS) not in relations:
+        return []
+    with target.read() as session:
+        query = f"select distinct node, relation from {session.dialect.raw(MODELS)} where logic is not null"
+        return [row for row in session.execute(query) if tuple(row[1].split(".", 1)) in relations]
 
 
 def drop(target: Warehouse, relations: list[str]) -> None:

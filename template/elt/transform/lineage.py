@@ -1,6 +1,6 @@
 """Which raw tables each model and test reads, as dbt has parsed them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from elt import warehouse
@@ -18,10 +18,15 @@ class Node:
     tables: list[str]
     snapshot: dict[str, str]
     key: list[str]
-    keeps_its_rows: bool  # also through a full refresh
+    keeps_its_rows: bool  # from one build to the next, and its sources may not have them any more
     refers: list[
         Any
     ]  # of a `relationships` test: its model and column, all that it reads, and the target column
+    on_erase: str = ""  # what its `meta` says to do with those rows
+    is_made_anew: bool = False  # by each build, though maybe from its own rows
+    words: list[str] = field(default_factory=list)  # if it keeps rows: in its SQL, back to staging
+    failures_in: str = ""  # of a test: the relation for its failing rows
+    stores_failures: bool = False
 
 
 def read(project: Project) -> list[Node]:

@@ -23,6 +23,7 @@ class Outcome:
     )  # by the raw table that they wait for
     snapshots: dict[str, dict[str, Any]] = field(default_factory=dict)  # each as in `lineage`
     lineage: list[dict[str, Any]] = field(default_factory=list)
+    stored_failures: list[str] = field(default_factory=list)  # the relations of such tests
     has_match: bool = False
     selected: list[str] = field(
         default_factory=list

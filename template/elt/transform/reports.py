@@ -3,6 +3,7 @@
 reports/dbt/<time>-<run>/   run_results.json, manifest.json.gz and compiled.zip
 reports/dbt.json            each test or model whose last result was not a success, and what it holds back
 reports/models.json         each model's relation, as of the last build that passed
+reports/failures.json       the tables in which our tests have stored their failures
 """
 
 import gzip
@@ -22,6 +23,7 @@ from elt.transform.outcome import Outcome
 BUILDS = "reports/dbt"
 OPEN = "reports/dbt.json"
 KNOWN = "reports/models.json"
+FAILURES = "reports/failures.json"
 PUBLISHING = "step.elt.publishing"  # stands there for a build that passed, and was not published
 MARTS_NAMED = 8
 
@@ -43,6 +45,8 @@ def keep(target: Path, outcome: Outcome) -> str:
     made = {key: name.removeprefix(settings.schema_prefix()) for key, name in outcome.known.items()}
     if outcome.status == 0 and made != known_models():
         storage.write_json(KNOWN, made)
+    if outcome.stored_failures and (new := {*outcome.stored_failures} - stored_failures()):
+        storage.write_json(FAILURES, sorted(new | stored_failures()))
     nodes, before = json.loads(manifest), open_results()
     known: dict[str, Any] = defaultdict(dict, nodes["nodes"] | nodes["unit_tests"])
     found = {key: each for key, each in before.items() if key in known or key == PUBLISHING}
@@ -101,6 +105,10 @@ def failing() -> list[str]:
         for name in each.get("holds", ())
     )
     return sorted({*failed, *held})
+
+
+def stored_failures() -> set[str]:
+    return set(storage.read_json(FAILURES) or ())
 
 
 def known_models() -> dict[str, str] | None:

@@ -149,7 +149,7 @@ def _latest(files: list[Path], row_id: str) -> Iterator[dict[str, Any]]:
 def rewrite(name: str, convert: Callable[[Path], Path]) -> None:
     """Each of its files in the lake. After a change, the next build saves it anew."""
     folder = layout.snapshot_folder(name)
-    for path in (each for each in storage.files_under(folder) if each.endswith(".parquet")):
+    for path in (each for each in storage.own_files_under(folder) if each.endswith(".parquet")):
         with paths.scratch() as scratch:
             if (
                 storage.get(path, file := scratch / "saved.parquet")
@@ -171,4 +171,4 @@ def remove(relations: Sequence[str]) -> None:
     """The histories of those that are snapshots."""
     for folder, saved in documents.read_all(layout.SNAPSHOTS, Saved).items():
         if f"{settings.schema_prefix()}{saved.relation}".lower() in relations:
-            storage.remove(*storage.files_under(f"{folder}/"))
+            storage.remove(*storage.own_files_under(f"{folder}/"))

@@ -18,6 +18,7 @@ class RawSource:
     file: str
     freshness: dict[str, Any]
     columns: dict[str, str]  # those with a `data_type`
+    is_frozen: bool  # nothing is meant to load it any more
 
 
 def declared_sources(project: Project) -> Iterator[tuple[Path, dict[str, Any]]]:
@@ -41,6 +42,7 @@ def raw_tables(project: Project) -> Iterator[RawSource]:
                 str(path.relative_to(project.root)),
                 _freshness(source, table),
                 {str(c["name"]): c["data_type"] for c in columns if c.get("data_type")},
+                bool(((table | (table.get("config") or {})).get("meta") or {}).get("frozen")),
             )
 
 

@@ -88,7 +88,7 @@ def exists(table: str) -> bool:
 def remove(table: str, partition: str | None = None) -> None:
     """Remove the rows of a partition, or of all, and their rows in the ledger. The lake stays as it is."""
     with connect().write(table, partition or "") as session:
-        is_there = session.describe(table)
+        is_there = (found := RawTable.find(session, table)) and found.is_ours
         with session.transaction():
             session.lock_tables()
             if is_there and partition:

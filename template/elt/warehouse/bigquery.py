@@ -40,6 +40,7 @@ def _decimal(precision: int, scale: int) -> str:
 
 
 DIALECT = Dialect(
+    md5="to_hex(md5({}))",
     types={
         schema.BOOLEAN: "BOOL",
         schema.INTEGER: "INT64",

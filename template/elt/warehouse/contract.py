@@ -1,7 +1,7 @@
 """What a warehouse must provide. `loader.py` does the rest, the same way for all."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -21,6 +21,16 @@ if TYPE_CHECKING:
     from elt.readers.columns import FileColumns
 
 Result = tuple[list[str], Iterator[Sequence[Any]]]
+
+
+# For Postgres and Redshift, whose catalogue takes no recursive query.
+BOUND_VIEWS = """
+select distinct own.nspname || '.' || reader.relname, other.nspname || '.' || target.relname
+from pg_depend join pg_rewrite on pg_rewrite.oid = objid
+join pg_class as reader on reader.oid = ev_class join pg_namespace as own on own.oid = reader.relnamespace
+join pg_class as target on target.oid = refobjid join pg_namespace as other on other.oid = target.relnamespace
+where own.nspname not in ('pg_catalog', 'information_schema')
+"""
 
 
 class StartAgain(Exception):
@@ -136,6 +146,8 @@ class Warehouse(ABC):
     all_relations: ClassVar[str] = (
         "select table_schema, table_name, table_type from information_schema.tables"
     )
+    # Where dropping a table takes views along: each view, and a relation that it reads.
+    bound_views: ClassVar[str] = ""
     connection_help: ClassVar[str] = ""  # what the connection needs, where the user must give one
 
     def __init__(self, connection: Connection) -> None:
@@ -195,14 +207,24 @@ class Warehouse(ABC):
 
     def empty_schemas(self, schemas: Sequence[str], *, keep: bool) -> None:
         """With `keep` the schemas stay, for a role that could not make them again."""
+        own = [
+            f"{schema}.{name}"
+            for schema, name in (self.relations() if schemas else ())
+            if schema in schemas
+        ]
+        if others := sorted(
+            view for view in self.views_over(own) if view.partition(".")[0] not in schemas
+        ):
+            raise Refused(
+                f"The view {others[0]} reads from {', '.join(schemas)}, and would be lost. "
+                "Nothing changed. Drop that view, or use another environment."
+            )
         if not keep:
             self.administer(
                 *(f"drop schema if exists {self.dialect.quote(each)} cascade" for each in schemas)
             )
         elif schemas:
-            self.drop_relations(
-                [f"{schema}.{name}" for schema, name in self.relations() if schema in schemas]
-            )
+            self.drop_relations(own)
 
     def drop_relations(self, relations: Sequence[str], *, cascade: bool = True) -> None:
         """Each is `schema.name`, in lower case."""
@@ -215,6 +237,19 @@ class Warehouse(ABC):
                 )
             )
         )
+
+    def views_over(self, relations: Collection[str]) -> set[str]:
+        """Those that would go with these, if they were dropped. All are `schema.name`, in lower case."""
+        if not (self.bound_views and relations):
+            return set()
+        with self.read() as session:
+            reads = [
+                (view.lower(), read.lower()) for view, read in session.execute(self.bound_views)
+            ]
+        found = set(relations)
+        while more := {view for view, read in reads if read in found} - found:
+            found |= more
+        return found - {*relations}
 
     def relation_kinds(self) -> dict[str, tuple[str, str]]:
         """By `schema.name` in lower case: whether it is a `table` or a `view`, and its name in SQL."""

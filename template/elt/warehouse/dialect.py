@@ -25,6 +25,7 @@ class Dialect:
     # Gives a column another name if the warehouse bars its own. The macro `quoted` does the same.
     legal_name: Callable[[str], str] = str
     max_columns: int = names.MAX_COLUMNS
+    md5: str = "md5({})"  # of text, as hexadecimal digits
     max_scale: int = MAX_DIGITS
     max_bytes: Mapping[Type, int] = field(default_factory=dict)  # of one value
     max_row_bytes: int | None = None

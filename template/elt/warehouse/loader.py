@@ -120,6 +120,11 @@ def _look(session: Writer, candidate: Candidate, revisions: Revisions) -> _Seen:
     seen = _Seen(Ledger(session).lake(), {}, [], None)
     if not (table := RawTable.find(session, ref.table)):
         return seen
+    if not table.is_ours:
+        raise Refused(
+            f"raw.{ref.table} is in the warehouse already, and this project did not make it. Load into "
+            "another table, or into schemas of your own, with ELT_SCHEMA_PREFIX."
+        )
     seen.near = _near(session, candidate, revisions)
     held = seen.near.get(ref.partition)
     if held and held.checksum == ref.checksum:

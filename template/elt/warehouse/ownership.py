@@ -30,6 +30,10 @@ def check(target: Warehouse, filled_by: str | None) -> str:
 
 def take_over(target: Warehouse) -> None:
     name = identity.names()[0]
+    with target.read() as session:
+        former = Ledger(session).lake()
+    if former and former.isalnum() and former not in identity.names():
+        identity.add_former_name(former)
     with target.write() as session, session.transaction():
         session.lock_tables()
         LedgerWriter(session).set_lake(name)

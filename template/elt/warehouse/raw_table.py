@@ -14,6 +14,7 @@ class RawTable:
         self._session, self.dialect = session, session.dialect
         self._table, self._name = name, self.dialect.rows_of(name)
         ours = self.dialect.own_columns
+        self.is_ours = self.dialect.loaded_at_column in dict(described)
         self.types = {
             column: self.dialect.our_type(kind) for column, kind in described if column not in ours
         }

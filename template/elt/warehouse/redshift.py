@@ -17,7 +17,7 @@ from elt.project.connection_formats import check_extra
 from elt.tables import names, schema
 from elt.tables.schema import Plan, Type
 from elt.warehouse.cloud import ROW_NUMBER, CloudSession, CloudWarehouse, as_one_query
-from elt.warehouse.contract import Result, would_lose
+from elt.warehouse.contract import BOUND_VIEWS, Result, would_lose
 from elt.warehouse.dialect import Dialect
 
 HIDDEN_COLUMNS = ("oid", "insertxid", "deletexid")
@@ -175,6 +175,7 @@ class RedshiftSession(CloudSession):
 
 class Redshift(CloudWarehouse):
     dialect = DIALECT
+    bound_views = BOUND_VIEWS
     connection_help = (
         'Write it like {"conn_type": "redshift", "host": "...", "schema": "DATABASE", "login": "elt", '
         '"password": "...", "extra": {"staging_path": "s3://bucket/folder"}}. For IAM, leave the '

@@ -10,9 +10,8 @@ from itertools import permutations
 from elt import sources
 from elt.errors import HeldBack, Option, Refused
 from elt.lake import candidate as candidates
-from elt.lake import layout
+from elt.lake import layout, state
 from elt.lake.candidate import THE_LAKE, Candidate
-from elt.project import models
 from elt.readers import likeness
 from elt.readers.columns import FileColumns
 from elt.tables import file_names, partitions
@@ -80,7 +79,7 @@ class Revisions:
         """No file is removed on such a hint as `a.csv` beside `a_web.csv`."""
         if self.note.force or self.note.revisions == "add":
             return
-        if order := models.latest_row_by(self.ref.table):
+        if order := state.ranking(self.ref.table).latest_file:
             if order == "name":
                 self._check_name_order(other, partition, entry)
             return
@@ -124,7 +123,7 @@ class Revisions:
             return self._is_newer_than(other, entry)
         if self.note.revisions or self.note.force:
             return None
-        order = models.latest_row_by(self.ref.table)
+        order = state.ranking(self.ref.table).latest_file
         if order is None:
             raise Refused(
                 f"{self.name} may be a version of {other}, and raw.{self.ref.table} has no key. If the newer "

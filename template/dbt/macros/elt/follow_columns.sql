@@ -4,7 +4,7 @@
 
 {% macro _follow_query() %}
     {% set logic, logic_of_rows = _logic(), _logic_of_rows() %}
-    {% set is_outdated = logic != logic_of_rows and config.get('full_refresh') is not false %}
+    {% set is_outdated = (logic != logic_of_rows or graph.nodes[model.unique_id].get('has_new_logic')) and config.get('full_refresh') is not false %}
     {% set has_mark = _new_loads_mark() in sql or _all_loads_mark() in sql %}
     {% set can_rebuild = has_mark and this.render() not in sql %}
     {% if is_outdated and logic_of_rows and not can_rebuild %}

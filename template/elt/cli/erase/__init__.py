@@ -12,7 +12,7 @@ from elt.cli.output import confirm, table
 from elt.errors import EltError, Refused
 from elt.lake import erasures
 from elt.pipeline import erase
-from elt.transform import leftovers
+from elt.transform import cleaning, leftovers
 
 OUT_OF_REACH = (
     "the source itself",
@@ -39,31 +39,15 @@ def main(args: Namespace) -> None:
         print(table(("erased, UTC", "from", "rows"), past))
         return
     plan = erase.plan(args.project, pairs)
-    print(table(("table", "rows"), sorted(plan.rows.items())))
-    if plan.proposals:
-        print(
-            f"Foreign keys point at these rows. To erase those rows too, add: {shlex.join(plan.proposals):.2000}"
-        )
-    print(
-        "This cannot be undone. The models that read them are built again in full, and all environments are dropped."
-    )
-    target = warehouse.connect()
-    kept = [
-        f"{n.relation}, which has full_refresh=false"
-        for n in plan.nodes
-        if n.keeps_its_rows and plan.tables & {*n.tables}
-    ]
-    kept += [
-        f"{name}, until `elt clean --models`"
-        for name in leftovers.among(args.project, target, target.relations())
-    ]
-    print("It cannot reach:", *OUT_OF_REACH, *kept, sep="\n  ", flush=True)
+    with loaded_airflow("erase"):
+        found = traces.Traces(pairs, plan.addresses, plan.tables)
+    _show(plan, found)
     if args.dry_run:
         return
     confirm(args, "Nothing was erased.")
     plan.record()
-    with loaded_airflow("erase"):
-        traces.remove(pairs, plan.addresses)
+    with loaded_airflow("erase"):  # anew, since runs may have gone on while it asked
+        traces.Traces(pairs, plan.addresses, plan.tables).remove()
     try:
         print(plan.run())
     except EltError as error:
@@ -71,6 +55,39 @@ def main(args: Namespace) -> None:
             f"{error}\nThe erase is not finished, so marts may still have the rows. Mend that, and run: elt erase"
         ) from None
     print(f"Erased {sum(plan.rows.values()):,} rows. Later runs leave them out.")
+
+
+def _show(plan: erase.Erasing, found: traces.Traces) -> None:
+    print(table(("table", "rows"), sorted(plan.rows.items())))
+    if plan.proposals:
+        print(
+            f"Foreign keys point at these rows. To erase those rows too, add: {shlex.join(plan.proposals):.2000}"
+        )
+    readers = [n for n in plan.nodes if n.relation and not n.snapshot and plan.tables & {*n.tables}]
+    copies = cleaning.Copies.find(plan.nodes)
+    also = [
+        *copies.relations,
+        *(f"the environment {name}" for name in copies.environments),
+        *found.listed(),
+        *([f"{len(copies.reports):,} files of dbt's earlier results"] if copies.reports else []),
+        "those values in this project's logs",
+    ]
+    print("This cannot be undone. It also removes:", *also, sep="\n  ")
+    if rebuilt := sorted(node.relation for node in readers if not node.keeps_its_rows):
+        print("It builds these again in full:", *rebuilt, sep="\n  ")
+    kept = [
+        *(
+            f"{n.relation}, which keeps its rows"
+            for n in readers
+            if n.keeps_its_rows and n.relation not in plan.rows
+        ),
+        *(f"{name}, which `elt` has not stored" for name in copies.unknown),
+        *(
+            f"{name}, until `elt clean --models`"
+            for name in leftovers.for_certain(warehouse.connect(), plan.nodes)
+        ),
+    ]
+    print("It cannot reach:", *OUT_OF_REACH, *kept, sep="\n  ", flush=True)
 
 
 def _from_file(name: str | None) -> list[tuple[str, str]]:

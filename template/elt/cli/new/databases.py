@@ -63,29 +63,43 @@ def _survey(
 
 
 def _check_log(name: str, surveys: list[Survey], sources: dict[str, Rows]) -> list[str]:
-    from elt.sources.database.postgres import Postgres
-    from elt.sources.database.postgres_log import Slot, publication_of
-
-    tables = [
-        (rows, found.key) for found in surveys if isinstance(rows := sources[found.name], Table)
-    ]
-    if not (tables and isinstance(server := tables[0][0].server, Postgres)):
-        raise Refused("--log is for tables in Postgres. Leave it out.")
-    slot = Slot(server, "", publication_of(name))
-    changes = slot.check(tables)
-    notes = [f"The first run will run this in {server.conn_id}: {each}" for each in changes]
-    notes.append(
-        f"It will create a replication slot, {slot.publication}_…, for which the source keeps its log between runs. "
-        f"Each lake has its own, so end a trial with `elt remove {name}` or `elt drop`."
+    from elt.sources.database.log import (  # they import Postgres's drivers
+        publication,
+        slots,
+        tables,
     )
+
+    named = {raw: each for raw, each in sources.items() if isinstance(each, Table)}
+    if (
+        not named
+        or (source := next(iter(named.values())).server).connection.conn_type != "postgres"
+    ):
+        raise Refused("--log is for tables in Postgres. Leave it out.")
+    slots.check(server := slots.with_log(source))
+    prefix, needs_publication = slots.prefix_for(name), slots.best_plugin(server) == slots.PGOUTPUT
+    keys = {found.name: found.key for found in surveys}
+    covered = tables.covered(server, named, keys, prefix if needs_publication else "")
+    notes = [
+        f"The first run will create a replication slot, {prefix}_…, for which the source keeps its log between runs. "
+        f"Each lake has its own, so end a trial with `elt remove {name}` or `elt drop`."
+    ]
+    if needs_publication:
+        own = publication.Publication(server, prefix)
+        changes = own.to_add(covered.values())
+        own.change(changes, f"{server.conn_id} cannot give its log yet.", dry_run=True)
+        notes += [
+            f"{server.conn_id} lacks test_decoding, so the first run will run this there: {each}"
+            for each in changes
+        ]
+        notes.append(publication.WHAT_TO_AVOID.format(name=prefix))
     if server.one("select current_setting('max_slot_wal_keep_size')") == ["-1"]:
         notes.append(
             "So that no slot can ever fill the source's disk, have an administrator run: "
             "alter system set max_slot_wal_keep_size = '10GB'; select pg_reload_conf();"
         )
-    if others := [table.name for table, _ in tables if not slot.name_of(table)]:
+    if others := [table.name for raw, table in named.items() if raw not in covered]:
         notes.append(
-            f"The log needs a primary key, so these are compared in each run: {', '.join(others)}."
+            f"The log cannot name their rows by a primary key, so these are compared in each run: {', '.join(others)}."
         )
     return notes
 

@@ -14,7 +14,8 @@ def clean_if_due() -> None:
     # The time of the last success is on disk, so a stack that restarts daily is cleaned too.
     stamp = paths.home() / "cleaned"
     if not stamp.exists() or (
-        time.time() - stamp.stat().st_mtime >= DAY_SECONDS and not subprocess.call(["elt", "clean"])
+        time.time() - stamp.stat().st_mtime >= DAY_SECONDS
+        and not subprocess.call(["elt", "clean"], stdin=subprocess.DEVNULL)
     ):
         stamp.touch()
 

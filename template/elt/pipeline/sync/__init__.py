@@ -5,7 +5,8 @@ database.py    one table: it chooses among compare.py, cursor.py and wal.py, whi
 shares.py      the first read of a large table, by several tasks
 records.py     the same for a generator, and through api.py for an API
 changelog.py   the raw table, in which a key's last row counts
-partitions.py  its numbered partitions, and how each is committed
+partitions.py  its numbered partitions, which commits.py loads
+own_slots.py   the replication slots that we have made on a source
 options.py     which of a DAG's options are for which table
 row_sets.py    compares and cuts Parquet files by key
 """
@@ -48,3 +49,11 @@ class ApiSync:
     conn_id: str
     resources: Mapping[str, Resource]  # by raw table
     options: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Declared:
+    """What a task of any kind of sync says that it keeps."""
+
+    tables: list[str]  # raw ones
+    log: tuple[str, str] | None = None  # if it follows one: its pipeline's name, and its connection

@@ -17,13 +17,14 @@ from elt.errors import Option, Refused
 from elt.lake import layout, private_columns, state, storage
 from elt.lake.records import one_step
 from elt.pipeline.sync import ALLOW_MASS_DELETE, DELETED, row_sets
-from elt.pipeline.sync.partitions import DIGITS, READ_AGAIN, SMALL_ROWS, Entries, Partitions
+from elt.pipeline.sync.commits import READ_AGAIN, Entries
+from elt.pipeline.sync.partitions import DIGITS, SMALL_ROWS, Partitions
 from elt.pipeline.sync.row_sets import RowSets
-from elt.project import models, paths, settings
+from elt.project import paths
 from elt.readers import arrow
 from elt.readers.columns import FileColumns
 from elt.ref import Synced
-from elt.tables import losses, names
+from elt.tables import losses, names, schema
 from elt.tables.checkpoint import Checkpoint
 from elt.warehouse import history
 
@@ -38,12 +39,26 @@ class Changelog(Partitions):
         sets: RowSets,
         options: readers.Options,
         most_deleted: float,
-        lately: Entries | None,
+        lately: Entries | None = None,
+        *,
+        is_full: bool,
     ) -> None:
+        """`sets` has the key. Hold `paths.table_lock` for this, and for all that commits."""
+        table, key = names.table_name(table), sets.key
+        cursor = cursor and options.stored_name(cursor)
+        losses.check_share(most_deleted)
+        if withheld := list(filter(options.is_withheld, key)):
+            raise Refused(f"A sync needs its key, but {private_columns.left_out(table, withheld)}")
+        if (cursor and not key) or any(map(options.is_dropped, key)):
+            raise Refused("A cursor needs a key, and no column of the key can be dropped.")
+        if cursor in options.private:
+            raise Refused(f"The cursor {cursor} is stored, so it cannot be dropped or hashed.")
         self.cursor, self.most_deleted = cursor, most_deleted
         self._may_repeat = self.has_kept_deleted_rows = False
         self._hashed: dict[str, bool] = {}
-        super().__init__(table, sets, options, lately)
+        self._checked: set[str] = set()  # for their hashes
+        self._texts: set[str] = set()  # that this run has read as text
+        super().__init__(table, sets, options, lately, is_full=is_full)
         found = self._state.checkpoints.get(self._last_id, Checkpoint())
         self._has_same_key = found.key == self.key
         if found != Checkpoint() and not (self._has_same_key or self.is_full):
@@ -65,27 +80,25 @@ class Changelog(Partitions):
         cursor: str,
         options: readers.Options,
         most_deleted: float,
-        lately: Entries | None = None,
     ) -> Iterator["Changelog"]:
-        table = names.table_name(table)
-        key = list(map(options.stored_name, [key] if isinstance(key, str) else key))
-        cursor = cursor and options.stored_name(cursor)
-        losses.check_share(most_deleted)
-        if withheld := list(filter(options.is_withheld, key)):
-            raise Refused(f"A sync needs its key, but {private_columns.left_out(table, withheld)}")
-        if (cursor and not key) or any(map(options.is_dropped, key)):
-            raise Refused("A cursor needs a key, and no column of the key can be dropped.")
-        if cursor in options.private:
-            raise Refused(f"The cursor {cursor} is stored, so it cannot be dropped or hashed.")
-        lock = paths.lock(f"{settings.raw_schema()}-{names.digest(table)}.sync")
-        with RowSets.open(None, key) as sets, lock, one_step("load"):
-            yield (log := cls(table, cursor, sets, options, most_deleted, lately))
+        """For a source that can wait, so that each step commits at once."""
+        with (
+            RowSets.open(None, stored_key(key, options)) as sets,
+            paths.table_lock(table),
+            one_step("load"),
+        ):
+            log = cls(table, cursor, sets, options, most_deleted, is_full=notices.is_full_run())
+            yield log
+            log.end()
 
-            def finish(known: state.TableState) -> None:
-                known.set_hashed(log._hashed)
-                known.lacks_rows, known.proven_at = "", log._state.proven_at
+    def end(self) -> None:
+        """The source has been read to its end, and all of that has committed."""
 
-            state.change(table, finish)
+        def edit(known: state.TableState) -> None:
+            known.set_hashed(self._hashed)
+            known.lacks_rows, known.proven_at = "", self._state.proven_at
+
+        state.change(self.table, edit)
 
     def is_proof_due(self, every: timedelta | None) -> bool:
         """A run that comes a little early counts, or a daily proof would be made every other day."""
@@ -118,15 +131,18 @@ class Changelog(Partitions):
         )
         path = converted.path
         private_columns.check(self.table, converted, self.options)
-        replaced, columns = self.ledger if self.is_full else (), FileColumns(path).types
-        self._hashed = history.check_hashes(
-            self.table, state.read(self.table).hashed, self.options.hashed, columns, replaced
-        )
+        self.check_hashes(FileColumns(path).types)
         if inferred := converted.inferred_columns(self.options):
             with warehouse.opened(self.table) as held:
-                texts = held.text_among(inferred) if held else []
-            path = arrow.with_text(path, texts) if texts else path
+                texts = self._texts.intersection(inferred).union(
+                    held.text_among(inferred) if held else ()
+                )
+            path = arrow.with_text(path, sorted(texts)) if texts else path
         file = FileColumns(path)
+        if converted.inferred and self.commits.waits:
+            self._texts |= {
+                c for c, kind in file.types.items() if kind == schema.TEXT and file.has_values(c)
+            }
         for column in self.sets.key if file.rows else ():
             if column not in file.types or any(v.null_count for (v,) in file.batches([column])):
                 raise Refused(
@@ -140,6 +156,15 @@ class Changelog(Partitions):
             raise self._shared_key()
         return path
 
+    def check_hashes(self, columns: Iterable[str]) -> None:
+        """Once for each column, since it may have to ask the warehouse."""
+        if new := {*columns} - self._checked:
+            before, replaced = state.read(self.table).hashed, self.ledger if self.is_full else ()
+            self._hashed |= history.check_hashes(
+                self.table, before, self.options.hashed, sorted(new), replaced
+            )
+            self._checked |= new
+
     def check_loss(self, gone: int, held: int) -> None:
         if gone > max(self.most_deleted * held, 1):
             raise Refused(
@@ -150,7 +175,7 @@ class Changelog(Partitions):
 
     def may_delete(self) -> bool:
         """Ask when rows are gone. A staging model that ignores tombstones keeps them, as `deletes=False` does."""
-        if models.hides_deleted_rows(self.table):
+        if state.ranking(self.table).hides_deleted_rows:
             return True
         self.has_kept_deleted_rows = True
         notices.warn(
@@ -294,7 +319,7 @@ class Changelog(Partitions):
         ):
             partition, file = last, self.sets.last_of_each_key(both) if self.key else both
             new = replace(new, base=min(new.base, last))
-        self.changes += self._load(partition, file, new, extends=partition == last).changes
+        self._load(partition, file, new, extends=partition == last)
         self.changed, self.deleted = self.changed + rows - deleted, self.deleted + deleted
 
     def _replace_all(self, file: Path) -> None:
@@ -309,7 +334,7 @@ class Changelog(Partitions):
             self.find_live(by_slot=False)
             held = self.sets.count("from live")
         self.check_loss(held - rows, held)
-        self.changes += self._load(self._next_partition, file, self.checkpoint).changes
+        self._load(self._next_partition, file, self.checkpoint)
         self.changed, self.is_full = rows, False
 
     def _joined(self, earlier: Path, later: Path) -> Path | None:
@@ -348,3 +373,7 @@ class Changelog(Partitions):
             "each would be lost. Mend the source. Or put the columns that tell them apart in "
             f"the DAG's key and in the staging model, and {READ_AGAIN}."
         )
+
+
+def stored_key(key: Sequence[str] | None, options: readers.Options) -> list[str]:
+    return list(map(options.stored_name, [key] if isinstance(key, str) else key or ()))

@@ -1,47 +1,50 @@
 """A synced table's numbered partitions, in the lake and in the warehouse.
 
-Every step is one load of one partition, so a kill between two steps leaves a correct table.
+It shows them as they will be once `commits` has done all that it was given.
 Once the table has doubled, rows that later ones have replaced are removed, oldest partition first.
 """
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from elt import lake, notices, readers, warehouse
+from elt import lake, readers, warehouse
 from elt.errors import EltError, Refused
-from elt.lake import candidate, erasures, layout, state, storage, versions
+from elt.lake import candidate, layout, state, storage, versions
 from elt.lake.records import Note
+from elt.pipeline.sync.commits import READ_AGAIN, Commits, Entries, Load, files_of
 from elt.pipeline.sync.row_sets import RowSets
-from elt.ref import Loaded, Ref
 from elt.tables.checkpoint import Checkpoint, file_id
 from elt.tables.partitions import WHOLE_TABLE
 from elt.warehouse import cleaning
-from elt.warehouse.ledger import Entry
 
 SMALL_ROWS = 50_000  # up to here, the last partition takes more rows
 DIGITS = 8
-READ_AGAIN = "read it all again: run its DAG with --full"
-Entries = Mapping[str, Entry]  # by partition
 
 
 class Partitions:
     checkpoint: Checkpoint
 
     def __init__(
-        self, table: str, sets: RowSets, options: readers.Options, lately: Entries | None
+        self,
+        table: str,
+        sets: RowSets,
+        options: readers.Options,
+        lately: Entries | None,
+        *,
+        is_full: bool,
     ) -> None:
         """`lately` is what the ledger said as the run began. It counts if the lake agrees."""
         self.table, self.sets, self.options = table, sets, options
         self.key = list(sets.key)
-        self.is_full = notices.is_full_run()
+        self.is_full = is_full
         if lately is None:
             warehouse.check_lake()
         self._state = state.read(table)
         self._state.check_finished(EltError)
         cleaning.follow_private(table, options.private, options.hashed)
-        self.ledger = _files_of(lately or {})
+        self.ledger = files_of(lately or {})
         is_settled = {*self._state.checkpoints} == {self._last_id} - {""}
         is_cleaned = self._state == state.read(table)
         if lately is None or not (is_settled and is_cleaned and self._in_lake() == {*self.ledger}):
@@ -52,6 +55,7 @@ class Partitions:
         self.origin = "Python"
         self.changes: list[str] = []
         self.changed = self.deleted = 0
+        self.commits = Commits(table, options, self.changes)
         self._catch_up()
         self._state = state.read(table)
 
@@ -61,7 +65,7 @@ class Partitions:
             new = replace(new, rows_when_compact=self._rows, base=self._next_partition)
         self.checkpoint = new
         if self._state.checkpoints != (settled := {self._last_id: new}):
-            state.update(self.table, checkpoints=settled)
+            self.commits.save(settled)
             self._state.checkpoints = settled
 
     def every_row(self, among: str = "", where: str = "true", start: str = "") -> str:
@@ -106,15 +110,19 @@ class Partitions:
             live = (
                 f"select position from {self.sets.rows(file)} anti join ({dead}) using (position)"
             )
-            kept, ref = self.sets.only(file, live), layout.place(self.table, name)
+            kept = self.sets.only(file, live)
             # Also if the file is unchanged: a killed run may have left the warehouse behind it.
             if layout.checksum(kept) != self.ledger[name][0]:
                 self._load(name, kept, self.checkpoint, is_compaction=True)
             if not self.ledger[name][1] and name != max(self.ledger):
-                warehouse.remove(self.table, name)
-                versions.remove(ref)
+                self.commits.remove(name)
                 del self.ledger[name]
         self.settle(self.checkpoint, is_compact=True)
+
+    def rest(self) -> None:
+        """Frees all memory and disk that its commits do not need, while other tables are read."""
+        self._files.clear()
+        self.sets.free(keep=self.commits.files)
 
     def _in_lake(self) -> set[str]:
         return {ref.partition for ref in lake.contents(self.table)}
@@ -139,7 +147,7 @@ class Partitions:
         return file_id(last, self.ledger[last][0]) if last else ""
 
     def _read_ledger(self) -> dict[str, tuple[str, int]]:
-        return _files_of(warehouse.entries(self.table))
+        return files_of(warehouse.entries(self.table))
 
     def _catch_up(self) -> None:
         """Load what the lake has and the warehouse lacks, as after a kill or in a new warehouse."""
@@ -204,15 +212,11 @@ class Partitions:
         *,
         is_compaction: bool = False,
         extends: bool = False,
-    ) -> Loaded:
-        if self._read_ledger() != self.ledger:
-            raise EltError(f"Another run has changed raw.{self.table} meanwhile. Run this again.")
-        ref: Ref = layout.describe(layout.place(self.table, partition), file)
-        committed = {self._last_id: self.checkpoint} if self.ledger else {}
+    ) -> None:
+        ref, saved = layout.describe(layout.place(self.table, partition), file), {}
         if is_last := self.is_full or partition >= max(self.ledger, default=""):
-            pending = {file_id(partition, ref.checksum): new}
-            state.update(self.table, checkpoints=committed | pending)
-            self._state.checkpoints = committed | pending
+            saved = {self._last_id: self.checkpoint} if self.ledger else {}
+            self._state.checkpoints = saved = saved | {file_id(partition, ref.checksum): new}
         elif new != self.checkpoint:
             self.settle(new)
         note = Note(
@@ -224,24 +228,14 @@ class Partitions:
             extends=self.ledger[partition][0] if extends else "",
             replaces_table=self.is_full,
         )
-        versions.write(ref, file, note)
-        if erasures.catch_up(ref, self.options.erased):
-            raise EltError(f"Rows of raw.{self.table} were erased meanwhile. Run this again.")
-        try:
-            loaded = warehouse.load(ref, keep_refused=False)
-        except Refused as error:
-            raise Refused(f"raw.{self.table}: ", *error.args, f" Or {READ_AGAIN}.") from None
+        load = Load(ref, file, note, dict(self.ledger), saved)
+        self.commits.load(load, is_large=ref.rows >= SMALL_ROWS and partition not in self.ledger)
         if self.is_full:
             self.ledger.clear()
         self.ledger[partition] = ref.checksum, ref.rows
         self._files[partition] = file
         if is_last:
             self.settle(new)
-        return loaded
-
-
-def _files_of(entries: Entries) -> dict[str, tuple[str, int]]:
-    return {name: (entry.checksum, entry.rows) for name, entry in entries.items()}
 
 
 def _is_numbered(partition: str) -> bool:

@@ -5,7 +5,7 @@ Files of one table may differ in their types, so values are compared as text tha
 
 import glob
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -39,7 +39,9 @@ class RowSets:
 
     @cached_property
     def folder(self) -> Path:
-        return self._folder or self.held.enter_context(paths.private_scratch())
+        folder = self._folder or self.held.enter_context(paths.private_scratch())
+        folder.mkdir(exist_ok=True)
+        return folder
 
     @cached_property
     def db(self) -> duckdb.DuckDBPyConnection:
@@ -49,6 +51,14 @@ class RowSets:
         }
         db = self.held.enter_context(duckdb.connect(config=config))
         return db.execute("set timezone = 'UTC'; set enable_progress_bar = false")
+
+    def free(self, keep: Collection[Path]) -> None:
+        """DuckDB with all its tables, and every other file."""
+        if db := vars(self).pop("db", None):
+            db.close()
+        for file in self.folder.rglob("*") if "folder" in vars(self) else ():
+            if file.is_file() and file not in keep:
+                file.unlink()
 
     def new_file(self) -> Path:
         return self.folder / f"{os.urandom(8).hex()}.parquet"

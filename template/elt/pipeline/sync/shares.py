@@ -74,7 +74,7 @@ def _source(plan: Sync, table: str, rows: Rows) -> Source:
 
 def _read_range(folder: Path, source: Source, numbered: tuple[int, ...]) -> int:
     (number, low, high), rows, options = numbered, 0, source.options
-    with source.server.snapshot(source.source, row_security=options.row_security):
+    with source.server.snapshot(), source.server.row_security(options.row_security):
         selection = source.all_of(
             [f"{source.digests.slot} >= {low} and {source.digests.slot} < {high}"]
         )

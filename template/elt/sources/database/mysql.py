@@ -1,8 +1,10 @@
 """MySQL and MariaDB as a source."""
 
 import ssl
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
+from contextlib import closing, contextmanager
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -15,17 +17,26 @@ from pymysql.constants import FIELD_TYPE as FIELD
 from elt.errors import Refused
 from elt.sources.database import exact, mysql_rows, mysql_tls
 from elt.sources.database.digests import MODULUS, Digests, seed
-from elt.sources.database.server import CursorKind, OwnServer, Stream, distinct_names, not_a_cursor
+from elt.sources.database.server import (
+    CursorKind,
+    OwnServer,
+    Snapshot,
+    Stream,
+    distinct_names,
+    not_a_cursor,
+)
+from elt.sources.database.watch import Watch
 
 if TYPE_CHECKING:
     from elt.readers import Options
 
 SETTINGS = (
     "set time_zone = '+00:00', net_write_timeout = 3600, sql_select_limit = 18446744073709551615, "
-    "sql_mode = replace(@@sql_mode, 'NO_BACKSLASH_ESCAPES', '')",
+    "lock_wait_timeout = 10, sql_mode = replace(@@sql_mode, 'NO_BACKSLASH_ESCAPES', '')",
     "set session transaction isolation level repeatable read, read only",
 )
 BINARY_CHARACTERS = 63
+VECTOR = 242  # a type that the driver has no name for
 INTEGERS = (FIELD.TINY, FIELD.SHORT, FIELD.INT24, FIELD.LONG, FIELD.LONGLONG, FIELD.YEAR)
 # The type that each gets, and how it is selected. `+ 0e0` gives all of a float's digits.
 TYPES: dict[int, tuple[pa.DataType, str]] = {
@@ -40,14 +51,16 @@ TYPES: dict[int, tuple[pa.DataType, str]] = {
     FIELD.TIMESTAMP: (exact.UTC_TIME, "concat({}, 'Z')"),
     FIELD.NULL: (pa.null(), "{}"),
 }
-# Errors of the connection, a lock or a full server, which another try may mend.
-TRANSIENT = (1040, 1053, 1205, 1213, 1317, 1927)
+# Errors of the connection or of a full server, which another try may mend.
+TRANSIENT = (1040, 1053, 1317, 1927)
+LOCK_TIMEOUT, DEADLOCK, TABLE_CHANGED = 1205, 1213, 1412
 
 
 class MySQL(OwnServer):
     has_typed_results = True
     url = "mysql+pymysql://"
-    begin_snapshot = "start transaction with consistent snapshot"
+    _snapshot: Snapshot | None = None
+    _watch: Watch | None = None  # of the last query
 
     @cached_property
     def _tls(self) -> tuple[ssl.SSLContext | None, bool]:
@@ -69,9 +82,43 @@ class MySQL(OwnServer):
             max_allowed_packet=2**30,
         )
         with connection.cursor() as cursor:
-            for setting in SETTINGS:
+            limit = "max_statement_time" if _is_mariadb(connection) else "max_execution_time"
+            for setting in (*SETTINGS, f"set {limit} = 0"):
                 cursor.execute(setting)
         return connection
+
+    @contextmanager
+    def snapshot(self) -> Iterator[None]:
+        with self.kept_open(), closing(self.connected()) as connection:
+            execute = connection.cursor().execute
+            with self.explained():
+                execute("start transaction with consistent snapshot")
+                execute("savepoint unlocked")
+            self._snapshot = Snapshot(connection, partial(execute, "rollback to unlocked"))
+            try:
+                yield
+            finally:
+                self._snapshot = None
+
+    @contextmanager
+    def reading(self, sql: str) -> Iterator[Any]:
+        with self._snapshot.query() if self._snapshot else self.session() as connection:
+            kill = f"kill {connection.thread_id():d}"
+            self._watch = Watch(
+                self.conn_id,
+                self.connected,
+                partial(_is_in_the_way, sql),
+                lambda other: other.cursor().execute(kill),
+            )
+            with self._watch, self.explained():
+                yield connection
+
+    def engine(self) -> Any:
+        """SQLAlchemy fails on a type that it does not know, if that has a size."""
+        engine = super().engine()
+        known = engine.dialect.ischema_names
+        engine.dialect.ischema_names = defaultdict(lambda: _UnknownType, known)
+        return engine
 
     def cursor(self, connection: Any) -> Any:
         return connection.cursor(_Unbuffered)
@@ -81,6 +128,10 @@ class MySQL(OwnServer):
         return (
             isinstance(code, int) and code >= 1000 and code // 1000 != 2 and code not in TRANSIENT
         )
+
+    def is_interruption(self, error: Exception) -> bool:
+        codes = (LOCK_TIMEOUT, DEADLOCK, TABLE_CHANGED)
+        return isinstance(error, pymysql.MySQLError) and any(c in error.args for c in codes)
 
     def literal(self, value: Any) -> Any:
         if isinstance(value, bytes):
@@ -98,13 +149,11 @@ class MySQL(OwnServer):
     def estimated_rows(self, schema: str | None, table: str) -> int | None:
         place = self.literal(schema) if schema else sa.func.database()
         where = [sa.column("table_schema") == place, sa.column("table_name") == self.literal(table)]
-        (rows,) = self.one(
-            self.select(
-                sa.text("information_schema.tables"),
-                sa.func.max(sa.column("table_rows")),
-                where=where,
-            )
-        )
+        tables, count = sa.text("information_schema.tables"), sa.text("max(table_rows)")
+        # Not in the snapshot, which is sending rows when this is asked.
+        with self.session() as connection, self.explained():
+            (cursor := connection.cursor()).execute(self.select(tables, count, where=where))
+            (rows,) = cursor.fetchone()
         return None if rows is None else int(rows)
 
     def digests(
@@ -119,7 +168,7 @@ class MySQL(OwnServer):
         described = self._describe(self.select(origin, *map(self.column, columns.values())))
         fields = dict(zip(columns, described, strict=True))
         with self.session() as connection:  # newer versions of MySQL have no MD5
-            hashed = "md5({})" if "MariaDB" in connection.server_version else "sha2({}, 256)"
+            hashed = "md5({})" if _is_mariadb(connection) else "sha2({}, 256)"
 
         def part(column: str) -> str:
             field, name = fields[column], f"source.{self.quote(columns[column])}"
@@ -150,14 +199,9 @@ class MySQL(OwnServer):
         return f"cast(sum({marks}) % {MODULUS} as signed)"
 
     def integers(self, sql: str, width: int) -> Iterator[pa.RecordBatch]:
-        with self.session() as connection, self.explained():
-            (cursor := self.cursor(connection)).execute(sql)
-            for rows in mysql_rows.batches(connection):
-                texts = (each.cast(pa.string()) for each in mysql_rows.columns(rows, width))
-                yield pa.record_batch(
-                    {f"c{n}": each.cast(pa.int64()) for n, each in enumerate(texts)}
-                )
-            cursor.end()
+        for rows in self._batches(sql):
+            texts = (each.cast(pa.string()) for each in mysql_rows.columns(rows, width))
+            yield pa.record_batch({f"c{n}": each.cast(pa.int64()) for n, each in enumerate(texts)})
 
     def cursor_kind(self, origin: Any, name: str) -> CursorKind:
         (field,) = self._describe(self.select(origin, self.column(name)))
@@ -177,23 +221,55 @@ class MySQL(OwnServer):
             selected.append("null" if column.type == pa.null() else value)
 
         def arrays() -> Iterator[list[pa.Array]]:
-            with self.session() as connection, self.explained():
-                cursor = self.cursor(connection)
-                cursor.execute(f"select {', '.join(selected)} from ({sql}\n) as source")
-                for rows in mysql_rows.batches(connection):
-                    values = mysql_rows.columns(rows, len(fields))
-                    yield list(map(_decoded, values, fields, columns))
-                cursor.end()
+            for rows in self._batches(f"select {', '.join(selected)} from ({sql}\n) as source"):
+                values = mysql_rows.columns(rows, len(fields))
+                yield list(map(_decoded, values, fields, columns))
 
         return exact.stream(columns, arrays(), options)
+
+    def _batches(self, sql: str) -> Iterator[list[bytes]]:
+        with self.reading(sql) as connection:
+            watch = self._watch
+            assert watch
+            (cursor := self.cursor(connection)).execute(sql)
+            for rows in mysql_rows.batches(connection):
+                watch.check()
+                yield rows
+            cursor.end()
 
     def _describe(self, sql: str) -> list[Any]:
         with self.session() as connection, self.explained():
             cursor = connection.cursor()
-            cursor.execute(f"select * from ({sql}\n) as source where false limit 0")
+            cursor.execute(_without_rows(sql))
             distinct_names(cursor.description)
             # The public description has neither the sign nor the character set.
             return list(cursor._result.fields)
+
+
+def _is_mariadb(connection: Any) -> bool:
+    return "MariaDB" in connection.server_version
+
+
+def _without_rows(sql: str) -> str:
+    return f"select * from ({sql}\n) as source where false limit 0"
+
+
+def _is_in_the_way(sql: str, connection: Any) -> bool:
+    """A second reader of our tables must queue behind whoever waits for us. To try that needs no right."""
+    cursor = connection.cursor()
+    cursor.execute("set lock_wait_timeout = 1")
+    try:
+        cursor.execute(_without_rows(sql))
+    except pymysql.MySQLError as error:
+        return LOCK_TIMEOUT in error.args  # any other comes after the locks were granted
+    finally:
+        connection.rollback()
+    return False
+
+
+class _UnknownType(sa.types.NullType):
+    def __init__(self, *_: Any, **__: Any) -> None:
+        super().__init__()
 
 
 class _OnlyWithTls(pymysql.Connection):
@@ -217,6 +293,8 @@ def _type_of(field: Any) -> tuple[pa.DataType, str]:
     is_unsigned = bool(field.flags & FLAG.UNSIGNED)
     if field.type_code == FIELD.JSON:
         return pa.json_(), "{}"
+    if field.type_code == VECTOR:
+        return pa.json_(), "cast({} as binary)"
     if field.type_code not in TYPES:
         return pa.binary() if field.charsetnr == BINARY_CHARACTERS else pa.string(), "{}"
     kind, how = TYPES[field.type_code]
@@ -238,12 +316,20 @@ def _decoded(values: pa.Array, field: Any, column: exact.Column) -> pa.Array:
     if _type_of(field)[0] == pa.binary():  # bytes that are declared as another type
         spelled = [None if each is None else each.hex().upper() for each in values.to_pylist()]
         return pa.array(spelled, pa.string())
+    if field.type_code == VECTOR:
+        return pa.array([each and _as_list(each) for each in values.to_pylist()], pa.string())
     text = values.cast(pa.string())
     if field.type_code == FIELD.FLOAT:  # the shortest digits that give that float, so 0.1 stays 0.1
         return text.cast(pa.float64()).cast(pa.float32()).cast(pa.string())
     if field.type_code == FIELD.TIMESTAMP:  # a zero date is spelled as the user knows it
         return pc.replace_substring_regex(text, "^(0000.*)Z$", r"\1")
     return text
+
+
+def _as_list(vector: bytes) -> str:
+    """As JSON. The server's own text has too few digits to tell all floats apart."""
+    floats = pa.Array.from_buffers(pa.float32(), len(vector) // 4, [None, pa.py_buffer(vector)])
+    return f"[{','.join(floats.cast(pa.string()).to_pylist())}]"
 
 
 SERVER = MySQL

@@ -5,8 +5,8 @@ casts each column to one of the few types that it reads exactly.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
-from functools import cached_property
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import psycopg
@@ -16,11 +16,19 @@ import sqlalchemy as sa
 from psycopg.types.json import set_json_loads
 from psycopg.types.string import TextLoader
 
-from elt.errors import EltError
+from elt.errors import EltError, Interrupted
 from elt.project.connection_formats import check_security
-from elt.sources.database import exact
+from elt.sources.database import exact, postgres_locks
 from elt.sources.database.digests import MODULUS, Digests, seed
-from elt.sources.database.server import CursorKind, OwnServer, Stream, distinct_names, not_a_cursor
+from elt.sources.database.server import (
+    CursorKind,
+    OwnServer,
+    Snapshot,
+    Stream,
+    distinct_names,
+    not_a_cursor,
+)
+from elt.sources.database.watch import Watch
 from elt.tables.schema import JsonText
 
 if TYPE_CHECKING:
@@ -28,13 +36,16 @@ if TYPE_CHECKING:
 
 # Local to the transaction, so that they hold behind a pooler and do not outlast it there.
 SETTINGS = (
-    "set transaction read only",
+    "set local statement_timeout = 0",
+    "set local lock_timeout = '10s'",
+    "set local idle_in_transaction_session_timeout = '1h'",
     "set local timezone = 'UTC'",
     "set local datestyle = 'ISO'",
     "set local intervalstyle = 'postgres'",
     "set local extra_float_digits = 3",
     "set local bytea_output = 'hex'",
     "set local standard_conforming_strings = on",
+    "select set_config(name, '0', true) from pg_settings where name = 'transaction_timeout'",
 )
 # By Postgres's name: the type that it gets, and how it is selected. Any other becomes text.
 TYPES: dict[str, tuple[pa.DataType, str]] = {
@@ -56,7 +67,8 @@ TYPES: dict[str, tuple[pa.DataType, str]] = {
     "timestamptz": (exact.UTC_TIME, "{}"),
 }
 INTEGERS = ("int2", "int4", "int8")
-REPEATABLE = "set transaction isolation level repeatable read"
+READ_ONLY = "set transaction read only"
+REPEATABLE = "set transaction isolation level repeatable read, read only"
 # Each is given a column and a seed. The hash of an int8 folds its halves, and that of a numeric ignores its sign.
 HASH_OF_TEXT = 'hashtextextended({0}::text collate "C", {1})'
 HASH_OF_TIME = "hashfloat8extended(date_part('epoch', {0}), {1})"
@@ -73,6 +85,35 @@ HASHES = {
 class Postgres(OwnServer):
     has_typed_results = True
     url = "postgresql+psycopg://"
+    _snapshot: Snapshot | None = None
+    _watch: Watch | None = None
+    _security: Sequence[str] = ()
+
+    @cached_property
+    def _label(self) -> str:
+        return postgres_locks.new_label(self.connection.extra.get("application_name") or "elt")
+
+    def begin(self, mode: str = READ_ONLY, *more: str) -> str:
+        """The first statements of a transaction."""
+        labelled = f"set local application_name = {self.literal(self._label)}"
+        return "; ".join([mode, labelled, *SETTINGS, *more])
+
+    @contextmanager
+    def giving_way(self) -> Iterator[Watch]:
+        """For all transactions that start with `begin` in this block."""
+        if self._watch:
+            yield self._watch
+            return
+        with postgres_locks.watch(self.conn_id, self.connected, self._label) as self._watch:
+            try:
+                yield self._watch
+            finally:
+                self._watch = None
+
+    @contextmanager
+    def reading(self, sql: str) -> Iterator[Any]:
+        with self.session() as connection, self.giving_way(), self.explained():
+            yield connection
 
     @cached_property
     def _idle(self) -> list[Any]:
@@ -104,7 +145,7 @@ class Postgres(OwnServer):
         return psycopg.connect(self.conninfo, prepare_threshold=None)
 
     def cursor(self, connection: Any) -> Any:
-        connection.execute("; ".join(SETTINGS))
+        connection.execute(self.begin())
         # Left as text, JSON keeps every digit, and an interval its months.
         set_json_loads(lambda data: JsonText(data, "utf-8"), connection)  # type: ignore[arg-type]
         connection.adapters.register_loader("interval", TextLoader)
@@ -114,6 +155,10 @@ class Postgres(OwnServer):
     def is_bad_query(self, error: Exception) -> bool:
         # Bad data, a feature that it lacks, a write, bad syntax, or no access.
         return str(getattr(error, "sqlstate", ""))[:2] in ("22", "0A", "25", "42", "3F")
+
+    def is_interruption(self, error: Exception) -> bool:
+        # A lock's timeout, a deadlock, or on a replica, a conflict with what it must apply.
+        return getattr(error, "sqlstate", "") in ("55P03", "40P01", "40001")
 
     def literal(self, value: Any) -> Any:
         # Left untyped, text is read as the column's type, such as an enum or a UUID.
@@ -130,6 +175,7 @@ class Postgres(OwnServer):
     def estimated_rows(self, schema: str | None, table: str) -> int | None:
         """The planner has a guess also for a table that was never analysed."""
         with self.session() as connection, self.explained():
+            connection.execute(self.begin())
             ((plan,),) = connection.execute(
                 f"explain {self.select(self.table(schema, table), sa.text('1'))}"
             ).fetchall()[:1]
@@ -181,33 +227,24 @@ class Postgres(OwnServer):
             )
 
     @contextmanager
-    def snapshot(self, *sources: Any, row_security: object = False) -> Iterator[None]:
-        if (
-            self._snapshot
-        ):  # that of all tables goes on. A savepoint keeps one's error from the others.
-            self._snapshot.executescript("savepoint one_table")
-            try:
-                yield
-            except EltError:
-                with suppress(Exception):
-                    self._snapshot.executescript("rollback to one_table")
-                raise
-            return
-        settings = (REPEATABLE, *SETTINGS, *_security(row_security))
-        with self.kept_open(), self._transaction(settings) as cursor:
-            # Before the snapshot is taken, since an older one would see a reloaded table as empty.
-            for table in (each for each in sources if not each.query):
-                name = ".".join(map(self.quote, filter(None, [table.schema, table.name])))
-                cursor.executescript("savepoint locking")
-                try:
-                    cursor.executescript(f"lock {name} in access share mode; release locking")
-                except Exception:  # as for a grant on some columns
-                    cursor.executescript("rollback to locking")
-            self._snapshot = cursor
+    def snapshot(self) -> Iterator[None]:
+        begin = self.begin(REPEATABLE, "savepoint unlocked")
+        with self.kept_open(), self._transaction(begin) as cursor:
+            self._snapshot = Snapshot(cursor, partial(_unlock, self.conn_id, cursor))
             try:
                 yield
             finally:
-                self._snapshot = None
+                is_broken, self._snapshot = self._snapshot.is_in_use, None
+            if is_broken:
+                raise _Abandoned
+
+    @contextmanager
+    def row_security(self, may_hide_rows: object) -> Iterator[None]:
+        self._security = _security(may_hide_rows)
+        try:
+            yield
+        finally:
+            self._security = ()
 
     def cursor_kind(self, origin: Any, name: str) -> CursorKind:
         ((_, kind, _),) = self._describe(self.select(origin, self.column(name)))
@@ -219,7 +256,7 @@ class Postgres(OwnServer):
 
     def stream(self, sql: str, options: "Options") -> Stream:
         columns, selected, with_text = [], [], set()
-        settings = (*SETTINGS, *_security(options.row_security))
+        settings = _security(options.row_security)
         for position, (name, kind, size) in enumerate(self._describe(sql, settings)):
             natural, how = TYPES.get(kind, (pa.string(), "{}::text"))
             if kind == "numeric":
@@ -254,11 +291,11 @@ class Postgres(OwnServer):
         return exact.stream(columns, arrays(), options)
 
     def _describe(
-        self, sql: str, settings: Sequence[str] = SETTINGS
+        self, sql: str, settings: Sequence[str] = ()
     ) -> list[tuple[str, str, tuple[int | None, int | None]]]:
         """Each column's name, type and size. A domain shows as the type beneath it."""
         with self.session() as connection, self.explained():
-            connection.execute("; ".join(settings))
+            connection.execute(self.begin(READ_ONLY, *settings))
             found = connection.execute(f"select * from ({sql}\n) as source limit 0").description
             kinds = dict(
                 connection.execute(
@@ -272,30 +309,36 @@ class Postgres(OwnServer):
         return [(c.name, kinds[c.type_code], (c.precision, c.scale)) for c in found]
 
     def batches(
-        self, sql: str, settings: Sequence[str] = SETTINGS, *, is_apart: bool = False
+        self, sql: str, settings: Sequence[str] = (), *, is_apart: bool = False
     ) -> Iterator[pa.RecordBatch]:
         """In the snapshot, if there is one."""
-        is_within = self._snapshot and not is_apart
-        opened = nullcontext(self._snapshot) if is_within else self._transaction(settings)
-        with opened as cursor, self._explained_stream():
+        snapshot = None if is_apart else self._snapshot
+        opened = snapshot.query() if snapshot else self._transaction(self.begin())
+        with self.giving_way() as watch, self._explained_stream(), opened as cursor:
+            watch.check()
+            for setting in settings or self._security:
+                cursor.executescript(setting)
             cursor.execute(sql)
-            yield from cursor.fetch_record_batch()
+            for batch in cursor.fetch_record_batch():
+                watch.check()
+                yield batch
 
     @contextmanager
-    def _transaction(self, settings: Sequence[str]) -> Iterator[Any]:
+    def _transaction(self, begin: str) -> Iterator[Any]:
         from adbc_driver_postgresql import dbapi
 
         with self._explained_stream():
             connection = (
                 self._idle.pop() if self._idle else dbapi.connect(self.conninfo, autocommit=True)
             )
-        with ExitStack() as held:
+        with suppress(_Abandoned), ExitStack() as held:
             held.callback(connection.close)
             with connection.cursor() as cursor:
-                # Its own transaction would begin only with the query, and so without the settings.
-                with self._explained_stream():
-                    cursor.executescript("; ".join(["begin", *settings]))
-                yield cursor
+                with self.giving_way():
+                    # Its own transaction would begin only with the query, and so without the settings.
+                    with self._explained_stream():
+                        cursor.executescript(f"begin; {begin}")
+                    yield cursor
                 with self._explained_stream():
                     cursor.executescript("rollback")
             if self._kept:  # connecting reads all of the server's types
@@ -311,8 +354,23 @@ class Postgres(OwnServer):
             with self.explained():
                 yield
         except (dbapi.Error, OSError, pa.ArrowException) as error:
+            if self._watch:
+                self._watch.check()
             cause = str(error).partition("Query was:")[0].strip()
             raise EltError(f"{self.conn_id} stopped sending rows: {cause}") from None
+
+
+class _Abandoned(Exception):
+    """Its connection is closed at once. A rollback would first fetch all rows that are left."""
+
+
+def _unlock(conn_id: str, cursor: Any) -> None:
+    cursor.execute(postgres_locks.REPLACED_TABLES)
+    if replaced := [name for (name,) in cursor.fetchall()]:
+        raise Interrupted(
+            f"On {conn_id}, {replaced[0]} was emptied, rewritten or replaced during the read."
+        )
+    cursor.executescript("rollback to unlocked")
 
 
 def _security(may_hide_rows: object) -> list[str]:

@@ -4,7 +4,7 @@ This class serves any database that has an Airflow provider. Postgres, MySQL and
 """
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import date, datetime
@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import sqlalchemy as sa
 
-from elt.errors import EltError, Option, Refused
+from elt.errors import EltError, Interrupted, Option, Refused
 from elt.project import connections, setup
 from elt.project.connection_formats import Connection
 from elt.sources.database.digests import MODULUS, Digests
@@ -76,6 +76,10 @@ class Server:
     def is_bad_query(self, error: Exception) -> bool:
         return any(kind.__name__ == "ProgrammingError" for kind in type(error).__mro__)
 
+    def is_interruption(self, error: Exception) -> bool:
+        """Whether a migration or a lock has ended the query, so that a new one may pass."""
+        return False
+
     def literal(self, value: Any) -> Any:
         return sa.literal(value)
 
@@ -127,9 +131,20 @@ class Server:
         return f"cast(sum({marks}) % {MODULUS} as bigint)"
 
     @contextmanager
-    def snapshot(self, *sources: Any, row_security: object = False) -> Iterator[None]:
-        """In this block, all rows are read as they were at one moment."""
+    def snapshot(self) -> Iterator[None]:
+        """In this block, all rows are read as they were at one moment. No lock outlasts its query."""
         yield
+
+    @contextmanager
+    def row_security(self, may_hide_rows: object) -> Iterator[None]:
+        """Whether the server's policies may hide rows from the queries in this block."""
+        yield
+
+    @contextmanager
+    def reading(self, sql: str) -> Iterator[Any]:
+        """The connection on which to run this query."""
+        with self.session() as connection, self.explained():
+            yield connection
 
     def period_of(self, name: str, every: str) -> Any:
         """None where the database has no common way to spell it."""
@@ -200,9 +215,14 @@ class Server:
         try:
             yield
         except Exception as error:  # each driver has its own classes
-            if not self.is_bad_query(getattr(error, "orig", error)):
+            original = getattr(error, "orig", error)
+            cause = str(original).partition("\n")[0]
+            if self.is_interruption(original):
+                raise Interrupted(
+                    f"Other work on {self.conn_id}, such as a migration, ended the read: {cause}."
+                ) from None
+            if not self.is_bad_query(original):
                 raise
-            cause = str(getattr(error, "orig", error)).partition("\n")[0]
             fix: list[Any] = ["Correct it."]
             if "row-level security" in cause:
                 fix = [
@@ -251,14 +271,11 @@ class Server:
         try:
             yield connection
             if self._kept and not self._connection:
-                self.end_query(connection)
+                connection.rollback()
                 connection, self._connection = None, connection
         finally:
             if connection:
                 connection.close()
-
-    def end_query(self, connection: Any) -> None:
-        connection.rollback()
 
     def _forget_connection(self) -> None:
         if self._connection:
@@ -269,7 +286,7 @@ class Server:
         """For a query whose columns are all of 64 bits."""
         import pyarrow as pa
 
-        with self.session() as connection, self.explained():
+        with self.reading(sql) as connection:
             (cursor := self.cursor(connection)).execute(sql)
             while rows := cursor.fetchmany(10 * FETCH_ROWS):
                 columns = [pa.array(each, pa.int64()) for each in zip(*rows, strict=True)]
@@ -278,7 +295,7 @@ class Server:
     def records(self, sql: str, names: list[str] | None = None) -> Iterator[dict[str, Any]]:
         """`names` is filled with those of the columns."""
         names = [] if names is None else names
-        with self.session() as connection, self.explained():
+        with self.reading(sql) as connection:
             cursor = self.cursor(connection)
             cursor.execute(sql)
             rows = cursor.fetchmany(FETCH_ROWS)
@@ -310,22 +327,26 @@ class Server:
         from airflow.sdk import BaseHook
         from airflow.sdk.exceptions import AirflowException
 
+        kind = self.connection.conn_type
         try:
-            return BaseHook.get_connection(self.conn_id).get_hook()
+            hook = BaseHook.get_connection(self.conn_id).get_hook()
         except AirflowException:
-            kind = self.connection.conn_type
             raise Refused(
                 f"The connection {self.conn_id} is of type {kind!r}, which has no driver here. "
                 "Correct the type, or `uv add` that database's Airflow provider."
             ) from None
+        if not hasattr(hook, "get_sqlalchemy_engine"):
+            raise Refused(
+                f"The connection {self.conn_id} is of type {kind!r}, which does not speak SQL. Read an API "
+                "with `elt new --from api:…`, and anything else with `elt new --from python`."
+            )
+        return hook
 
 
 class OwnServer(Server):
     """One whose driver the project brings."""
 
     quotes_every_name = True
-    begin_snapshot: ClassVar[str]
-    _snapshot: Any = None
 
     def engine(self) -> Any:
         return sa.create_engine(
@@ -337,22 +358,23 @@ class OwnServer(Server):
         text = sa.cast(self.as_time(self.column(name)), sa.CHAR(32))
         return sa.func.substr(text, 1, len("2024-03-01" if every == "day" else "2024-03"))
 
-    @contextmanager
-    def snapshot(self, *sources: Any, row_security: object = False) -> Iterator[None]:
-        with self.kept_open():
-            with self.session() as connection, self.explained():
-                connection.cursor().execute(self.begin_snapshot)
-                self._snapshot = connection
-            try:
-                yield
-            finally:
-                self._snapshot = None
-                if self._connection is connection:
-                    connection.rollback()
 
-    def end_query(self, connection: Any) -> None:
-        if connection is not self._snapshot:
-            connection.rollback()
+@dataclass
+class Snapshot:
+    """A transaction whose queries each end by going back to a savepoint, which frees their locks."""
+
+    connection: Any
+    unlock: Callable[[], object]
+    is_in_use: bool = False  # it stays so after a query that has failed, or was not read to its end
+
+    @contextmanager
+    def query(self) -> Iterator[Any]:
+        if self.is_in_use:
+            raise Interrupted("A failed query has ended the snapshot of the source.")
+        self.is_in_use = True
+        yield self.connection
+        self.unlock()
+        self.is_in_use = False
 
 
 def distinct_names(description: Sequence[Sequence[Any]]) -> list[str]:

@@ -2,7 +2,8 @@
 
 import hashlib
 import sqlite3
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from datetime import date, datetime
 from pathlib import Path
 from typing import Any
@@ -10,14 +11,14 @@ from typing import Any
 import sqlalchemy as sa
 
 from elt.errors import Refused
-from elt.project import current_project
+from elt.project import current_project, paths
 from elt.sources.database.digests import MODULUS, Digests, seed
 from elt.sources.database.server import CursorKind, OwnServer, not_a_cursor
 
 
 class SQLite(OwnServer):
     url = "sqlite://"
-    begin_snapshot = "begin"
+    _snapshot: sqlite3.Connection | None = None
 
     def connect(self) -> Any:
         # A URI such as sqlite://data/crm.db has a part of the path in each field.
@@ -28,10 +29,31 @@ class SQLite(OwnServer):
         )
         if not file.is_file():
             raise Refused(f"There is no file {file}. Correct the connection {self.conn_id}.")
-        db = sqlite3.connect(f"{file.as_uri()}?mode=ro", uri=True, timeout=60)
-        db.create_function("elt_digest", 1, _digest, deterministic=True)
-        db.create_aggregate("elt_total", 1, _Total)
-        return db
+        return _opened(f"{file.as_uri()}?mode=ro")
+
+    @contextmanager
+    def snapshot(self) -> Iterator[None]:
+        """Unless the file is in WAL mode, a reader keeps all writers waiting. So a copy is read."""
+        with ExitStack() as held:
+            db = held.enter_context(closing(self.connected()))
+            with self.explained():
+                if db.execute("pragma journal_mode").fetchone() != ("wal",):
+                    file = held.enter_context(paths.private_scratch()) / "copy.db"
+                    copy = held.enter_context(closing(_opened(file.as_uri())))
+                    copy.execute("pragma synchronous = off")
+                    db.backup(copy)
+                    db = copy
+                db.execute("begin")
+            self._snapshot = db
+            try:
+                yield
+            finally:
+                self._snapshot = None
+
+    @contextmanager
+    def session(self) -> Iterator[Any]:
+        with nullcontext(self._snapshot) if self._snapshot else super().session() as db:
+            yield db
 
     def digests(
         self,
@@ -80,6 +102,13 @@ class SQLite(OwnServer):
         if isinstance(greatest, str | bytes) and not times:
             raise not_a_cursor(name)
         return None if greatest is None else "time" if isinstance(greatest, str) else "number"
+
+
+def _opened(uri: str) -> sqlite3.Connection:
+    db = sqlite3.connect(uri, uri=True, timeout=60)
+    db.create_function("elt_digest", 1, _digest, deterministic=True)
+    db.create_aggregate("elt_total", 1, _Total)
+    return db
 
 
 def _digest(text: bytes) -> int:

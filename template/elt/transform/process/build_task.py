@@ -1,5 +1,6 @@
 """Hooks into `dbt build`: it chooses what must be built, and hands each step to a publisher."""
 
+import re
 from functools import partial
 from importlib import import_module
 from typing import Any
@@ -8,6 +9,7 @@ from changes import Changes, relation_of
 from dbt.task import build
 from dbt.task.run import MicrobatchBatchRunner
 from dbt_common.exceptions import DbtRuntimeError
+from drafts import MADE_ANEW, NAMES_ITSELF
 from publisher import PASSED, NotPublished
 from selection import Graph
 
@@ -44,6 +46,14 @@ class Build(build.BuildTask):
             has_columns = any(column.description for column in node.columns.values())
             if not node.config.persist_docs and (node.description or has_columns):
                 node.config.persist_docs = {"relation": True, "columns": has_columns}
+        stored = (
+            n for n in publisher.nodes if n.resource_type == "test" and n.should_store_failures
+        )
+        self.outcome["stored_failures"] = (
+            [] if self.request["environment"] else list(map(relation_of, stored))
+        )
+        for node in filter(self.changes.has_new_logic, self.outcome["models"]):
+            self.manifest.flat_graph["nodes"][node]["has_new_logic"] = True
         with adapter.connection_named("master"):
             publisher.prepare()
             publisher.settle()
@@ -89,6 +99,7 @@ class Build(build.BuildTask):
             return set()
         if not request["with_snapshots"]:
             selected = {key for key in selected if not key.startswith("snapshot.")}
+        selected -= {*request["left_alone"]}
         self.outcome["left_out"] = graph.left_out(selected)
         if request["environment"]:
             selected = selected.union(*map(graph.ancestors, selected))
@@ -128,7 +139,10 @@ class Build(build.BuildTask):
     def _lineage(self, node: Any, graph: Graph) -> dict[str, Any]:
         sources = [s for s in map(self.manifest.sources.get, graph.ancestors(node.unique_id)) if s]
         is_model, test = self.changes.is_model(node.unique_id), getattr(node, "test_metadata", None)
-        key = node.config.get("unique_key") or []
+        key, is_test = node.config.get("unique_key") or [], node.resource_type == "test"
+        keeps_its_rows = is_model and node.resource_type == "model" and self._keeps_its_rows(node)
+        models = (self.manifest.nodes.get(k) for k in graph.ancestors(node.unique_id))
+        past_staging = [node, *(m for m in models if m and not m.sources)] if keeps_its_rows else []
         return {
             "id": node.unique_id,
             "name": node.name,
@@ -139,7 +153,14 @@ class Build(build.BuildTask):
             if node.resource_type == "snapshot"
             else {},
             "key": [key] if isinstance(key, str) else key,
-            "keeps_its_rows": is_model and node.config.full_refresh is False,
+            "keeps_its_rows": keeps_its_rows,
+            "on_erase": str(node.config.meta.get("on_erase", "")) if keeps_its_rows else "",
+            "is_made_anew": is_model and node.config.materialized in MADE_ANEW,
+            "words": sorted(
+                {w for m in past_staging for w in re.findall(r"\w+", m.raw_code.lower())}
+            ),
+            "failures_in": relation_of(node) if is_test else "",
+            "stores_failures": is_test and bool(node.should_store_failures),
             "refers": [
                 node.attached_node,
                 node.column_name,
@@ -149,6 +170,21 @@ class Build(build.BuildTask):
             if test and test.name == "relationships"
             else [],
         }
+
+    def _keeps_its_rows(self, node: Any) -> bool:
+        """An incremental model on our macros equals its raw tables. Of any other we cannot know that."""
+        config, own = node.config, self.changes.texts(node.unique_id, ours=False)
+        in_hooks = sum(
+            len(NAMES_ITSELF.findall(hook.sql)) for hook in config.post_hook if hook.sql in own[0]
+        )
+        reads_itself = len(NAMES_ITSELF.findall(own[0])) > in_hooks
+        if config.materialized in MADE_ANEW:
+            return config.materialized == "table" and reads_itself
+        if config.full_refresh is not False and config.meta.get("on_erase") == "rebuild":
+            return False
+        follows_loads = re.search(r"\b(new_loads|changed_keys)\s*\(", " ".join(own))
+        in_macros = any(map(NAMES_ITSELF.search, own[1:]))
+        return config.full_refresh is False or reads_itself or in_macros or not follows_loads
 
     def _describe(self, models: set[str], read: set[str], graph: Graph) -> None:
         nodes, sources, changes = self.manifest.nodes, self.manifest.sources, self.changes

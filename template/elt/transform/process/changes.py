@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import reading
+from macros import Macros
 
 VARIABLE = re.compile(
     r"""\bvar\b(?:\(\s*['"]([^'"]+)['"]\s*[,)])?"""
@@ -29,7 +30,7 @@ class Changes:
         self.parents, self.children = self.manifest.parent_map, self.manifest.child_map
         self.existing = {".".join(each) for each in request["relations"]}
         self.logic, self.inputs = cache(self._logic), cache(self._inputs)
-        self._macro = cache(self._macro_texts)
+        self.macros, self._of_rows = Macros(self.manifest), cache(self._logic_of_rows)
         self.selected: set[str] = set()
         # A model that is built with no change of its inputs gets one, so that its readers follow.
         self._salts: dict[str, str] = {}
@@ -41,6 +42,13 @@ class Changes:
 
     def differs(self, key: str) -> bool:
         return self._published(key)[0] != self.logic(key)
+
+    def has_new_logic(self, key: str) -> bool:
+        """Whether the rows of an incremental model were made by other logic."""
+        before, now = (
+            each.partition("-")[2] for each in (self._published(key)[0], self.logic(key))
+        )
+        return bool(before and now and before != now)
 
     def stale_among(self, selected: set[str]) -> set[str]:
         self.selected = selected
@@ -69,7 +77,7 @@ class Changes:
             text
             for key in {node.unique_id, *parents}
             if key == node.unique_id or not self.is_model(key)
-            for text in self._texts(key, ours=False)
+            for text in self.texts(key, ours=False)
         ]
         if (
             node.language != "sql"
@@ -129,12 +137,24 @@ class Changes:
     def _logic(self, key: str) -> str:
         inlined = [p for p in sorted(self.parents.get(key, ())) if not self.is_model(p)]
         own = [self._described(each) for each in (key, *self.tests_of(key))]
-        return _digest([own, *map(self.logic, inlined)])
+        whole = _digest([own, *map(self.logic, inlined)])
+        is_incremental = (
+            key in self.manifest.nodes and self._node(key).config.materialized == "incremental"
+        )
+        return f"{whole}-{self._of_rows(key)}" if is_incremental else whole
+
+    def _logic_of_rows(self, key: str) -> str:
+        """Only what decides its rows, in it and in all that it reads."""
+        if key not in self.manifest.nodes:
+            return key
+        node, texts = self._node(key), self.texts(key, ours=False)
+        seed = _checksum(node) if node.resource_type == "seed" else ""
+        return _digest(
+            [texts, _environment(texts), seed, *map(self._of_rows, sorted(self.parents[key]))]
+        )
 
     def _described(self, key: str) -> list[Any]:
-        node, texts = self._node(key), self._texts(key)
-        names = ENVIRONMENT.findall(" ".join(texts))
-        values = [os.environ.get(name) for name in names if not OUR_OWN.fullmatch(name)]
+        node, texts = self._node(key), self.texts(key)
         columns = getattr(node, "columns", {}).values()
         told = [
             node.description,
@@ -145,35 +165,30 @@ class Changes:
         return [
             key,
             texts,
-            values,
+            _environment(texts),
             told,
             node.config.to_dict(),
             _checksum(node),
         ]
 
-    def _texts(self, key: str, *, ours: bool = True) -> list[str]:
-        """Its Jinja, with that of its macros and variables. `ours` includes the template's."""
+    def texts(self, key: str, *, ours: bool = True) -> list[str]:
+        """Its Jinja, with that of each macro that it could call, and its variables. `ours` includes the template's."""
         node = self._node(key)
-        macros = (
-            sorted({m for each in node.depends_on_macros for m in self._macro(each)})
-            if hasattr(node, "raw_code")
-            else []
-        )
         given = getattr(getattr(node, "test_metadata", None), "kwargs", {})
         own = [getattr(node, "raw_code", ""), str(given)]
-        own += [text for path, text in macros if ours or not path.startswith("macros/elt/")]
+        if hasattr(node, "raw_code"):
+            hooks = [
+                hook.sql for kind in ("pre_hook", "post_hook") for hook in node.config.get(kind, [])
+            ]
+            named = [each.rpartition(".")[2] for each in node.depends_on_macros]
+            named.append(f"materialization_{node.config.materialized}")
+            macros = self.macros.within_reach(" ".join([*own, *hooks]), named)
+            own += [
+                m.macro_sql
+                for m in macros
+                if ours or not m.original_file_path.startswith("macros/elt/")
+            ]
         return own + self._variables(node, " ".join(own))
-
-    def _macro_texts(self, key: str) -> set[tuple[str, str]]:
-        found, waiting = {}, [key]
-        while waiting:
-            macro = self.manifest.macros[waiting.pop()]
-            if macro.unique_id not in found and not re.fullmatch(
-                rf"dbt(_postgres|_{self.manifest.metadata.adapter_type})?", macro.package_name
-            ):
-                found[macro.unique_id] = macro.original_file_path, macro.macro_sql
-                waiting += macro.depends_on.macros
-        return set(found.values())
 
     def _variables(self, node: Any, text: str) -> list[str]:
         given = self.variables.to_dict()
@@ -188,6 +203,11 @@ class Changes:
 
 def relation_of(node: Any) -> str:
     return f"{node.schema}.{node.alias}".lower()
+
+
+def _environment(texts: list[str]) -> list[str | None]:
+    names = ENVIRONMENT.findall(" ".join(texts))
+    return [os.environ.get(name) for name in names if not OUR_OWN.fullmatch(name)]
 
 
 def _checksum(node: Any) -> str:

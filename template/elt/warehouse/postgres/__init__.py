@@ -4,15 +4,13 @@ Every lock and setting belongs to a transaction, so all this works behind a tran
 """
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 import psycopg
 
-from elt.errors import Refused
 from elt.project.connection_formats import Connection, check_security
-from elt.warehouse.contract import Reader, Result, Warehouse, Writer
-from elt.warehouse.postgres import relations
+from elt.warehouse.contract import BOUND_VIEWS, Reader, Result, Warehouse, Writer
 from elt.warehouse.postgres.session import DIALECT, Database, PostgresSession, explained
 
 # The options that libpq has, each with its environment variable.
@@ -25,6 +23,7 @@ IN_DBT_PROFILE = ("host", "port", "dbname", "user", "sslmode", "sslrootcert")
 
 class Postgres(Warehouse):
     dialect = DIALECT
+    bound_views = BOUND_VIEWS
     single_writer = False
     # `information_schema` lacks materialized views, and all that this role may not read.
     all_relations = (
@@ -66,19 +65,6 @@ class Postgres(Warehouse):
         ):
             for statement in statements:
                 session.execute(statement)
-
-    def empty_schemas(self, schemas: Sequence[str], *, keep: bool) -> None:
-        """Postgres would take other people's views along."""
-        kinds = self.relation_kinds() if schemas else {}
-        own = [sql for name, (_, sql) in kinds.items() if name.partition(".")[0] in schemas]
-        with self.read() as session:
-            views = relations.views_over(session.execute, own)
-        if others := sorted(view for view in views if view.partition(".")[0] not in schemas):
-            raise Refused(
-                f"The view {others[0]} reads from {', '.join(schemas)}, and would be lost. "
-                "Nothing changed. Drop that view, or use another environment."
-            )
-        super().empty_schemas(schemas, keep=keep)
 
     @contextmanager
     def query(self, sql: str) -> Iterator[Result]:
