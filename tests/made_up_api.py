@@ -15,7 +15,12 @@ class Api(Files):
         server.headers.append(self.headers)
         if answer := server.before(len(server.asked)):
             return self.answer(*answer)
-        style = parts.path.strip("/")
+        style, _, key = parts.path.strip("/").partition("/")
+        if key:  # one record's own address
+            found = [r for r in (*server.records, *server.unlisted) if str(r["id"]) == key]
+            if found and server.has_items:
+                return self.answer(200, {"record": found[0] | {"detail": "only here"}})
+            return self.answer(404, {})
         rows = (
             [r for r in server.records if r.get("updated_at", "") >= asked.get("since", "")]
             if "since" in asked
@@ -66,6 +71,7 @@ class Api(Files):
 
     def answer(self, status, body, headers=()):
         text = json.dumps(body).replace('"<', "").replace('>"', "").encode()  # "<0.1>" is a number
+        text = b"" if status == 204 else text
         self.send_response(status)
         for name, value in {"Content-Length": len(text), **dict(headers)}.items():
             self.send_header(name, value)
@@ -83,5 +89,6 @@ def api_server(records, size=3):
             [],
             lambda n: None,
         )
+        server.unlisted, server.has_items = [], False
         server.links_to, server.miscount, server.tokens = "", 0, 0
         yield server

@@ -1,8 +1,15 @@
 """Errors whose message holds the cause and the fix."""
 
+import errno
 import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
+
+# In the words of DuckDB and SQLite, whose errors have no number.
+NO_ROOM = ("No space left on device", "Disk quota exceeded", "File too large", "or disk is full")
 
 
 @dataclass(frozen=True)
@@ -51,8 +58,20 @@ class Interrupted(EltError):
     """A read has given way to the source's own work, or a migration has overtaken it."""
 
 
+class Later(Exception):
+    """The source has asked for a long wait, which the task spends off its worker."""
+
+    def __init__(self, message: str, until: datetime) -> None:
+        super().__init__(message)
+        self.until = until
+
+
 class Refused(EltError):
     """The same input would fail the same way, so a task is not retried."""
+
+
+class OverLimit(Refused):
+    """A source has sent, or asked for, more than a stated limit."""
 
 
 class Missing(Refused):
@@ -73,3 +92,17 @@ class HeldBack(Refused):
 
 class Undone(Refused):
     """`elt undo` has taken this very file back."""
+
+
+@contextmanager
+def explaining_a_full_disk(what: str, advice: str = "Make room on it") -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        no_room = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        is_local = type(error).__module__.lstrip("_").startswith(("duckdb", "sql"))
+        if not (no_room or (is_local and any(words in str(error) for words in NO_ROOM))):
+            raise
+        raise EltError(
+            f"The disk of {what} is full ({str(error).splitlines()[0]}). {advice}. Then run this again."
+        ) from None

@@ -18,6 +18,7 @@ FAILURE_KEY = "elt_failure"  # the error of a task's last try
 MOST_IN_XCOM = 20
 QUIET_SECONDS, LOG_SECONDS = 2, 30  # before a read's first line, and between two in a log
 terminals: list[TextIO] = []  # at which a person waits for this process
+watchers: list[Callable[[str], None]] = []  # which print for that person, also into a pipe
 # In the context of a task that will read an open period again, and needs no warning of it.
 READS_AGAIN = "elt_reads_again"
 FULL = "elt_full"  # in the conf of a run that reads everything again
@@ -27,6 +28,13 @@ def warn(text: str) -> None:
     """Log the text. In a task, also push it to XCom, from where `elt run` prints it."""
     log.warning("%s", text)
     push(XCOM_KEY, text)
+
+
+def tell(text: str) -> None:
+    """Log the text, and show it at once to whoever waits for this process."""
+    log.info("%s", text)
+    for watcher in watchers:
+        watcher(masked(text))
 
 
 def push(key: str, text: str) -> None:

@@ -1,15 +1,23 @@
 """An API's records reach a raw table, all of them or none."""
 
 import json
+import subprocess
+import sys
 import time
+import zlib
+from contextlib import suppress
 from datetime import timedelta
+from email.utils import formatdate
 
 import pytest
 from made_up_api import api_server
+from servers import Files, http_server
 
-from elt import lake
+from elt import lake, warehouse
+from elt.cli import verify
 from elt.cli.new import probing
-from elt.errors import EltError, Refused
+from elt.errors import EltError, Later, Refused
+from elt.health import tables
 from elt.pipeline.sync import ApiSync
 from elt.pipeline.sync.api import sync
 from elt.sources.api import Resource
@@ -38,13 +46,13 @@ def api(monkeypatch, store_of):
             given = {"conn_type": "http", "host": server.url, "password": "hush-hush", **fields}
             monkeypatch.setenv("AIRFLOW_CONN_API", json.dumps(given))
 
-        def run(style, options=(), **more):
+        def run(style, options=(), run_id="", **more):
             paging, records, total = FOUND[style]
             resource = Resource(
                 style,
                 **{"key": ["id"], "paging": paging, "records": records, "total": total, **more},
             )
-            sync(ApiSync("api", {"t": resource}, dict(options))).check()
+            sync(ApiSync("api", {"t": resource}, dict(options)), run_id=run_id).check()
             return [number for (number,) in store.rows(LIVE)]
 
         connect()
@@ -186,3 +194,204 @@ def test_a_field_inside_json_is_dropped_or_hashed(read):
     ] == ['[{"sku":1}]']
     with pytest.raises(Refused, match=r"no column 'customer\.emial'"):
         lake.write([{"customer": {"email": "a"}}], table="other", drop_columns=["customer.emial"])
+
+
+BLANKS = [(204, None), (200, None), (200, {"data": None})]
+
+
+@pytest.mark.parametrize("blank", BLANKS)
+def test_a_blank_page_in_the_middle_deletes_nothing(api, blank):
+    api.run("token")
+    api.before = lambda _: blank if "cursor=c5" in api.asked[-1] else None
+    for _ in range(2):
+        with pytest.raises(EltError, match="Page 3 of api/token had no list"):
+            api.run("token")
+    api.has_items = True  # the address then says which are gone
+    del api.records[8]
+    assert api.run("token") == [0, 1, 2, 3, 4, 5, 6, 7, 9]
+
+
+@pytest.mark.parametrize("blank", [*BLANKS[:2], (404, {})])
+def test_a_list_that_always_ends_blank_follows_deletes(api, blank):
+    def at_the_end(_):
+        page = api.asked[-1].partition("page=")[2]
+        return blank if page and (int(page) - 1) * api.size >= len(api.records) else None
+
+    api.before = at_the_end
+    api.records.append({"id": 10})
+    api.run("page")
+    for gone in (10, 9, 8, 7):
+        api.records.pop()
+        if gone == 9:  # three full pages, where there were four
+            with pytest.raises(EltError, match="allow_mass_delete"):
+                api.run("page")
+        else:
+            assert api.run("page") == list(range(gone))
+
+
+def test_a_cursor_does_not_pass_a_blank_page(api):
+    how = {"options": {"verify": timedelta(days=1)}, "cursor": "updated_at", "since_param": "since"}
+    api.run("token", **how)
+    api.records += [{"id": n, "updated_at": f"2024-05-{30 - n}T00:00:00Z"} for n in range(10, 16)]
+    api.before = {len(api.asked) + 2: (204, None)}.get
+    assert api.run("token", **how) == list(range(12))
+    assert api.run("token", **how) == list(range(16))
+
+
+def test_a_record_that_a_default_filter_hides_is_kept_and_brought_up_to_date(api, monkeypatch):
+    api.has_items = True
+    api.run("token")
+    api.unlisted = [each | {"updated_at": "2024-06-01T00:00:00Z"} for each in api.records[1:9]]
+    api.records[:] = api.records[9:]
+    assert api.run("token") == list(range(1, 10))
+    assert api.store.rows("select count(*) from raw.t where month(updated_at) = 6") == [(8,)]
+    assert "detail" not in repr(api.store.rows("describe raw.t"))
+    (check,) = verify._of_api(ApiSync("api", {"t": Resource("token", ["id"], *FOUND["token"])}, {}))
+    assert check.compare().is_equal
+
+    monkeypatch.setattr("elt.pipeline.sync.unlisted.ASKED_AGAIN", 4)
+    api.unlisted[-1]["deleted"] = True
+    api.unlisted.append(api.records.pop())
+    assert api.run("token") == list(range(1, 10))
+    assert api.run("token") == [1, 2, 3, 4, 5, 6, 7, 9]
+
+    monkeypatch.setattr("elt.notices.is_full_run", lambda: True)
+    with pytest.raises(Refused, match=r"8 records of raw\.t that its list leaves out"):
+        api.run("token")
+
+
+def test_the_children_of_an_unlisted_parent_stay_as_long_as_it_does(api):
+    def run():
+        parent = Resource("token", ["id"], *FOUND["token"])
+        child = Resource("token/{id}/lines", ["id"], "none", parent="p")
+        sync(ApiSync("api", {"p": parent, "t": child}, {})).check()
+        return [number for (number,) in api.store.rows(LIVE)]
+
+    def lines(_):
+        parts = api.asked[-1].split("/")
+        return (200, [{"id": int(parts[2])}]) if parts[-1] == "lines" else None
+
+    api.has_items, api.before = True, lines
+    run()
+    api.unlisted, api.records[:2] = api.records[:1], []
+    assert run() == [0, *range(2, 10)]
+    api.unlisted = []
+    assert run() == list(range(2, 10))
+
+
+@pytest.mark.parametrize("style", ["token", "page"])
+def test_a_read_that_needs_several_quotas_ends_and_finds_deletes(api, style):
+    def run():
+        for pauses in range(20):
+            quota[:] = [1, 1]
+            with suppress(Later):
+                return api.run(style, run_id="r", item=""), pauses > 0
+            ledger = list(warehouse.entries("t").values())
+            assert "has asked for a wait" in repr(tables.statuses(ledger))
+        raise AssertionError("It made no progress.")
+
+    spent = {"X-RateLimit-Remaining": "0", "X-RateLimit-Reset": int(time.time()) + 3600}
+    quota, api.before = [], lambda _: None if quota and quota.pop() else (403, {}, spent)
+    assert run() == (list(range(10)), True)
+    api.records[:] = [*api.records[1:5], *api.records[6:], {"id": 10}]
+    assert run() == ([1, 2, 3, 4, 6, 7, 8, 9, 10], True)
+
+
+@pytest.mark.parametrize(
+    ("status", "headers", "seconds"),
+    [
+        (429, {"Retry-After": "2.0"}, 2),
+        (403, {"Retry-After": "7"}, 7),
+        (503, {"Retry-After": formatdate(time.time() + 5000, usegmt=True)}, 5000),
+        (403, {"X-RateLimit-Remaining": 0, "X-RateLimit-Reset": int(time.time()) + 5000}, 5000),
+    ],
+)
+def test_a_wait_is_as_long_as_the_api_asks(api, monkeypatch, status, headers, seconds):
+    monkeypatch.setattr("elt.sources.api.client.time.sleep", (slept := []).append)
+    api.before = {2: (status, {}, headers)}.get
+    assert api.run("token") == list(range(10))
+    assert slept == [pytest.approx(seconds, rel=0.5)]
+
+
+def test_what_real_apis_say_in_their_own_ways(api):
+    rest = f"{api.url}/link?offset=3"
+    for rel in ('rel="next last"', "REL=NEXT"):
+        api.before = {len(api.asked) + 1: (200, api.records[:3], {"Link": f"<{rest}>; {rel}"})}.get
+        assert api.run("link") == list(range(10))
+
+    def counted_once(_):
+        page = int(api.asked[-1].partition("page=")[2] or 1)
+        more = {"nextPage": f"/first?page={page + 1}"} if page < 4 else {}
+        total = {"total": 10} if page == 1 else {}
+        return 200, {"data": api.records[page * 3 - 3 : page * 3], "pagination": total | more}
+
+    api.before = counted_once
+    found = probing.probe(Client("api"), Resource("first", ["id"], ""), "first", None)
+    assert found.total == "pagination.total"
+    assert api.run("url", paging=found.paging, records="data", total=found.total) == list(range(10))
+    api.before = lambda _: (200, [], {"X-Seraph-LoginReason": "AUTHENTICATED_FAILED"})
+    with pytest.raises(Refused, match="did not sign us in"):
+        api.run("link")
+    api.before = lambda _: (200, [], {"Content-Length": 500})
+    with pytest.raises(EltError, match="was cut short"):
+        api.run("link")
+
+
+class Endless(Files):
+    def do_GET(self):
+        kind, _, number = self.path[1:].partition("?n=")
+        status = {"wait": 429, "redirect": 302}.get(kind, 200)
+        headers = {
+            "Retry-After": "86400",
+            "Link": f'</{kind}?n={int(number or 0) + 1}>; rel="next"',
+            "Location": "/",
+        } | ({"Content-Encoding": "gzip"} if kind in ("gzip", "redirect") else {})
+        with suppress(OSError):
+            self.send_response(status)
+            for name, value in headers.items():
+                self.send_header(name, value)
+            self.flush_headers() if kind == "headers" else self.end_headers()
+            packer = zlib.compressobj(1, wbits=31)
+            while kind in ("gzip", "redirect"):
+                self.wfile.write(packer.compress(b" " * 2**22))
+            while kind in ("drip", "headers"):
+                self.wfile.write(b"x")
+                time.sleep(0.1)
+            self.wfile.write(b'[{"id": %d}]' % int(number or 0) if kind == "full" else b"[]")
+
+
+UNDER_A_CAP = """
+import resource, sys
+from elt.errors import OverLimit
+from elt.sources.api import Resource, transport
+from elt.sources.api.reading import Api
+
+transport.GRACE_SECONDS = 2
+Api("api", {}).client.masked("")
+size = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+resource.setrlimit(resource.RLIMIT_AS, (size + 2**30, size + 2**30))
+for kind in sys.argv[1:]:
+    try:
+        list(Api("api", {"t": Resource(kind, ["id"], "link", most_pages=1500)}).pages("t"))
+    except OverLimit as error:
+        print(error)
+"""
+
+
+def test_an_answer_with_no_end_is_refused_under_a_cap_on_memory_and_time(api):
+    limits = {
+        "gzip": "larger than 256 MiB",
+        "redirect": "larger than 256 MiB",
+        "drip": "had not ended after 2 seconds",
+        "headers": "had not ended after 2 seconds",
+        "empty": "1,000 pages in a row with no new record",
+        "full": "1,500 pages, which is the limit",
+        "wait": "a wait of 24.0 hours, and the limit is 2",
+    }
+    with http_server(handler=Endless) as server:
+        api.connect(host=server.url)
+        command = [sys.executable, "-c", UNDER_A_CAP, *limits]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=120, check=False)
+    said = done.stdout.splitlines()
+    assert len(said) == len(limits), done.stderr
+    assert all(limit in line for limit, line in zip(limits.values(), said, strict=True)), said

@@ -7,7 +7,13 @@ from typing import Any
 
 # A logical date can be used only once, and a partition's first moment is left to the schedule.
 TICK = timedelta(microseconds=1)
-OUTCOMES = {"success": "ok", "skipped": "skipped", "failed": "FAILED", "up_for_retry": "retrying"}
+OUTCOMES = {
+    "success": "ok",
+    "skipped": "skipped",
+    "failed": "FAILED",
+    "up_for_retry": "retrying",
+    "up_for_reschedule": "waiting",
+}
 
 
 @dataclass(frozen=True)

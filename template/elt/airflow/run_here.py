@@ -11,6 +11,7 @@ from typing import Any
 import psutil
 from airflow.listeners import hookimpl
 
+from elt import notices
 from elt.airflow import internals, plugin, runs
 from elt.airflow.progress import Request, task_line
 from elt.health import alerts
@@ -63,6 +64,7 @@ def run_all(
 ) -> Iterator[tuple[Request, str, bool]]:
     internals.serve_only_this_version()
     internals.add_listener(_Progress(say))
+    notices.watchers.append(lambda text: say(f"  {text}"))
     for task in dag.tasks:
         task.max_retry_delay = LONGEST_RETRY_DELAY
     os.environ[plugin.REPORTS_ITSELF] = "1"

@@ -9,9 +9,10 @@ from typing import Any
 
 from airflow.providers.standard.operators.empty import EmptyOperator
 from airflow.sdk import Param, TriggerRule, get_current_context, task
+from airflow.sdk.exceptions import AirflowRescheduleException
 
 from elt.airflow import internals, owners, pools, tasks
-from elt.errors import Refused
+from elt.errors import Later, Refused
 from elt.pipeline.sync import ALLOW_MASS_DELETE, ApiSync, Declared, Sync
 from elt.ref import Synced
 from elt.sources.api import Resource
@@ -103,7 +104,10 @@ def sync_api(conn_id: str, resources: Mapping[str, Resource], **options: Any) ->
     def load() -> list[Any]:
         from elt.pipeline.sync.api import sync
 
-        return _checked(sync(plan, **_begin()))
+        try:
+            return _checked(sync(plan, run_id=get_current_context()["run_id"], **_begin()))
+        except Later as later:
+            raise AirflowRescheduleException(later.until) from None
 
     load.function.api = plan  # type: ignore[attr-defined]
     loads = _added(load, Declared(list(map(names.table_name, resources))))

@@ -10,7 +10,7 @@ from importlib import import_module
 
 from elt.airflow import internals
 from elt.cli.parser import parse
-from elt.errors import EltError, Refused
+from elt.errors import EltError, Refused, explaining_a_full_disk
 from elt.masking import masked
 from elt.project import current_project, paths, setup
 
@@ -25,7 +25,8 @@ def main() -> None:
     sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
     gc.set_threshold(100_000)  # at the default of 700, collecting takes a fifth of Airflow's import
     try:
-        status = _dispatch(args)
+        with explaining_a_full_disk(str(paths.home()), paths.MAKE_ROOM):
+            status = _dispatch(args)
         sys.stdout.flush()
     except EltError as error:
         print(f"error: {masked(error.with_flags())}", file=sys.stderr)
@@ -35,22 +36,8 @@ def main() -> None:
     except BrokenPipeError:  # as under `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         status = 141
-    except Exception as error:
-        if not _is_full_disk(error):
-            raise
-        print(
-            f"error: The disk is full ({str(error).splitlines()[0]}). Make room on it, or move "
-            f"{paths.home()} to another with ELT_HOME. Then run this again.",
-            file=sys.stderr,
-        )
-        status = 1
     gc.freeze()  # spares Python a last search through every object
     sys.exit(status)
-
-
-def _is_full_disk(error: Exception) -> bool:
-    no_room = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-    return no_room or "database or disk is full" in str(error)  # SQLite's words
 
 
 def _dispatch(args: Namespace) -> int:

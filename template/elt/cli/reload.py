@@ -5,7 +5,9 @@ from argparse import Namespace
 
 from elt import lake, transform, warehouse
 from elt.errors import EltError, Refused
-from elt.lake import versions
+from elt.lake import state, versions
+from elt.project import Project
+from elt.transform import sources
 from elt.warehouse import commit, history, ownership
 
 
@@ -18,6 +20,7 @@ def main(args: Namespace) -> None:
     if args.take_over:
         ownership.take_over(warehouse.connect())
     warehouse.check_lake()
+    _remember_declared_columns(args.project, {ref.table for ref in refs})
     # Files that no warehouse has seen come last, so that they are held against the good ones.
     steps = [(commit.restore, ref) for ref in refs]
     steps += [(warehouse.load, ref) for ref in refs if versions.read(ref).offered]
@@ -42,3 +45,9 @@ def main(args: Namespace) -> None:
         failures.append(f"{len(refused)} of {len(refs)} files were refused, and the others loaded.")
     if failures:
         raise Refused("\n".join(failures))
+
+
+def _remember_declared_columns(project: Project, tables: set[str]) -> None:
+    """Staging names them, also those that the source has dropped since."""
+    for source in (each for each in sources.raw_tables(project) if each.table in tables):
+        state.update(source.table, absent=source.columns | state.read(source.table).absent)

@@ -97,7 +97,7 @@ def _checks(dag: Any) -> Iterator[Check]:
 
 
 def _of_api(plan: Any) -> Iterator[Check]:
-    from elt.pipeline.sync import api
+    from elt.pipeline.sync import api, unlisted
 
     source = api.Api(plan.conn_id, plan.resources)
 
@@ -113,6 +113,7 @@ def _of_api(plan: Any) -> Iterator[Check]:
                 options,
                 deletes=how.get("deletes", True),
                 may_repeat=True,
+                unlisted=unlisted.remembered(table),
             )
 
     def repair(table: str) -> None:

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from statistics import median
 from typing import Any
 
-from elt.lake import private_columns, state, versions
+from elt.lake import new_fields, private_columns, state, versions
 from elt.tables.coverage import Coverage
 from elt.tables.partitions import Period, period_in
 from elt.warehouse.ledger import Entry
@@ -113,6 +113,15 @@ def _status(loads: list[Entry], known: state.TableState) -> TableStatus:
         )
     if known.undone:
         notes.append(_waiting(table, known))
+    if known.paused_until and known.paused_until > datetime.now(UTC):
+        notes.append(
+            f"The API of raw.{table} has asked for a wait. Its read goes on at {known.paused_until:%H:%M} UTC."
+        )
+    if fields := new_fields.waiting(table, known):
+        notes.append(
+            f"raw.{table} has gained {', '.join(fields):.300}. To get such a field as a column, add a line "
+            f"with json_field to stg_{table}, or to the model of its list."
+        )
     if known.lacks_rows:
         notes.append(f"raw.{table} {known.lacks_rows}, so its models wait.")
     stored, left_out = private_columns.credentials(known)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import field, dataclass, replace
 from pathlib import Path
 from tempfile import mkdtemp
 
@@ -29,6 +29,7 @@ class Candidate:
     version: Version
     is_insisted_on: bool = False  # by a person, so it is loaded even if it was undone
     changed_types: bool = False  # of the table, once it is loaded
+    absent_columns: dict[str, str] = field(default_factory=dict)  # the table's that it lacks
 
     @property
     def was_undone(self) -> bool:

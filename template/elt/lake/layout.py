@@ -23,7 +23,7 @@ _NAME, _DOCUMENT = r"(\d{8}T\d{6}-[0-9a-f]{12}|0(?=-))", r"(\d+\.json|[0-9a-f]{1
 # All that we write outside `raw/` and `logs/`, and may later remove.
 OURS = re.compile(
     rf"{VERSIONS}/[^/]+/[^/]+/({_NAME}(\.parquet|-[^/]*)|{_DOCUMENT})"
-    rf"|{STATE}/[^/]+/(seen\.parquet|before-{_NAME}\.json|{_DOCUMENT})"
+    rf"|{STATE}/[^/]+/((seen|unlisted|paused)\.parquet|before-{_NAME}\.json|{_DOCUMENT})"
     rf"|{SNAPSHOTS}/[^/]+/({_NAME}\.parquet|{_DOCUMENT})|{PIPELINES}/[^/]+/{_DOCUMENT}"
     r"|reports/dbt/\d{8}T\d{6}\.\d{6}-[^/]+/(run_results\.json|manifest\.json(\.gz)?|compiled\.zip)"
     r"|xcom(/[\w-]*-[0-9a-f]{12}){5}/(value\.json(\.\w+)?|\d+\.parquet)"
@@ -88,6 +88,15 @@ def state_before(table: str, step: str) -> str:
 def seen_rows(table: str) -> str:
     """A digest of each row that a sync's overlap will read again."""
     return f"{state_folder(table)}/seen.parquet"
+
+
+def unlisted_keys(table: str) -> str:
+    """A digest of the key of each record that an API still has, and no longer lists."""
+    return f"{state_folder(table)}/unlisted.parquet"
+
+
+def paused_read(table: str) -> str:
+    return f"{state_folder(table)}/paused.parquet"
 
 
 def table_versions(table: str) -> str:

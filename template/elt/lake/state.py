@@ -29,6 +29,8 @@ class TableState(Struct, omit_defaults=True):
     emptied: set[str] = (
         set()
     )  # dropped after they were loaded. Models may name them, so a new table has them.
+    absent: dict[str, str] = {}  # with its type, each column that some file lacked. A new table has these too.
+    new_fields: dict[str, datetime] = {}  # nested ones that staging did not name when they came
     uncleaned: set[str] = set()  # private columns whose plain values its models may still have
     credentials: dict[str, Literal["stored", "left out"]] = {}  # columns that are named so
 
@@ -46,6 +48,8 @@ class TableState(Struct, omit_defaults=True):
     checkpoints: dict[str, Checkpoint] = {}
     owner: str = ""  # the sync that alone may write it, as `dag.task`
     proven_at: datetime | None = None  # when it last equalled its source
+    blank_pages: list[int] | None = None  # after how many pages its API has sent one with no list
+    paused_until: datetime | None = None  # by its API. See `pipeline/sync/pauses.py`.
     options: dict[str, Any] = {}  # with which a database's periods were last read
 
     unfinished: str = ""  # a command that has begun and not ended. Loads wait for it.

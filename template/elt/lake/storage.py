@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from elt import sources
-from elt.errors import EltError, Refused
+from elt.errors import EltError, Refused, explaining_a_full_disk
 from elt.lake import layout
 from elt.project import connections, current_project, paths
 from elt.sources import stores
@@ -194,10 +194,11 @@ def _store(*, writes: bool = False) -> Iterator[tuple[Any, str]]:
 @contextmanager
 def _partial(final: Path) -> Iterator[Path]:
     """Beside it, since only a rename on one disk is atomic."""
-    final.parent.mkdir(parents=True, exist_ok=True)
     partial = final.with_name(f".{os.urandom(8).hex()}.partial")
     try:
-        yield partial
+        with explaining_a_full_disk(f"the lake at {location()}", "Make room, maybe with `elt clean`"):
+            final.parent.mkdir(parents=True, exist_ok=True)
+            yield partial
     finally:
         partial.unlink(missing_ok=True)
 

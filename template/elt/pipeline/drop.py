@@ -48,7 +48,8 @@ class Removal:
             with warehouse.connect().write(self.table) as session:
                 if (found := RawTable.find(session, self.table)) and found.is_ours:
                     session.drop(self.table)
-            storage.remove(layout.seen_rows(self.table))
+            kept = (layout.seen_rows, layout.unlisted_keys, layout.paused_read)
+            storage.remove(*(path(self.table) for path in kept))
             if any(self.table in each.tables for each in pipelines.read_all().values()):
                 from elt.pipeline.sync import own_slots  # it imports Postgres's drivers
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from elt.errors import Refused
 from elt.lake import state
-from elt.pipeline.sync import DELETED
+from elt.tables.names import DELETED
 from elt.readers import erasure
 from elt.readers.columns import FileColumns
 from elt.readers.erasure import Rule

@@ -14,8 +14,8 @@ import pyarrow.parquet as pq
 from elt import lake, readers, warehouse
 from elt.errors import Refused
 from elt.lake import candidate
-from elt.pipeline.sync import DELETED
-from elt.pipeline.sync.row_sets import RowSets
+from elt.tables.names import DELETED
+from elt.pipeline.sync.row_sets import NO_DIGESTS, RowSets
 from elt.project import paths
 from elt.readers.columns import FileColumns, arrow_type
 from elt.tables import names, schema
@@ -48,8 +48,12 @@ def compare(
     *,
     deletes: bool = True,
     may_repeat: bool = False,
+    unlisted: pa.Table = NO_DIGESTS,
 ) -> Verdict:
-    """`data` are the source's rows, in any number of parts. With no key, the whole row is the key."""
+    """`data` are the source's rows, in any number of parts. With no key, the whole row is the key.
+
+    `unlisted` has digests of the keys that the source has, and leaves out of `data`.
+    """
     table, key = names.table_name(table), [options.stored_name(column) for column in key]
     with warehouse.opened(table) as held:
         if not held:
@@ -80,6 +84,7 @@ def compare(
             batches = iter(lambda: list(islice(rows, BATCH_ROWS)), [])
             ours = _written(sets.new_file(), columns, (list(zip(*b, strict=True)) for b in batches))
         verdict = Verdict(table, key, FileColumns(theirs).rows)
+        sets.db.register("unlisted", unlisted)
         sets.db.execute(
             f"""create table surplus as select key, fingerprint, sum(side) as number from (
                 select key, fingerprint, 1 as side from {sets.rows(theirs)}
@@ -87,7 +92,7 @@ def compare(
             ) group by all having number <> 0;
             create table differing as select key, max(abs(number)) as number, case
                 when min(number) > 0 then 'missing' when max(number) < 0 then 'extra' else 'changed' end as kind
-            from surplus group by key"""
+            from surplus group by key having kind <> 'extra' or md5(key) not in (from unlisted)"""
         )
         for kind, file in {"missing": theirs, "changed": theirs, "extra": ours}.items():
             found = f"from differing where kind = '{kind}' and {deletes or kind != 'extra'}"
@@ -98,6 +103,15 @@ def compare(
             shown = pq.read_table(sets.only(file, first), columns=key).to_pylist()
             verdict.keys[kind] = [list(row.values()) for row in shown]
         return verdict
+
+
+def live_keys(table: str, key: Sequence[str]) -> list[Sequence[Any]]:
+    with warehouse.opened(table) as held:
+        if not held:
+            return []
+        query = _latest(table, key, key, held.types, held.dialect)
+    with warehouse.connect().query(query) as (_, rows):
+        return list(rows)
 
 
 def load_from_the_lake(table: str) -> None:

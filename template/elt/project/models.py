@@ -36,7 +36,7 @@ def ranking_in(table: str, models: dict[str, str]) -> Ranking:
 
     for name, text in models.items():
         try:
-            if ranking := _ranking(_rendered(text, table)):
+            if ranking := _ranking(rendered(text, table)):
                 return ranking
         except (TemplateError, SqlglotError, TypeError) as error:
             raise Refused(
@@ -46,7 +46,7 @@ def ranking_in(table: str, models: dict[str, str]) -> Ranking:
     return Ranking()
 
 
-def _rendered(text: str, table: str) -> str:
+def rendered(text: str, table: str, **macros: Any) -> str:
     """With our macros as plain SQL. Any other gives nothing."""
     from jinja2 import ChainableUndefined
     from jinja2.sandbox import SandboxedEnvironment
@@ -84,6 +84,7 @@ def _rendered(text: str, table: str) -> str:
         position_in_file=lambda: POSITION,
         select_or_null=lambda relation, *_, **__: f"select * from {relation}",
         var=lambda _, default="": default,
+        **macros,
     )
 
 
@@ -134,22 +135,3 @@ def _ranking(sql: str) -> Ranking | None:
     )
 
 
-def fields_of(table: str) -> dict[str, str]:
-    """The columns that staging unpacks from its JSON, each with its path, such as `items.card`."""
-
-    def path(text: str) -> str:
-        return ".".join(re.findall("'(.*?)'", text)).lower()
-
-    found, starts = {}, {f"stg_{table}": ""}  # for a list's model, the path of its items
-    for file in sorted((current_project().dbt / "models").rglob(f"stg_{table}*.sql")):
-        text = file.read_text(encoding="utf-8", errors="replace")
-        if (items := re.search(r"json_items\(ref\('(\w+)'\), (.*?\])", text)) and items[
-            1
-        ] in starts:
-            starts[file.stem] = f"{starts[items[1]]}{path(items[2])}."
-        for place, name in re.findall(r"json_field\((.*?\]).*\}\} as \W*(?:quoted\(')?(\w+)", text):
-            if start := starts.get(file.stem):
-                found[name] = start + path(place).removeprefix("item.")
-            elif start is not None:
-                found[name] = path(place)
-    return found

@@ -64,7 +64,11 @@ def is_locked(name: str) -> bool:
 @contextmanager
 def scratch() -> Iterator[Path]:
     """A folder for work in progress. It is locked, so that one which a killed task left can be told."""
-    with TemporaryDirectory(dir=_made(home() / "tmp")) as folder, _locked(Path(folder)):
+    with (
+        explaining_a_full_disk(str(home()), MAKE_ROOM),
+        TemporaryDirectory(dir=_made(home() / "tmp")) as folder,
+        _locked(Path(folder)),
+    ):
         yield Path(folder)
 
 

@@ -122,6 +122,8 @@ def _format_of(file: Path) -> str:
         raise Refused("It is an old or a password-protected workbook. Save it as plain .xlsx.")
     if start.lower().startswith((b"<!doctype", b"<html", b"<?xml")):
         raise Refused("It is a web page or XML, not a table. Check the address and the login.")
+    if start.startswith(b"-----BEGIN PGP") or file.suffix.lower() in (".pgp", ".gpg"):
+        raise Refused("It is encrypted or signed with PGP. Decrypt it first, with `gpg --decrypt`.")
     if start.startswith(b"PK\x03\x04"):
         return "xlsx"
     if named := SUFFIXES.get(file.suffix.lower().lstrip(".")):

@@ -115,6 +115,11 @@ class _FileSystem(SFTPFileSystem):
             raise Refused(
                 f"{name} does not let {given.login} log in. Check the connection {conn_id}."
             ) from None
+        except paramiko.ssh_exception.IncompatiblePeer as error:
+            raise Refused(
+                f"{name} offers only algorithms that are no longer safe, such as ssh-rsa with SHA-1: {error}. "
+                "Ask its owner to turn on a newer one, such as rsa-sha2-256 or ssh-ed25519."
+            ) from None
         except (paramiko.SSHException, OSError, EOFError) as error:
             advice = (
                 setup.localhost_advice(given.host)

@@ -3,7 +3,7 @@
 import hashlib
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from elt.errors import Option, Refused
 
@@ -11,6 +11,7 @@ PARTITION = "_partition"
 LOADED_AT = "_loaded_at"
 # The last two columns of a synced table's files. They stay in the lake: see `pipeline/sync/compare.py`.
 MARKS = ["_elt_slot", "_elt_mark"]
+DELETED = "_elt_deleted"  # true in a row that only says that its key is gone
 LEDGER = "_loaded_files"
 
 MAX_COLUMNS = 1000
@@ -60,6 +61,11 @@ def is_credential(column: str) -> bool:
     return bool(_CREDENTIAL.fullmatch(re.sub(r"\W+", "_", fold(column)).strip("_")))
 
 
+def width(columns: Iterable[str]) -> int:
+    """Without those that a sync adds."""
+    return sum(column not in (DELETED, *MARKS) for column in columns)
+
+
 def check_width(columns: int, limit: int = MAX_COLUMNS) -> None:
     if columns > limit:
         raise Refused(
@@ -70,7 +76,7 @@ def check_width(columns: int, limit: int = MAX_COLUMNS) -> None:
 
 def column_names(given: Sequence[str]) -> list[str]:
     """The warehouse's name for each of a file's columns."""
-    check_width(len(given))
+    check_width(width(given))
     taken: dict[str, str] = {}
     for position, name in enumerate(given, 1):
         column = column_name(name) or f"column_{position}"

@@ -18,7 +18,7 @@ import pyarrow.parquet as pq
 
 from elt import warehouse
 from elt.errors import Refused
-from elt.project import models
+from elt.project import nested_fields
 from elt.readers import erasure, private
 from elt.readers.columns import FileColumns, open_parquet
 from elt.readers.erasure import Rule
@@ -95,7 +95,7 @@ class Keeper(ABC):
             table
         ) as held:  # a list's items may have a field named as a column is
             fields = {
-                c: p for c, p in models.fields_of(table).items() if held and c not in held.types
+                c: p for c, p in nested_fields.by_column(table).items() if held and c not in held.types
             }
         own = {self.column_for(table, name), *(c for c, path in fields.items() if path == name)}
         below = {
@@ -249,7 +249,7 @@ class History(Keeper):
         for each in self.node.tables:
             with warehouse.opened(each) as held:
                 known |= (
-                    {*map(plain, [*held.types, *held.dialect.own_columns, *models.fields_of(each)])}
+                    {*map(plain, [*held.types, *held.dialect.own_columns, *nested_fields.by_column(each)])}
                     if held
                     else set()
                 )

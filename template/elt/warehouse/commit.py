@@ -4,7 +4,7 @@ from msgspec import structs
 
 from elt import warehouse
 from elt.errors import EltError, HeldBack, Refused, Undone
-from elt.lake import candidate, state, versions
+from elt.lake import candidate, new_fields, state, versions
 from elt.lake.records import one_step
 from elt.readers.columns import FileColumns
 from elt.ref import Loaded, Ref
@@ -63,6 +63,7 @@ def load_candidate(found: candidate.Candidate, *, keep_refused: bool = True) -> 
 
     def remember(known: state.TableState) -> None:
         known.add_types(types)
+        known.absent |= found.absent_columns
         known.set_hashed(hashed)
         known.private = set(note.private)
         if found.version.note and not note.is_repair:
@@ -77,6 +78,8 @@ def load_candidate(found: candidate.Candidate, *, keep_refused: bool = True) -> 
         for ref in versions.recorded(table) if concerns_all else [found.ref]:
             versions.forget_plain(ref, note.private)
     state.change(table, remember)
+    if not (loaded.skipped or note.is_repair):
+        loaded.changes.extend(new_fields.note(table, FileColumns(found.file)))
     return loaded
 
 

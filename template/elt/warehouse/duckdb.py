@@ -14,7 +14,7 @@ from typing import Any
 
 import duckdb
 
-from elt.errors import Conflict, EltError, Refused
+from elt.errors import Conflict, EltError, Refused, explaining_a_full_disk
 from elt.migrations import ledger
 from elt.project import connections, current_project, settings
 from elt.project.connection_formats import Connection
@@ -173,16 +173,25 @@ class DuckDB(Warehouse):
     def wipe_free_space(self) -> None:
         """Only a new file has none. While the old one is open for reading, nobody writes it."""
         fresh = self.path.with_name(f".fresh-{self.path.name}")
-        with self.taking_turns():
+        advice = f"Wiping it takes room for a second copy, {self.path.stat().st_size / 2**20:,.0f} MiB"
+        with self.taking_turns(), explaining_a_full_disk(str(self.path), advice):
             self.administer("checkpoint")
-            for left in fresh.parent.glob(f"{glob.escape(fresh.name)}*"):
-                left.unlink()
-            with closing(self._open(read_only=True)) as db:
-                ((name,),) = db.execute("select current_database()").fetchall()
-                db.execute(f"attach {literal(fresh)} as _elt_fresh (read_write)")
-                db.execute(f"copy from database {quote(name)} to _elt_fresh; detach _elt_fresh")
-                shutil.copymode(self.path, fresh)
-                fresh.replace(self.path)
+            self._remove_files_like(fresh)
+            try:
+                with closing(self._open(read_only=True)) as db:
+                    ((name,),) = db.execute("select current_database()").fetchall()
+                    db.execute(f"attach {literal(fresh)} as _elt_fresh (read_write)")
+                    db.execute(f"copy from database {quote(name)} to _elt_fresh")
+                    # Detaching alone would pass over a failure to write.
+                    db.execute("checkpoint _elt_fresh; detach _elt_fresh")
+                    shutil.copymode(self.path, fresh)
+                    fresh.replace(self.path)
+            finally:
+                self._remove_files_like(fresh)
+
+    def _remove_files_like(self, file: Path) -> None:
+        for left in file.parent.glob(f"{glob.escape(file.name)}*"):
+            left.unlink()
 
     def relation_kinds(self) -> dict[str, tuple[str, str]]:
         own = "where database_name = current_database() and not internal"

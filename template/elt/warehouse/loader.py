@@ -106,6 +106,7 @@ def _act(
 
         plan = _replace(session, load, candidate, others, check)
     candidate.changed_types = bool(plan.widen or plan.retype)
+    candidate.absent_columns = {c: str(t) for c, t in plan.types.items() if c not in file.types}
     changes = [f"it takes the place of {name}" for name in others if verdict]
     changes += [
         f"column {given!r} is named {column}"
@@ -184,7 +185,7 @@ def _plan(session: Writer, load: Load, candidate: Candidate) -> schema.Plan:
     session.lock_tables()
     name, note = load.ref.table, candidate.note
     table = RawTable.find(session, name)
-    width = len((table.types if table else {}) | load.file.types)
+    width = names.width((table.types if table else {}) | load.file.types)
     names.check_width(width, session.dialect.max_columns)
     for column, kind in load.file.types.items():
         if kind.scale > session.dialect.max_scale:
@@ -196,8 +197,11 @@ def _plan(session: Writer, load: Load, candidate: Candidate) -> schema.Plan:
             )
     try:
         plan = schema.plan_load(name, table, load.file)
-        for column in sorted(state.read(name).emptied) if plan.create else ():
-            plan.types.setdefault(session.dialect.column(column), schema.TEXT)
+        if plan.create:  # models may name columns that no file in the lake has any more
+            known = state.read(name)
+            for column, spelled in sorted((dict.fromkeys(known.emptied, "") | known.absent).items()):
+                kind = schema.parse_type(spelled) or schema.TEXT
+                plan.types.setdefault(session.dialect.column(column), kind)
         return plan
     except Refused:
         is_alone = note.is_full and Ledger(session).entries(name).keys() == {load.ref.partition}

@@ -9,14 +9,16 @@
         {{ return(text) }}
     {%- endif -%}
     {%- set day, clock = '[0-9]{4}-[0-9]{2}-[0-9]{2}', '[T ][0-9:]+([.][0-9]{1,6}0*)?' -%}
+    {%- set whole = '-?(0|[1-9][0-9]*)' -%} {#- `007` is a code, and no number -#}
     {%- if type.startswith('decimal') -%}
         {%- set precision, scale = modules.re.findall('[0-9]+', type) | map('int') -%}
         {%- set small = '|-?[0-9]([.][0-9]{1,2})?[eE]-0?[1-7]' if scale >= 9 else '' -%}
-        {%- set sql_type, form = type_decimal(precision, scale), '-?[0-9]+([.][0-9]{0,' ~ scale ~ '}0*)?' ~ small -%}
+        {%- set sql_type, form = type_decimal(precision, scale), whole ~ '([.][0-9]{0,' ~ scale ~ '}0*)?' ~ small -%}
     {%- else -%}
+        {%- set double = '-?(0|[1-9][0-9]{0,14}|[1-9][0-9]{0,16}0+)([.]0*[0-9]{1,17}0*)?([eE][-+]?[0-9]+)?' -%}
         {%- set sql_type, form = {
-            'integer': (dbt.type_bigint(), '-?[0-9]+'),
-            'double': ('float64' if target.type == 'bigquery' else 'double precision', '.*'),
+            'integer': (dbt.type_bigint(), whole),
+            'double': ('float64' if target.type == 'bigquery' else 'double precision', double),
             'boolean': ('boolean', 'true|false'),
             'date': ('date', day),
             'timestamp': ('datetime' if target.type == 'bigquery' else 'timestamp', day ~ clock),
@@ -93,7 +95,9 @@
 {% endmacro %}
 
 
-{% macro bigquery__json_text(json, path, is_exact) %} json_value({{ json }}, {{ _json_path(path) }}) {% endmacro %}
+{% macro bigquery__json_text(json, path, is_exact) %}
+    coalesce(json_value({{ json }}, {{ _json_path(path) }}), nullif(to_json_string({{ bigquery__json_part(json, path) | trim }}), 'null'))
+{% endmacro %}
 {% macro bigquery__json_part(json, path) %} json_query({{ json }}, {{ _json_path(path) }}) {% endmacro %}
 {% macro bigquery__json_items(parents, kept) %}
     select {{ kept }} item, _elt_offset + 1 as item_position

@@ -10,8 +10,9 @@ from airflow.sdk import conf
 
 from elt import warehouse
 from elt.airflow import internals, pools
-from elt.cli.doctor.connections import lacking
-from elt.lake import storage
+from elt.cli.doctor.connections import lacking, malformed
+from elt.errors import EltError, Refused
+from elt.lake import identity, private_columns, storage
 from elt.project import env_file, settings, setup
 
 Finding = tuple[str, str]  # a problem, and its fix
@@ -33,6 +34,9 @@ def faults(bag: Any, actual: list[dict[str, Any]], executor: dict[str, int]) -> 
                 f"The {name} cannot be used: {error}",
                 f"Start it, or correct the connection `{name}` (AIRFLOW_CONN_{name.upper()}).",
             )
+    for fault in malformed():
+        yield (fault, "Correct it in .env.")
+    yield from _hash_key_faults()
     yield from _pool_faults({pool["name"]: pool["slots"] for pool in actual})
     yield from _unknown_settings()
     if "workers" in executor:
@@ -66,6 +70,17 @@ def warnings(executor: dict[str, int]) -> Iterator[Finding]:
             f"The pools add up to {capped} slots, so capped work can take all {slots} ({name}).",
             f"Shrink some pools in config/pools.json, or raise {name}.",
         )
+
+
+def _hash_key_faults() -> Iterator[Finding]:
+    try:
+        if storage.exists(identity.HASH_KEY):
+            private_columns.check_key()
+    except Refused as error:
+        problem, _, fix = str(error).partition(". ")
+        yield (f"{problem}.", fix)
+    except (EltError, OSError):
+        return  # the lake's own check says why
 
 
 def _write_to_lake() -> None:

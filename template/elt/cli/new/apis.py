@@ -2,7 +2,7 @@
 
 import json
 import re
-from dataclasses import asdict, replace
+from dataclasses import fields, replace
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -193,7 +193,7 @@ def _sample(api: Api, table: str) -> list[bytes]:
 
 
 def _key(table: str, sample: list[bytes]) -> list[str]:
-    fields = [name for name in json.loads(sample[0]) if not name.startswith("_parent_")]
+    named = [name for name in json.loads(sample[0]) if not name.startswith("_parent_")]
     own = table.rpartition("_")[2].removesuffix("s")
     for name in (
         "id",
@@ -202,9 +202,9 @@ def _key(table: str, sample: list[bytes]) -> list[str]:
         "gid",
         "key",
         f"{own}_id",
-        *(f for f in fields if f.endswith("_id") and len(sample) > 1),
+        *(f for f in named if f.endswith("_id") and len(sample) > 1),
     ):
-        for field in (each for each in fields if each.lower() == name):
+        for field in (each for each in named if each.lower() == name):
             values = {
                 (
                     line.partition(b",")[0] * line.startswith(b'{"_parent_'),
@@ -215,7 +215,7 @@ def _key(table: str, sample: list[bytes]) -> list[str]:
             if len(values) == len(set(sample)):
                 return [field]
     raise Refused(
-        f"Cannot tell which field of {table} tells its records apart. Give --key. It has: {', '.join(fields)}."
+        f"Cannot tell which field of {table} tells its records apart. Give --key. It has: {', '.join(named)}."
     )
 
 
@@ -257,7 +257,11 @@ def _survey(
     ):
         found.cursor = column_of(found, request.cursor)
         resource = replace(resource, cursor=found.cursor, since_param=request.since_param or "")
-    found.resource = {option: value for option, value in asdict(resource).items() if value}
+    found.resource = {
+        each.name: value
+        for each in fields(resource)
+        if (value := getattr(resource, each.name)) and value != each.default
+    }
     # Any record may leave a field out.
     found.columns = [
         replace(c, in_every_file=c.name in found.key, comment=listed.fields.get(c.spelled, ""))

@@ -14,7 +14,7 @@ import duckdb
 from elt.cli.new.nesting import Shape
 from elt.cli.new.survey import SampledColumn, Survey, looks_like_an_id
 from elt.cli.new.templating import fill
-from elt.pipeline.sync import DELETED
+from elt.tables.names import DELETED
 from elt.tables import names, schema
 
 PARTITION = "{{ partition_column() }}"
@@ -78,7 +78,7 @@ class Staging:
             for path, kind in shape.fields.items() if shape else ():
                 name = self._unused(self._plain_name("_".join([start, *path]), len(taken)), taken)
                 typed = "" if kind == "text" else f", '{kind}'"
-                if kind not in ("text", "json") and not self.found.is_large:
+                if kind not in ("text", "json"):
                     self._typed.setdefault(model, []).append(name)
                 selected.append(
                     f"{{{{ json_field({_jinja_text(column)}, {_jinja_list(path)}{typed}) }}}} as {self._raw(name)}"

@@ -89,9 +89,7 @@ def _records(shown: str, places: dict[str, Any], path: str) -> str:
 
 
 def _total(first: Page, places: dict[str, Any]) -> str:
-    if header := next(
-        (h for h in ("X-Total-Count", "X-Total") if h in first.response.headers), None
-    ):
+    if header := next((h for h in ("X-Total-Count", "X-Total") if h in first.answer.headers), None):
         return f"header:{header}"
     for place, value in places.items():
         name = place if place.startswith("@") else place.rpartition(".")[2]
@@ -106,7 +104,7 @@ def _total(first: Page, places: dict[str, Any]) -> str:
 
 
 def _paging_of(page: Page, resource: Resource) -> str | None:
-    if "next" in page.response.links:
+    if page.answer.next_link:
         return "link"
     named = {
         p: v

@@ -4,6 +4,8 @@ tables.py      a DAG's tables
 database.py    one table: it chooses among compare.py, cursor.py and wal.py, which read through reader.py
 shares.py      the first read of a large table, by several tasks
 records.py     the same for a generator, and through api.py for an API
+pauses.py      an API's read that waits for its quota
+unlisted.py    whether a record that has left an API's list is deleted
 changelog.py   the raw table, in which a key's last row counts
 partitions.py  its numbered partitions, which commits.py loads
 own_slots.py   the replication slots that we have made on a source
@@ -20,7 +22,6 @@ from elt.sources.api import Resource
 from elt.sources.database import Rows, Table
 
 OVERLAP = timedelta(minutes=10)
-DELETED = "_elt_deleted"  # true in a row that only says that its key is gone
 ALLOW_MASS_DELETE = "allow_mass_delete"  # a DAG's param
 
 

@@ -12,11 +12,14 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
+
 from elt import notices, readers, warehouse
 from elt.errors import Option, Refused
 from elt.lake import layout, private_columns, state, storage
 from elt.lake.records import one_step
-from elt.pipeline.sync import ALLOW_MASS_DELETE, DELETED, row_sets
+from elt.pipeline.sync import ALLOW_MASS_DELETE, row_sets
+from elt.tables.names import DELETED
 from elt.pipeline.sync.commits import READ_AGAIN, Entries
 from elt.pipeline.sync.partitions import DIGITS, SMALL_ROWS, Partitions
 from elt.pipeline.sync.row_sets import RowSets
@@ -244,8 +247,23 @@ class Changelog(Partitions):
                 self._check_keys_are_new(file)
             self.append(file)
 
-    def make_equal(self, file: Path, *, deletes: bool) -> None:
-        """To a whole read of a source that cannot say what has changed."""
+    def absent_from(self, file: Path, others: pa.Table) -> list[Path]:
+        """The rows whose keys are neither in the file nor among these digests."""
+        if not (self.ledger and self._has_same_key and self._in_lake() >= self.ledger.keys()):
+            return []
+        self.find_live(by_slot=False)
+        self.sets.db.register("others", others)
+        self.sets.db.execute(
+            f"""create or replace table absent as select part, position from live
+            anti join {self.sets.rows(file)} using (key) where md5(key) not in (from others)"""
+        )
+        return [
+            self.sets.only(self._download(name), places)
+            for name, places in self._by_partition("absent").items()
+        ]
+
+    def make_equal(self, file: Path, *, deletes: bool, kept: pa.Table | None = None) -> None:
+        """To a whole read of a source that cannot say what has changed. `kept` has digests of keys that stay."""
         if self.is_full or not self.ledger:
             self.fill([file])
             self.settle(self.checkpoint, is_compact=True)
@@ -258,6 +276,12 @@ class Changelog(Partitions):
             create or replace table theirs as {numbered} (select position, fingerprint from {self.sets.rows(file)});
             create or replace table vanished as select part, position from ours anti join theirs using (fingerprint, twin)"""
         )
+        if kept:
+            self.sets.db.register("kept", kept)
+            self.sets.db.execute(
+                f"""create or replace table vanished as select part, position
+                from ({self.every_row("vanished")}) where md5(key) not in (from kept)"""
+            )
         new = self.sets.only(
             file, "select position from theirs anti join ours using (fingerprint, twin)"
         )
@@ -284,15 +308,7 @@ class Changelog(Partitions):
         deletes = deletes and (not (self.key and gone) or self.may_delete())
         if deletes:
             self.check_loss(gone, held)
-        parts = (
-            db.execute("select distinct part from vanished order by 1").fetchall()
-            if deletes
-            else []
-        )
-        lost = {
-            f"{n:0{DIGITS}}": f"select position from vanished where part = {n}" for (n,) in parts
-        }
-        for name, places in lost.items():
+        for name, places in self._by_partition("vanished").items() if deletes else ():
             if self.key:
                 files.append(sets.as_deleted(sets.only(self._download(name), places)))
             else:
@@ -321,6 +337,13 @@ class Changelog(Partitions):
             new = replace(new, base=min(new.base, last))
         self._load(partition, file, new, extends=partition == last)
         self.changed, self.deleted = self.changed + rows - deleted, self.deleted + deleted
+
+    def _by_partition(self, listed: str) -> dict[str, str]:
+        """SQL for the positions that a table lists."""
+        parts = self.sets.db.execute(f"select distinct part from {listed} order by 1").fetchall()
+        return {
+            f"{n:0{DIGITS}}": f"select position from {listed} where part = {n}" for (n,) in parts
+        }
 
     def _replace_all(self, file: Path) -> None:
         """In one load, so that no reader sees the table empty."""

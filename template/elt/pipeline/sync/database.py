@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 from elt import readers
 from elt.errors import Refused
 from elt.lake import private_columns
-from elt.pipeline.sync import DELETED, OVERLAP, compare
+from elt.pipeline.sync import OVERLAP, compare
+from elt.tables.names import DELETED
 from elt.pipeline.sync.changelog import Changelog, stored_key
 from elt.pipeline.sync.commits import Entries
 from elt.pipeline.sync.cursor import Cursor

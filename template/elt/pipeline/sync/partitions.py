@@ -157,7 +157,7 @@ class Partitions:
             and waiting.note
             and waiting.note.replaces_table
         ):
-            self.changes += warehouse.load(newest).changes
+            self._load_waiting(newest.partition)
             self.ledger = self._read_ledger()
         in_lake = sorted(self._in_lake())
         other = [name for name in (*in_lake, *self.ledger) if not _is_numbered(name)]
@@ -187,10 +187,16 @@ class Partitions:
             )
         ]
         for name in due:
-            self.changes += (loaded := warehouse.load(layout.place(self.table, name))).changes
-            self.changed += 0 if self.ledger else loaded.rows
+            self._load_waiting(name)
         if due:
             self.ledger = self._read_ledger()
+
+    def _load_waiting(self, partition: str) -> None:
+        loaded = warehouse.load(layout.place(self.table, partition))
+        held = self.ledger.get(partition, ("", 0))[1]
+        self.changes += loaded.changes
+        if not loaded.skipped:  # of a partition that has grown, only the new rows count
+            self.changed += loaded.rows - held if loaded.rows > held else loaded.rows
 
     def _download(self, partition: str) -> Path:
         if partition not in self._files:

@@ -11,7 +11,7 @@ import sqlalchemy as sa
 
 from elt import notices, readers, warehouse
 from elt.errors import Option, Refused
-from elt.pipeline.sync import DELETED
+from elt.tables.names import DELETED
 from elt.pipeline.sync.changelog import Changelog
 from elt.readers import private
 from elt.sources.database import Rows, Selection, Table

@@ -40,9 +40,15 @@ def follow_files(
     deletes: bool = True,
     most_deleted: float = MOST_DELETED,
     force: bool = False,
+    review: Callable[[Changelog, Path], pa.Table] | None = None,
+    began: datetime | None = None,
     **given: Any,
 ) -> Synced:
-    """`read` gives the records since a cursor, or all for None, as one iterable or one JSON Lines file."""
+    """`read` gives the records since a cursor, or all for None, as one iterable or one JSON Lines file.
+
+    `review` is shown a whole read, and returns digests of the keys that stay although the read lacks them.
+    `began` is for a read that goes on after a pause.
+    """
     options = private_columns.options_for(names.table_name(table), given)
     with Changelog.open(table, key, cursor, options, 1 if force else most_deleted) as log:
         is_first = not log.ledger or bool(log.checkpoint.position)
@@ -63,9 +69,10 @@ def follow_files(
                 _check_keys(log, file)
             new, changed = old, file
             if cursor and FileColumns(file).rows:
-                new, changed = _by_cursor(log, file, old, overlap)
+                new, changed = _by_cursor(log, file, old, overlap, began)
+            kept = review(log, file) if review and deletes and is_whole and not is_first else None
             if is_whole and not (is_first or log.is_full):
-                log.make_equal(file, deletes=deletes)
+                log.make_equal(file, deletes=deletes, kept=kept)
                 log.settle(replace(new, seen=log.save_seen()) if new != old else old)
             elif cursor and FileColumns(file).rows:
                 log.finish(
@@ -76,6 +83,22 @@ def follow_files(
                 log.settle(new, is_compact=True)
         log.compact_if_due()
         return log.result()
+
+
+def new_file(log: Changelog) -> Path:
+    """An empty one, for JSON Lines."""
+    (folder := log.sets.new_file().with_suffix("")).mkdir()
+    (file := folder / "records.jsonl").touch()
+    return file
+
+
+def load_part(log: Changelog, data: Any) -> Path:
+    """Stores what is new among some records. It deletes nothing, and leaves the cursor where it is."""
+    if FileColumns(file := converted(log, data)).rows:
+        if log.most_deleted < 1:
+            _check_keys(log, file)
+        log.make_equal(file, deletes=False)
+    return file
 
 
 def converted(log: Changelog, data: Any) -> Path:
@@ -89,10 +112,13 @@ def converted(log: Changelog, data: Any) -> Path:
 
 
 def _by_cursor(
-    log: Changelog, file: Path, old: Checkpoint, overlap: timedelta
+    log: Changelog, file: Path, old: Checkpoint, overlap: timedelta, began: datetime | None
 ) -> tuple[Checkpoint, Path]:
     """Where the next read starts, and the records that the last one did not have."""
-    known = (_greatest(log, file, _ordering(log, file)), untagged(old.greatest))
+    known = (
+        _greatest(log, file, _ordering(log, file), began or datetime.now(UTC)),
+        untagged(old.greatest),
+    )
     greatest = max((each for each in known if each is not None), key=_comparable, default=None)
     since = _minus(greatest, overlap)
     changed = log.changes_in(file, None if since is None else _comparable(since))
@@ -145,9 +171,9 @@ def _ordering(log: Changelog, file: Path) -> str:
     )
 
 
-def _greatest(log: Changelog, file: Path, order: str) -> Any:
+def _greatest(log: Changelog, file: Path, order: str, latest: datetime) -> Any:
     # One record with a date in the future must not hide all others.
-    usable = "cursor is not null" if order == "cursor" else f"{order} <= now()"
+    usable = "cursor is not null" if order == "cursor" else f"{order} <= '{latest}'"
     last = f"select position from {log.sets.rows(file, log.cursor)} where {usable} order by {order} desc limit 1"
     batches = FileColumns(log.sets.only(file, last)).batches([log.cursor])
     return next((value for (values,) in batches for value in values.to_pylist()), None)

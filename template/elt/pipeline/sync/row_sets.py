@@ -17,12 +17,13 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from elt.errors import Refused
-from elt.pipeline.sync import DELETED
+from elt.tables.names import DELETED
 from elt.project import paths
 from elt.readers.columns import FileColumns, arrow_type, batch_rows, open_parquet
 from elt.tables import names, schema
 
 MEMORY = "250MB"  # past this, DuckDB works on disk
+NO_DIGESTS = pa.schema({"digest": pa.string()}).empty_table()
 
 
 class RowSets:
@@ -83,6 +84,11 @@ class RowSets:
             f"{alias.get(cursor, 'null')} as cursor, slot::bigint as slot, mark::bigint as mark "
             f"from {read(file)} as file({named}){unmarked} where {where})"
         )
+
+    def digests(self, file: Path) -> pa.Table:
+        """Of each row's key, in the file's order."""
+        query = f"select md5(key) as digest from {self.rows(file)} order by position"
+        return pa.table(self.db.sql(query)).cast(NO_DIGESTS.schema)
 
     def count(self, query: str) -> int:
         return int(self.db.execute(f"select count(*) from ({query})").fetchall()[0][0])

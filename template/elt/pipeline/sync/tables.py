@@ -144,7 +144,7 @@ class _Run:
             return
         if ready.is_read:
             self.unreplaced.discard(table)
-        self.synced[table] = _together(self.synced[table], done) if table in self.synced else done
+        self.synced[table] = together(self.synced[table], done) if table in self.synced else done
 
     @contextmanager
     def _failing_alone(self, table: str, source: Rows) -> Iterator[None]:
@@ -184,12 +184,13 @@ def _was_migrated(source: Rows) -> bool:
     return True
 
 
-def _together(earlier: Synced, later: Synced) -> Synced:
+def together(*parts: Synced) -> Synced:
+    """Of one table, oldest first."""
     return replace(
-        later,
-        changed=earlier.changed + later.changed,
-        deleted=earlier.deleted + later.deleted,
-        changes=list(dict.fromkeys(earlier.changes + later.changes)),
+        parts[-1],
+        changed=sum(each.changed for each in parts),
+        deleted=sum(each.deleted for each in parts),
+        changes=list(dict.fromkeys(change for each in parts for change in each.changes)),
     )
 
 

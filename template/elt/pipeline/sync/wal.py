@@ -13,7 +13,8 @@ from pathlib import Path
 from elt import notices
 from elt.errors import Refused
 from elt.lake import state
-from elt.pipeline.sync import DELETED, Sync, own_slots
+from elt.pipeline.sync import Sync, own_slots
+from elt.tables.names import DELETED
 from elt.pipeline.sync.reader import Reader
 from elt.sources.database import Rows, Table
 from elt.sources.database.log import changes, slots, tables

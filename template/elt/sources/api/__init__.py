@@ -1,8 +1,11 @@
 """Records from a REST API.
 
-client.py    requests, with the connection's secret and with retries
-paging.py    a page, and the address of the next
-reading.py   all records of a resource, or an error
+transport.py  one request, within limits on size and time
+client.py     requests, with the connection's secret and with retries
+paging.py     a page, and the address of the next
+listing.py    all pages of one path, or an error
+reading.py    all records of a resource, under each of its parents
+items.py      one record, from its own address
 """
 
 from collections.abc import Mapping, Sequence
@@ -23,3 +26,8 @@ class Resource:
     cursor: str = ""
     since_param: str = ""  # which takes the cursor
     stable: bool = False  # no record ever leaves its place, so numbered pages need no second look
+    item: str | None = (
+        None  # the path of one record. By default the key below `path`, and "" for none
+    )
+    most_pages: int = 100_000  # of one path
+    most_records: int = 10_000_000

@@ -4,26 +4,25 @@ import json
 import logging
 import time
 from collections.abc import Mapping
+from datetime import UTC, datetime, timedelta
+from itertools import count
 from typing import Any
 from urllib.parse import parse_qsl, quote, quote_plus, urlencode, urljoin, urlsplit
 
 import requests
-from requests.adapters import HTTPAdapter, Retry
 
-from elt.errors import EltError, Missing, Refused
+from elt import notices
+from elt.errors import EltError, Later, Missing, OverLimit, Refused
 from elt.project import connections, setup
+from elt.sources.api import transport
+from elt.sources.api.transport import Answer
 
-TIMEOUT_SECONDS = 60
 MOST_REDIRECTS = 10
 OWN_EXTRAS = ("header", "query", "token_url", "scope", "verify")  # any other is a header
-RETRY = Retry(
-    total=8,
-    connect=2,
-    backoff_factor=0.5,
-    status_forcelist=(408, 429, 500, 502, 503, 504),
-    allowed_methods=None,
-    raise_on_status=False,
-)
+PASSING = (408, 429, 500, 502, 503, 504)
+MOST_RETRIES, MOST_RECONNECTS = 8, 2
+FIRST_PAUSE_SECONDS = 0.25
+SHORT_WAIT_SECONDS, LONGEST_WAIT_SECONDS = 60, 2 * 3600
 
 
 class Client:
@@ -47,11 +46,10 @@ class Client:
         path = "/".join(filter(None, [parts.path.strip("/"), "" if is_scheme else given.schema]))
         self.base = f"{parts.scheme}://{place}/{path}".rstrip("/") + "/"
         self._token, self._expires = "", 0.0
-        self._http = requests.Session()
+        self.may_pause = False  # whether a long wait raises `Later`
+        self._http = transport.Session()
         self._http.verify = given.extra.get("verify", True)
         self._http.headers["Accept"] = "application/json"
-        for each in ("http://", "https://"):
-            self._http.mount(each, HTTPAdapter(max_retries=RETRY))
         logging.getLogger("urllib3").setLevel(logging.ERROR)  # its warnings repeat the query
 
     def own(self, url: str, at: str = "") -> str:
@@ -59,31 +57,29 @@ class Client:
         parts, base = urlsplit(urljoin(at or self.base, url)), urlsplit(self.base)
         return self._without_key(parts._replace(scheme=base.scheme, netloc=base.netloc).geturl())
 
-    def get(self, url: str) -> requests.Response:
-        response, asked = self._follow(url), url
-        if response.status_code == 401 and self._token:
+    def get(self, url: str) -> Answer:
+        answer = self._follow(url)
+        if answer.status == 401 and self._token:
             self._token = ""
-            response = self._follow(url)
-        if response.ok:
-            return response
-        answer = f"{self.shown(asked)} answered {response.status_code}: {self.quoted(response)}."
-        if response.status_code in (*RETRY.status_forcelist,):
-            raise EltError(f"{answer} Try again later.")
-        advice = (
-            f"the secret in the connection {self.conn_id}"
-            if response.status_code in (401, 403)
-            else "the path and the parameters"
-        )
-        raise (Missing if response.status_code in (404, 410) else Refused)(
-            f"{answer} Check {advice}."
-        )
+            answer = self._follow(url)
+        secret = f"the secret in the connection {self.conn_id}"
+        # Jira answers a token that has expired with 200, and with what anybody may see.
+        if (why := answer.headers.get("X-Seraph-LoginReason", "")).endswith(("_FAILED", "_DENIED")):
+            raise Refused(f"{self.shown(url)} did not sign us in ({why}). Check {secret}.")
+        if answer.status < 400:
+            return answer
+        said = f"{self.shown(url)} answered {answer.status}: {self.quoted(answer)}."
+        if _is_passing(answer):
+            raise EltError(f"{said} Try again later.")
+        advice = secret if answer.status in (401, 403) else "the path and the parameters"
+        raise (Missing if answer.status in (404, 410) else Refused)(f"{said} Check {advice}.")
 
     def shown(self, url: str) -> str:
         return f"{self.conn_id}{self.masked(urlsplit(url).path)}"
 
-    def quoted(self, response: requests.Response) -> str:
+    def quoted(self, answer: Answer) -> str:
         return (
-            " ".join(self.masked(response.content[:4000].decode(errors="replace")).split())[:200]
+            " ".join(self.masked(answer.body[:4000].decode(errors="replace")).split())[:200]
             or "nothing"
         )
 
@@ -103,30 +99,55 @@ class Client:
             body = body.replace(f"{name}={spelled}".encode(), f"{name}=***".encode())
         return body
 
-    def _follow(self, url: str) -> requests.Response:
+    def _follow(self, url: str) -> Answer:
         for _ in range(MOST_REDIRECTS):
             is_own = _origin(url) == _origin(self.base)
-            response = self._send("GET", url, **self._credentials() if is_own else {})
-            if response.status_code == 403 and (wait := response.headers.get("Retry-After")):
-                time.sleep(RETRY.parse_retry_after(wait))  # as some rate limits answer
-            elif response.is_redirect:
-                url = self._without_key(urljoin(url, response.headers["Location"]))
-            else:
-                return response
+            answer = self._send("GET", url, **self._credentials() if is_own else {})
+            if not (answer.status in (301, 302, 303, 307, 308) and "Location" in answer.headers):
+                return answer
+            url = self._without_key(urljoin(url, answer.headers["Location"]))
         raise Refused(f"{self.shown(url)} redirects without end. Check the connection's address.")
 
-    def _send(self, method: str, url: str, **how: Any) -> requests.Response:
+    def _send(self, method: str, url: str, **how: Any) -> Answer:
         how.setdefault("auth", lambda request: request)  # or requests would look into ~/.netrc
-        try:
-            return self._http.request(
-                method, url, allow_redirects=False, timeout=TIMEOUT_SECONDS, **how
+        retries, reconnects = count(), count()
+        while True:
+            pause = FIRST_PAUSE_SECONDS * 2 ** (retry := next(retries))
+            try:
+                answer = transport.exchange(self._http, method, url, self.shown(url), **how)
+            except requests.RequestException as error:  # its own message repeats the whole URL
+                if next(reconnects) >= MOST_RECONNECTS:
+                    raise self._broken(url, error) from None
+            else:
+                if retry >= MOST_RETRIES or not _is_passing(answer):
+                    return answer
+                if (asked := answer.asked_wait) and asked > SHORT_WAIT_SECONDS:
+                    self._announce_wait(url, asked)
+                pause = asked or pause
+            time.sleep(pause)
+
+    def _announce_wait(self, url: str, seconds: float) -> None:
+        if seconds > LONGEST_WAIT_SECONDS:
+            raise OverLimit(
+                f"{self.shown(url)} asks for a wait of {seconds / 3600:,.1f} hours, and the limit is "
+                f"{LONGEST_WAIT_SECONDS // 3600}. Its quota may be used up. Run the DAG after that time, or less often."
             )
-        except requests.RequestException as error:  # its own message repeats the whole URL
-            host = urlsplit(url).hostname
-            advice = setup.localhost_advice(host) or "Check the connection and the network."
-            raise EltError(
-                f"Cannot reach {self.conn_id} at {host} ({type(error).__name__}). {advice}"
-            ) from None
+        until = datetime.now(UTC) + timedelta(seconds=seconds)
+        notices.tell(text := f"{self.shown(url)} asks for a wait until {until:%H:%M:%S} UTC.")
+        if self.may_pause:
+            raise Later(text, until)
+
+    def _broken(self, url: str, error: requests.RequestException) -> EltError:
+        faults = {
+            requests.exceptions.ChunkedEncodingError: "was cut short",
+            requests.exceptions.ContentDecodingError: "is not compressed as its header says",
+            requests.exceptions.ReadTimeout: f"did not begin within {transport.SILENT_SECONDS} seconds",
+        }
+        if fault := faults.get(type(error)):
+            return EltError(f"The answer of {self.shown(url)} {fault}. Try again later.")
+        host = urlsplit(url).hostname
+        advice = setup.localhost_advice(host) or "Check the connection and the network."
+        return EltError(f"Cannot reach {self.conn_id} at {host} ({type(error).__name__}). {advice}")
 
     def _credentials(self) -> dict[str, Any]:
         given, headers = self.connection, self._headers()
@@ -155,18 +176,18 @@ class Client:
             (given.login or "", given.password or ""),
         )
         form = {"grant_type": "client_credentials", "scope": given.extra.get("scope")}
-        response = self._send("POST", url, data=form, auth=client)
-        if response.status_code in (400, 401, 403):
-            response = self._send(
+        answer = self._send("POST", url, data=form, auth=client)
+        if answer.status in (400, 401, 403):
+            answer = self._send(
                 "POST", url, data=form | {"client_id": client[0], "client_secret": client[1]}
             )
         try:
-            granted = response.json()
+            granted = json.loads(answer.body)
             self._token = granted["access_token"]
         except (ValueError, KeyError, TypeError):
-            kind = EltError if response.status_code in RETRY.status_forcelist else Refused
+            kind = EltError if _is_passing(answer) else Refused
             raise kind(
-                f"{self.conn_id} got no token: {response.status_code}. Check its token_url, login and password."
+                f"{self.conn_id} got no token: {answer.status}. Check its token_url, login and password."
             ) from None
         self._expires = time.monotonic() + 0.9 * float(granted.get("expires_in") or 3600)
         return self._token
@@ -189,6 +210,11 @@ def with_params(url: str, params: Mapping[str, Any]) -> str:
         pair for pair in parse_qsl(parts.query, keep_blank_values=True) if pair[0] not in params
     ]
     return parts._replace(query=urlencode([*kept, *params.items()])).geturl() if params else url
+
+
+def _is_passing(answer: Answer) -> bool:
+    """Some rate limits answer with 403."""
+    return answer.status in PASSING or (answer.status == 403 and answer.asked_wait is not None)
 
 
 def _spellings(secret: str) -> set[str]:

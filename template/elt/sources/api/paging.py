@@ -49,12 +49,10 @@ def text_of(value: Raw | None) -> str | None:
 class Page:
     def __init__(self, client: Client, resource: Resource, url: str) -> None:
         self.client, self.resource, self.url = client, resource, url
-        self.response = client.get(url)
-        self.body = (
-            b"[]"
-            if self.response.status_code == 204
-            else client.without_key(self.response.content.removeprefix(b"\xef\xbb\xbf"))
-        )
+        self.answer = client.get(url)
+        body = client.without_key(self.answer.body.removeprefix(b"\xef\xbb\xbf"))
+        self._has_no_body = self.answer.status == 204 or body.strip() == b"null"
+        self.body = b"[]" if self._has_no_body else body
         try:
             self.fields = (
                 {}
@@ -84,13 +82,18 @@ class Page:
     @cached_property
     def records(self) -> list[Raw]:
         place = self.resource.records
-        if not place or self.response.status_code == 204 or self.at(place):
+        if not place or self._has_no_body or self.at(place):
             with suppress(msgspec.DecodeError):
                 listed = self.at(place) or self.body
                 found = msgspec.json.decode(listed, type=list[Raw] | None) or []
                 if found or not self._tells_of_a_failure():
                     return found
         raise self._no_records()
+
+    @property
+    def is_blank(self) -> bool:
+        """It has no list, not even an empty one. Some APIs end so, and others fail so."""
+        return self._has_no_body or bytes(self.at(self.resource.records) or b"") == b"null"
 
     def _tells_of_a_failure(self) -> bool:
         """An empty page would else be taken for the end, and all later records for deleted."""
@@ -112,11 +115,7 @@ class Page:
         if not (place := self.resource.total):
             return None
         header = place.removeprefix("header:")
-        said = self.response.headers.get(header) if header != place else text_of(self.at(place))
-        if not (said or "").isdecimal() and self.records:
-            raise Refused(
-                f"{self.client.shown(self.url)} has no count at {place}. Correct `total` in the DAG, or leave it out."
-            )
+        said = self.answer.headers.get(header) if header != place else text_of(self.at(place))
         return int(said) if said and said.isdecimal() else None
 
     @property
@@ -124,23 +123,23 @@ class Page:
         said = {bytes(self.fields[name]) for name in SAYS_MORE if name in self.fields}
         return (
             True
-            if b"true" in said or "next" in self.response.links
+            if b"true" in said or self.answer.next_link
             else False
             if b"false" in said
             else None
         )
 
-    def next_url(self, read_so_far: int) -> str | None:
-        """With no secret."""
+    def next_url(self, read_so_far: int, total: int | None = None) -> str | None:
+        """With no secret. `total` is what an earlier page has counted."""
         kind, _, detail = self.resource.paging.partition(":")
-        found, total = None, self.total
+        found, total = None, self.total or total
         # A count may be capped or old, so after a full page the next is asked for all the same.
         size = len(self.records)
         is_full = size and read_so_far > size and not read_so_far % size
         is_counted = read_so_far == total and not (is_full or self.says_more)
         is_over = not size or self.says_more is False or is_counted
         if kind == "link":
-            found = self.response.links.get("next", {}).get("url")
+            found = self.answer.next_link
         elif kind == "url":
             found = text_of(self.at(detail))
         elif kind == "token" and self.says_more is not False:
@@ -170,8 +169,8 @@ class Page:
 
     def _no_records(self) -> EltError:
         return EltError(
-            f"{self.client.shown(self.url)} answered {self.response.status_code}, but not with records: "
-            f"{self.client.quoted(self.response)}. If that is no error, correct `records` in the DAG."
+            f"{self.client.shown(self.url)} answered {self.answer.status}, but not with records: "
+            f"{self.client.quoted(self.answer)}. If that is no error, correct `records` in the DAG."
         )
 
 
