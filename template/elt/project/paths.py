@@ -12,11 +12,14 @@ from pathlib import Path
 from tempfile import TemporaryDirectory, gettempdir
 from typing import TYPE_CHECKING, Any
 
+from elt.errors import explaining_a_full_disk
 from elt.project import Project, current_project, settings
 from elt.tables import names
 
 if TYPE_CHECKING:
     from filelock import BaseFileLock
+
+MAKE_ROOM = "Make room on it, or move it to another with ELT_HOME"
 
 
 def home() -> Path:
@@ -101,6 +104,7 @@ def private_scratch() -> Iterator[Path]:
     remove_abandoned_values()
     folder, (ended, alive) = home() / "plain" / os.urandom(8).hex(), os.pipe()
     with lock(folder.name) as in_use, ExitStack() as held:
+        held.enter_context(explaining_a_full_disk(str(home()), MAKE_ROOM))
         for descriptor in (ended, alive):
             held.callback(os.close, descriptor)
         held.callback(Path(in_use.lock_file).unlink, missing_ok=True)
