@@ -268,12 +268,12 @@ def mysql_server(certificate=None, mysqld=None):
 
 
 @contextmanager
-def sftp_server(folder):
+def sftp_server(folder, key_type="ed25519", **more):
     """OpenSSH, for this user and a key. It has `connection`, its `known_hosts` line, and a `log` of requests."""
     port, log = free_port(), folder / "sftp.log"
     for name in ("host", "user"):
         subprocess.run(
-            ["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", folder / name], check=True
+            ["ssh-keygen", "-q", "-t", key_type, "-N", "", "-f", folder / name], check=True
         )
     program = next(Path("/usr").glob("lib*/openssh/sftp-server"))
     settings = {
@@ -282,6 +282,7 @@ def sftp_server(folder):
         "Subsystem": f"sftp {program} -e -l INFO 2>>{log}",
         "StrictModes": "no",
         "PidFile": "none",
+        **more,
     }
     if os.geteuid() == 0:
         Path("/run/sshd").mkdir(exist_ok=True)

@@ -27,6 +27,7 @@ jobs:
       - uses: astral-sh/setup-uv@v7
         with:
           python-version: ${{ matrix.python }}
+      - uses: mamba-org/setup-micromamba@v2
       - run: make test
 
   docker:
@@ -37,6 +38,7 @@ jobs:
         with:
           fetch-depth: 0
       - uses: astral-sh/setup-uv@v7
+      - uses: mamba-org/setup-micromamba@v2
       - uses: opentofu/setup-opentofu@v1
         with:
           tofu_wrapper: false

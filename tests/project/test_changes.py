@@ -126,6 +126,37 @@ def test_every_kind_of_change_reaches_the_marts(project_on):
     assert "Nothing needs a person" in project.elt("status").stdout
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("config", ["", CONFIG])
+def test_a_macro_that_dbt_meets_only_while_it_runs_counts_too(project_on, config):
+    project = published(project_on("duckdb", example=False))
+    project.write("dbt/macros/scale.sql", "{% macro scale(name) %} {{ name }} * 1 {% endmacro %}")
+    project.write(
+        "dbt/macros/fee.sql",
+        "{% macro fee() %} {{ adapter.dispatch('fee')() if execute }} {% endmacro %}"
+        "{% macro default__fee() %} 0 {% endmacro %}",
+    )
+    project.write(
+        "dbt/models/marts/scaled.sql",
+        config + "select {% for c in adapter.get_columns_in_relation(ref('stg_sales')) %}"
+        "{{ scale(c.name) }} + {% endfor %} {{ fee() }} + {{ var('bo' ~ 'nus', 0) if execute }} as n, _partition, "
+        "_loaded_at from {{ source('sales', 'sales') }} where "
+        + ("{{ new_loads(['sales']) }}" if config else "true"),
+    )
+
+    def total():
+        build(project)
+        return numbers(project, "select sum(n) from marts.scaled")[0]
+
+    assert total() == 66
+    project.edit("dbt/macros/scale.sql", "* 1", "* 100")
+    assert total() == 6600
+    project.write("dbt/macros/own_fee.sql", "{% macro duckdb__fee() %} 1 {% endmacro %}")
+    assert total() == 6603
+    project.write("dbt/dbt_project.yml", project.read("dbt/dbt_project.yml") + "vars: {bonus: 1}\n")
+    assert total() == 6606
+
+
 SYNC = """
 from elt.pipeline.sync import Sync, changelog, partitions, tables
 changelog.SMALL_ROWS = partitions.SMALL_ROWS = 12

@@ -83,3 +83,15 @@ def test_each_fault_has_its_fix(project):
         "The lake cannot be used",
     ):
         assert finding in done.stdout
+
+
+@pytest.mark.slow
+def test_a_wrong_key_and_a_malformed_connection_are_faults(make_project):
+    project = make_project(example=False)
+    project.write("a.csv", "email\na@example.com\n")
+    project.elt("load", "a.csv", "--table", "a", "--hash-columns", "email")
+    project.write("dags/crm.py", 'CONNECTION = "crm"\n')
+    report = project.doctor(ELT_HASH_KEY="another", AIRFLOW_CONN_CRM='{"conn_type": "postgres",')
+    first, second = (fault["problem"] for fault in report["faults"])
+    assert "AIRFLOW_CONN_CRM" in first and "JSON" in first and "ELT_HASH_KEY" in second
+    assert "not set" not in json.dumps(report)

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 import subprocess
 import zipfile
 
@@ -256,3 +257,51 @@ def test_a_source_is_removed_once_nothing_reads_it(project_on, source_of):
     assert project.sql(
         "select table_name from information_schema.tables where table_name like '%shop%' or table_name = 'm'"
     ) == ["m"]
+
+
+def customers(project, **models):
+    project.write("c_1.csv", "id,email\n1,old@example.com\n2,stays@example.com\n")
+    project.write("c_2.csv", "id,email\n1,new@example.com\n")
+    project.elt("new", "c", "--from", "c_*.csv", "--key", "id")
+    for name, query in models.items():
+        config = "{{ config(materialized='incremental') }}"
+        project.write(f"dbt/models/marts/{name}.sql", config + query)
+    return project
+
+
+def test_earlier_rows_go_however_staging_is_laid_out(project_on):
+    project = customers(project_on("duckdb", example=False))
+    model = "dbt/models/staging/c/stg_c.sql"
+    project.write(model, re.sub(r"(partition by id)\s+", r"\1 ", project.read(model)))
+    assert "partition by id order by" in project.read(model)
+    project.elt("run", "c")
+    project.elt("erase", "c.email=new@example.com", "--yes")
+    assert project.sql("select id from staging.stg_c") == ["2"]
+    assert places_with(project, "old@example.com", "new@example.com") == []
+
+
+@pytest.mark.parametrize("kind", parameters("duckdb", "postgres"))
+def test_a_model_that_gathers_history_keeps_all_but_the_persons_rows(project_on, kind):
+    run = "{{ '(select max(run) + 1 from ' ~ this ~ ')' if is_incremental() else 1 }} as run"
+    project = customers(
+        project_on(kind, example=False),
+        seen=f"select id, email, {run} from {{{{ ref('stg_c') }}}}",
+        totals=f"select count(*) as people, {run} from {{{{ ref('stg_c') }}}}",
+    )
+    project.elt("run", "c")
+    project.write("c_3.csv", "id,email\n3,third@example.com\n")
+    project.elt("run", "c")
+    whom = ("erase", "c.email=new@example.com", "--yes")
+    refused = project.elt(*whom, check=False).stderr
+    assert "The model totals keeps rows" in refused and "Nothing was erased" in refused
+    assert project.sql("select count(*) from staging.stg_c") == ["3"]
+
+    keep = "models: [{name: totals, config: {meta: {on_erase: keep}}}]"
+    project.write("dbt/models/marts/totals.yml", keep)
+    said = project.elt(*whom).stdout
+    assert ["marts.seen", "2"] in map(str.split, said.splitlines())
+    assert "marts.totals, which keeps its rows" in said
+    first_two = "where run < 3 order by 1, 2"
+    assert project.sql(f"select run, people from marts.totals {first_two}") == ["1,2", "2,3"]
+    assert project.sql(f"select run, id from marts.seen {first_two}") == ["1,2", "2,2", "2,3"]
+    assert places_with(project, "old@example.com", "new@example.com") == []

@@ -10,6 +10,7 @@ from decimal import Decimal
 import pytest
 import requests
 import yaml
+from made_up_api import api_server
 from projects import wait_for
 from servers import gitea_server, sftp_server
 from warehouse_under_test import CLOUDS, parameters
@@ -178,3 +179,36 @@ def test_an_sftp_folder(make_project, tmp_path):
     assert project.sql("select sum(n), count(distinct _partition) from staging.stg_bank") == [
         "24,3"
     ]
+
+
+@pytest.mark.parametrize("kind", parameters("duckdb", "postgres"))
+def test_a_nested_field_is_exact_or_refused_and_a_new_one_is_told(project_on, kind):
+    project = project_on(kind, example=False)
+    project.write("o_1.jsonl", '{"id": 1, "o": {"code": 7}}\n')
+    project.elt("new", "o", "--from", "o_*.jsonl", "--key", "id")
+    project.elt("run", "o")
+    project.write("o_2.jsonl", '{"id": 2, "o": {"code": "007", "zone": "north"}}\n')
+    failed = project.elt("run", "o", check=False)
+    assert failed.returncode and "o.code does not fit integer" in failed.stdout + failed.stderr
+    assert "has gained o.zone" in project.elt("status", check=False).stdout
+    project.edit("dbt/models/staging/o/stg_o.sql", "['code'], 'integer'", "['code'], 'text'")
+    project.elt("build")
+    assert project.sql("select o_code from staging.stg_o order by id") == ["7", "007"]
+
+
+def test_a_long_wait_is_shown_and_the_read_goes_on_where_it_was(make_project):
+    project = make_project(example=False)
+    with api_server([{"id": n} for n in range(9)]) as api:
+        project.env["AIRFLOW_CONN_API"] = json.dumps({"conn_type": "http", "host": api.url})
+        project.elt("new", "items", "--from", "api:api/url")
+        api.asked.clear()
+        api.before = lambda n: (429, {}, {"Retry-After": "62"}) if n == 2 else None
+        with project.start("run", "items") as running:
+            states = "select state from task_instance where task_id = 'load'"
+            wait_for(lambda: len(api.asked) > 1, "the second page")
+            wait_for(lambda: project.metadata(states) == [("up_for_reschedule",)], "the pause", 50)
+            assert "has asked for a wait" in project.elt("status", check=False).stdout
+            said = running.stdout.read()
+        assert running.returncode == 0 and "wait" in said, said
+        assert api.asked.count("/url") == 1
+    assert project.sql("select count(*) from staging.stg_items") == ["9"]

@@ -1,6 +1,5 @@
 """The `elt` command. Each subcommand is a module with `main(args)`, imported only when called."""
 
-import errno
 import gc
 import logging
 import os

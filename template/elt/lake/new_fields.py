@@ -53,7 +53,9 @@ def _unread(table: str, file: FileColumns) -> list[FieldPath]:
     found: dict[FieldPath, None] = {}
     with duckdb.connect() as db:
         for path in objects:
-            place = "$" + "".join("[*]" if k == EACH else f".{json.dumps(k, ensure_ascii=False)}" for k in path[1:])
+            place = "$" + "".join(
+                "[*]" if k == EACH else f".{json.dumps(k, ensure_ascii=False)}" for k in path[1:]
+            )
             keys = "flatten(json_keys(value, $1))" if EACH in path else "json_keys(value, $1)"
             for (values,) in file.batches([path[0]]):
                 db.register("batch", pa.table({"value": values.cast(pa.string())}))

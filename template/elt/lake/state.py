@@ -29,7 +29,9 @@ class TableState(Struct, omit_defaults=True):
     emptied: set[str] = (
         set()
     )  # dropped after they were loaded. Models may name them, so a new table has them.
-    absent: dict[str, str] = {}  # with its type, each column that some file lacked. A new table has these too.
+    absent: dict[
+        str, str
+    ] = {}  # with its type, each column that some file lacked. A new table has these too.
     new_fields: dict[str, datetime] = {}  # nested ones that staging did not name when they came
     uncleaned: set[str] = set()  # private columns whose plain values its models may still have
     credentials: dict[str, Literal["stored", "left out"]] = {}  # columns that are named so

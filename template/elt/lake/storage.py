@@ -196,7 +196,9 @@ def _partial(final: Path) -> Iterator[Path]:
     """Beside it, since only a rename on one disk is atomic."""
     partial = final.with_name(f".{os.urandom(8).hex()}.partial")
     try:
-        with explaining_a_full_disk(f"the lake at {location()}", "Make room, maybe with `elt clean`"):
+        with explaining_a_full_disk(
+            f"the lake at {location()}", "Make room, maybe with `elt clean`"
+        ):
             final.parent.mkdir(parents=True, exist_ok=True)
             yield partial
     finally:

@@ -9,11 +9,11 @@ import pyarrow as pa
 
 from elt.errors import Refused
 from elt.lake import state
-from elt.tables.names import DELETED
 from elt.readers import erasure
 from elt.readers.columns import FileColumns
 from elt.readers.erasure import Rule
 from elt.tables import names
+from elt.tables.names import DELETED
 from elt.tables.ranking import POSITION, Ranking
 from elt.warehouse.ledger import Entry
 

@@ -1,6 +1,5 @@
 """What a table's staging models do, as far as a load or an erase must know it with no dbt."""
 
-import re
 from itertools import accumulate
 from typing import Any
 
@@ -133,5 +132,3 @@ def _ranking(sql: str) -> Ranking | None:
         ordered_by=[column.name.lower() for term in order for column in term.find_all(exp.Column)],
         hides_deleted_rows="_elt_deleted" in words,
     )
-
-

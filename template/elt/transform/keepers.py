@@ -95,7 +95,9 @@ class Keeper(ABC):
             table
         ) as held:  # a list's items may have a field named as a column is
             fields = {
-                c: p for c, p in nested_fields.by_column(table).items() if held and c not in held.types
+                c: p
+                for c, p in nested_fields.by_column(table).items()
+                if held and c not in held.types
             }
         own = {self.column_for(table, name), *(c for c, path in fields.items() if path == name)}
         below = {
@@ -249,7 +251,16 @@ class History(Keeper):
         for each in self.node.tables:
             with warehouse.opened(each) as held:
                 known |= (
-                    {*map(plain, [*held.types, *held.dialect.own_columns, *nested_fields.by_column(each)])}
+                    {
+                        *map(
+                            plain,
+                            [
+                                *held.types,
+                                *held.dialect.own_columns,
+                                *nested_fields.by_column(each),
+                            ],
+                        )
+                    }
                     if held
                     else set()
                 )

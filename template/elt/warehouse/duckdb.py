@@ -173,7 +173,9 @@ class DuckDB(Warehouse):
     def wipe_free_space(self) -> None:
         """Only a new file has none. While the old one is open for reading, nobody writes it."""
         fresh = self.path.with_name(f".fresh-{self.path.name}")
-        advice = f"Wiping it takes room for a second copy, {self.path.stat().st_size / 2**20:,.0f} MiB"
+        advice = (
+            f"Wiping it takes room for a second copy, {self.path.stat().st_size / 2**20:,.0f} MiB"
+        )
         with self.taking_turns(), explaining_a_full_disk(str(self.path), advice):
             self.administer("checkpoint")
             self._remove_files_like(fresh)

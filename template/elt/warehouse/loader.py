@@ -199,7 +199,9 @@ def _plan(session: Writer, load: Load, candidate: Candidate) -> schema.Plan:
         plan = schema.plan_load(name, table, load.file)
         if plan.create:  # models may name columns that no file in the lake has any more
             known = state.read(name)
-            for column, spelled in sorted((dict.fromkeys(known.emptied, "") | known.absent).items()):
+            for column, spelled in sorted(
+                (dict.fromkeys(known.emptied, "") | known.absent).items()
+            ):
                 kind = schema.parse_type(spelled) or schema.TEXT
                 plan.types.setdefault(session.dialect.column(column), kind)
         return plan

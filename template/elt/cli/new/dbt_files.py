@@ -14,8 +14,8 @@ import duckdb
 from elt.cli.new.nesting import Shape
 from elt.cli.new.survey import SampledColumn, Survey, looks_like_an_id
 from elt.cli.new.templating import fill
-from elt.tables.names import DELETED
 from elt.tables import names, schema
+from elt.tables.names import DELETED
 
 PARTITION = "{{ partition_column() }}"
 # Reserved in another warehouse, or read as keywords by the SQL linter, though DuckDB allows them.

@@ -19,7 +19,6 @@ from elt.errors import Option, Refused
 from elt.lake import layout, private_columns, state, storage
 from elt.lake.records import one_step
 from elt.pipeline.sync import ALLOW_MASS_DELETE, row_sets
-from elt.tables.names import DELETED
 from elt.pipeline.sync.commits import READ_AGAIN, Entries
 from elt.pipeline.sync.partitions import DIGITS, SMALL_ROWS, Partitions
 from elt.pipeline.sync.row_sets import RowSets
@@ -29,6 +28,7 @@ from elt.readers.columns import FileColumns
 from elt.ref import Synced
 from elt.tables import losses, names, schema
 from elt.tables.checkpoint import Checkpoint
+from elt.tables.names import DELETED
 from elt.warehouse import history
 
 SMALL_BYTES = 2**26

@@ -11,7 +11,6 @@ from elt import readers
 from elt.errors import Refused
 from elt.lake import private_columns
 from elt.pipeline.sync import OVERLAP, compare
-from elt.tables.names import DELETED
 from elt.pipeline.sync.changelog import Changelog, stored_key
 from elt.pipeline.sync.commits import Entries
 from elt.pipeline.sync.cursor import Cursor
@@ -23,6 +22,7 @@ from elt.ref import Synced
 from elt.sources.database import Rows
 from elt.tables import names
 from elt.tables.losses import MOST_DELETED
+from elt.tables.names import DELETED
 
 if TYPE_CHECKING:
     from elt.pipeline.sync.wal import Following

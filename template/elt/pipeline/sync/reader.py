@@ -11,12 +11,12 @@ import sqlalchemy as sa
 
 from elt import notices, readers, warehouse
 from elt.errors import Option, Refused
-from elt.tables.names import DELETED
 from elt.pipeline.sync.changelog import Changelog
 from elt.readers import private
 from elt.sources.database import Rows, Selection, Table
 from elt.sources.database.digests import Digests
 from elt.tables import names
+from elt.tables.names import DELETED
 
 PART_ROWS = 1_000_000
 

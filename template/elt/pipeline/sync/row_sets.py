@@ -17,10 +17,10 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from elt.errors import Refused
-from elt.tables.names import DELETED
 from elt.project import paths
 from elt.readers.columns import FileColumns, arrow_type, batch_rows, open_parquet
 from elt.tables import names, schema
+from elt.tables.names import DELETED
 
 MEMORY = "250MB"  # past this, DuckDB works on disk
 NO_DIGESTS = pa.schema({"digest": pa.string()}).empty_table()

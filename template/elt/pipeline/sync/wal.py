@@ -14,11 +14,11 @@ from elt import notices
 from elt.errors import Refused
 from elt.lake import state
 from elt.pipeline.sync import Sync, own_slots
-from elt.tables.names import DELETED
 from elt.pipeline.sync.reader import Reader
 from elt.sources.database import Rows, Table
 from elt.sources.database.log import changes, slots, tables
 from elt.sources.database.server import Server
+from elt.tables.names import DELETED
 
 KEYS_IN_A_QUERY = 250_000
 
