@@ -44,11 +44,10 @@ def test_a_dropped_table_is_loaded_again(home):
     assert [warehouse.load(ref).skipped for ref in refs] == [False, False]
 
 
-def test_nothing_is_rounded_into_a_table_made_by_hand(home):
-    ref = lake.write([{"a": 2.7}], table="t")
+def test_nothing_is_rounded_into_a_column_that_was_altered_by_hand(home):
+    warehouse.load(lake.write([{"a": 1}], table="t", partition="x"))
+    ref = lake.write([{"a": 2.7}], table="t", partition="y")
     with duckdb.connect(home / "warehouse.duckdb") as db:
-        db.execute(
-            "create schema raw; create table raw.t as select 1::integer as a, 'x' as _partition"
-        )
+        db.execute("alter table raw.t alter a type integer")
     with pytest.raises(Refused, match="INTEGER"):
         warehouse.load(ref)

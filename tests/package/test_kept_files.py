@@ -13,6 +13,7 @@ from elt.cli import reload
 from elt.lake import state, versions
 from elt.pipeline import drop
 from elt.pipeline.retype import retype
+from elt.project import current_project
 from elt.warehouse.commit import restore
 
 
@@ -91,7 +92,7 @@ def test_a_reload_brings_back_a_file_that_was_deleted_from_raw(store, home):
     store.load({"a": [1]})
     for name in ("lake/raw/t/p.parquet", "warehouse.duckdb"):
         (home / name).unlink()
-    reload.main(Namespace(take_over=False, no_dbt=True))
+    reload.main(Namespace(project=current_project(), take_over=False, no_dbt=True))
     assert store.column("a") == [1]
 
 

@@ -479,7 +479,7 @@ def test_a_retry_repeats_no_chunk_and_a_new_warehouse_no_read(
     monkeypatch.setattr(warehouse, "load", failing_third)
     with pytest.raises(Killed):
         sync()
-    assert sync().changed == 0 and loads[:3] == [7, 7, 6]  # the third was in the lake already
+    assert sync().changed == 6 and loads[:3] == [7, 7, 6]  # the third was in the lake already
     assert len(latest(store)) == 20
     (home / "warehouse.duckdb").unlink()
     monkeypatch.delattr(reader.Reader, "files")

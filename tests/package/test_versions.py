@@ -44,7 +44,8 @@ def keyed(tmp_path, monkeypatch):
     def with_order(order):
         (tmp_path / "dbt/models").mkdir(parents=True)
         (tmp_path / "dbt/models/stg_t.sql").write_text(
-            f"order by {order}, position_in_file() source('s', 't')"
+            f"select row_number() over (partition by id order by {order}, {{{{ position_in_file() }}}} desc) "
+            "from {{ source('s', 't') }}"
         )
         monkeypatch.setattr("elt.project._found", Project(tmp_path))
 

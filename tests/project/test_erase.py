@@ -128,7 +128,7 @@ def test_a_marker_is_nowhere_once_it_is_erased(project_on, source_of, kind):
         with project.start("erase", *whom, "shop_orders.customer_id=4711", "--yes") as killed:
             while not (project.path / ".elt/lake/erased").exists() or [
                 f
-                for f in (project.path / ".elt/lake/raw/hashed").glob("*")
+                for f in (project.path / ".elt/lake/raw/hashed").glob("*.parquet")
                 if pq.read_metadata(f).num_rows
             ]:
                 assert killed.poll() is None, killed.stdout.read()

@@ -210,5 +210,5 @@ def test_a_long_wait_is_shown_and_the_read_goes_on_where_it_was(make_project):
             assert "has asked for a wait" in project.elt("status", check=False).stdout
             said = running.stdout.read()
         assert running.returncode == 0 and "wait" in said, said
-        assert api.asked.count("/url") == 1
+        assert api.asked[:3] == ["/url", "/url?offset=3", "/url?offset=3"]
     assert project.sql("select count(*) from staging.stg_items") == ["9"]

@@ -70,9 +70,8 @@ def test_the_status_tells_of_a_lost_warehouse_dag_or_lake(shop):
 
     shop.edit("dags/shop.py", '"eu": ["id"],', "")
     assert "No DAG syncs raw.shop_eu any more" in status(shop)
-    (sources,) = (f for f in shop.path.glob("dbt/models/**/*.yml") if "sources:" in f.read_text())
-    frozen = "- name: shop_eu\n        config: {meta: {frozen: true}}\n"
-    shop.edit(sources, "- name: shop_eu\n", frozen)
+    meta = "config:\n          meta: {frozen: true}\n"
+    shop.edit("dbt/models/staging/shop/_sources.yml", "config:\n", meta)
     assert "Nothing needs a person" in status(shop)
 
     shutil.rmtree(shop.path / ".elt/lake")

@@ -57,7 +57,7 @@ def without_a_dag(
             yield (
                 f"No DAG syncs raw.{source.table} any more, so its models show old rows. Put it back into its "
                 f"DAG. Or delete its models and its entry in {source.file}, and run: elt drop {source.table}. "
-                "To keep it as it is, give that entry `config: {meta: {frozen: true}}`."
+                "To keep it as it is, put `meta: {frozen: true}` under that entry's `config`."
             )
 
 

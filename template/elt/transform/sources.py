@@ -36,13 +36,16 @@ def raw_tables(project: Project) -> Iterator[RawSource]:
         schema = str(source.get("schema", source["name"]))
         for table in (source.get("tables") or ()) if schema.rpartition("}")[2] == "raw" else ():
             columns = table.get("columns") or ()
+            is_frozen = bool(
+                ((table | (table.get("config") or {})).get("meta") or {}).get("frozen")
+            )
             yield RawSource(
                 str(table.get("identifier", table["name"])).lower(),
                 f"source:{source['name']}.{table['name']}+",
                 str(path.relative_to(project.root)),
-                _freshness(source, table),
+                {} if is_frozen else _freshness(source, table),
                 {str(c["name"]): c["data_type"] for c in columns if c.get("data_type")},
-                bool(((table | (table.get("config") or {})).get("meta") or {}).get("frozen")),
+                is_frozen,
             )
 
 

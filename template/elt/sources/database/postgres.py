@@ -125,7 +125,8 @@ class Postgres(OwnServer):
         given = self.connection
         known = {option.keyword.decode() for option in psycopg.pq.Conninfo.get_defaults()}
         check_security(self.conn_id, given, {*known, "iam"})
-        options = {"connect_timeout": 30, "application_name": "elt"}
+        # Each transaction names us, since a pooler would pass a session's name on to other clients.
+        options: dict[str, Any] = {"connect_timeout": 30}
         options |= {name: value for name, value in given.extra.items() if name in known}
         login, password, port = given.login, given.password, given.port
         if given.extra.get("iam"):

@@ -42,6 +42,7 @@ class SQLite(OwnServer):
                     copy = held.enter_context(closing(_opened(file.as_uri())))
                     copy.execute("pragma synchronous = off")
                     db.backup(copy)
+                    copy.execute("pragma query_only = on")
                     db = copy
                 db.execute("begin")
             self._snapshot = db
