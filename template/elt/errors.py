@@ -74,6 +74,10 @@ class OverLimit(Refused):
     """A source has sent, or asked for, more than a stated limit."""
 
 
+class NotOurs(Refused):
+    """Someone else has made it."""
+
+
 class Missing(Refused):
     """The source has no such file."""
 

@@ -229,6 +229,12 @@ def test_a_list_that_always_ends_blank_follows_deletes(api, blank):
             assert api.run("page") == list(range(gone))
 
 
+def test_a_first_read_does_not_end_at_a_blank_page_that_others_follow(api):
+    api.before = lambda _: (200, None) if "page=2" in api.asked[-1] else None
+    with pytest.raises(EltError, match="though the next page has records"):
+        api.run("page")
+
+
 def test_a_cursor_does_not_pass_a_blank_page(api):
     how = {"options": {"verify": timedelta(days=1)}, "cursor": "updated_at", "since_param": "since"}
     api.run("token", **how)

@@ -285,13 +285,13 @@ def test_a_model_that_gathers_history_keeps_all_but_the_persons_rows(project_on,
     run = "{{ '(select max(run) + 1 from ' ~ this ~ ')' if is_incremental() else 1 }} as run"
     project = customers(
         project_on(kind, example=False),
-        seen=f"select id, email, {run} from {{{{ ref('stg_c') }}}}",
+        seen=f"select 3 - id as id, id as c_id, email, {run} from {{{{ ref('stg_c') }}}}",
         totals=f"select count(*) as people, {run} from {{{{ ref('stg_c') }}}}",
     )
     project.elt("run", "c")
     project.write("c_3.csv", "id,email\n3,third@example.com\n")
     project.elt("run", "c")
-    whom = ("erase", "c.email=new@example.com", "--yes")
+    whom = ("erase", "c.id=1", "--yes")
     refused = project.elt(*whom, check=False).stderr
     assert "The model totals keeps rows" in refused and "Nothing was erased" in refused
     assert project.sql("select count(*) from staging.stg_c") == ["3"]
@@ -303,5 +303,5 @@ def test_a_model_that_gathers_history_keeps_all_but_the_persons_rows(project_on,
     assert "marts.totals, which keeps its rows" in said
     first_two = "where run < 3 order by 1, 2"
     assert project.sql(f"select run, people from marts.totals {first_two}") == ["1,2", "2,3"]
-    assert project.sql(f"select run, id from marts.seen {first_two}") == ["1,2", "2,2", "2,3"]
+    assert project.sql(f"select run, c_id from marts.seen {first_two}") == ["1,2", "2,2", "2,3"]
     assert places_with(project, "old@example.com", "new@example.com") == []

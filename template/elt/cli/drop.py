@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 
+from elt import warehouse
 from elt.cli.models import rebuild
 from elt.cli.output import confirm
 from elt.errors import EltError
@@ -10,8 +11,13 @@ from elt.pipeline import drop
 
 def main(args: Namespace) -> None:
     removal = drop.plan(args.table, args.partition)
+    with warehouse.opened(removal.table) as held:
+        if held and not held.is_ours:
+            print(f"This project did not make the warehouse's raw.{removal.table}, so that stays.")
     print(f"This removes {removal}.")
     print("Its models keep those rows." if args.no_dbt else "Its models lose those rows too.")
+    if removal.partitions is None:
+        print("Snapshots keep them, and so do models that gather history.")
     print("To read a source again instead, run its DAG with --full.")
     if removal.partitions is None:
         print("On Postgres and Redshift, this project's views over it are dropped.")

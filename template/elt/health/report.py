@@ -59,7 +59,7 @@ def gather(
         "notes": [
             f"The source of {name} has gained {', '.join(each.gained):.200}. To load that too: elt new {name.partition('+')[0]} --update"
             for name, each in synced.items()
-            if each.gained and not table
+            if each.gained and not table and name.partition("+")[0] in {d["dag"] for d in dags}
         ],
         "stale": list(freshness.stale(project, states)),
     }

@@ -34,6 +34,7 @@ class Erasing:
         default_factory=list
     )  # for this erase alone, such as keys whose latest row goes
     rows: dict[str, int] = field(default_factory=dict)  # by relation
+    goes_by: dict[str, list[str]] = field(default_factory=dict)  # the columns of each keeper
     tables: set[str] = field(default_factory=set)  # the raw ones that have such a column
     addresses: set[str] = field(default_factory=set)  # the email addresses in those rows
     proposals: list[str] = field(default_factory=list)  # more arguments, by foreign keys
@@ -130,6 +131,7 @@ def plan(project: Project, pairs: Sequence[tuple[str, str]]) -> Erasing:
         ]
         if rules:
             found.rows[node.relation] = keeper.count(rules)
+            found.goes_by[node.relation] = sorted({c for rule in rules for c in rule.columns})
         elif read and (question := keeper.has_no_column(read[0])):
             raise question
     if unused:

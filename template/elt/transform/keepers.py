@@ -64,15 +64,11 @@ class Keeper(ABC):
         """In the lake's copy of it."""
 
     def column_for(self, table: str, column: str) -> str | None:
-        """By its name, or that with the table's before it. Among several tables, a bare `id` may be any one's."""
+        """By its name, or that with the table's before it. A bare `id` may be another table's, or the model's own."""
         own = table.rpartition("_")[2]
         wanted = [f"{each}{plain(column)}" for each in (table, own, own.removesuffix("s")) if table]
-        is_clear = (
-            not table
-            or table == self.node.name
-            or len(self.node.tables) == 1
-            or plain(column) != "id"
-        )
+        may_be_another = len(self.node.tables) > 1 or self.node.makes_an_id
+        is_clear = table in ("", self.node.name) or plain(column) != "id" or not may_be_another
         found = {plain(name): name for name in self.columns}
         return next(
             (found[plain(w)] for w in [column] * is_clear + wanted if plain(w) in found), None

@@ -25,6 +25,7 @@ class Node:
     on_erase: str = ""  # what its `meta` says to do with those rows
     is_made_anew: bool = False  # by each build, though maybe from its own rows
     words: list[str] = field(default_factory=list)  # if it keeps rows: in its SQL, back to staging
+    makes_an_id: bool = False  # past staging, something gets the name `id`
     failures_in: str = ""  # of a test: the relation for its failing rows
     stores_failures: bool = False
 

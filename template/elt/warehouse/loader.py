@@ -14,7 +14,7 @@ from decimal import Decimal
 from functools import partial
 
 from elt import warehouse
-from elt.errors import Option, Refused, Undone
+from elt.errors import NotOurs, Option, Refused, Undone
 from elt.lake import layout, state, storage, versions
 from elt.lake.candidate import Candidate
 from elt.readers.columns import FileColumns
@@ -122,7 +122,7 @@ def _look(session: Writer, candidate: Candidate, revisions: Revisions) -> _Seen:
     if not (table := RawTable.find(session, ref.table)):
         return seen
     if not table.is_ours:
-        raise Refused(
+        raise NotOurs(
             f"raw.{ref.table} is in the warehouse already, and this project did not make it. Load into "
             "another table, or into schemas of your own, with ELT_SCHEMA_PREFIX."
         )

@@ -59,6 +59,8 @@ def main(args: Namespace) -> None:
 
 def _show(plan: erase.Erasing, found: traces.Traces) -> None:
     print(table(("table", "rows"), sorted(plan.rows.items())))
+    for name, columns in sorted(plan.goes_by.items()):
+        print(f"In {name}, it goes by {', '.join(columns)}.")
     if plan.proposals:
         print(
             f"Foreign keys point at these rows. To erase those rows too, add: {shlex.join(plan.proposals):.2000}"

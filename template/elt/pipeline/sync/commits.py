@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from elt import readers, warehouse
-from elt.errors import EltError, Refused
+from elt.errors import EltError, NotOurs, Refused
 from elt.lake import erasures, layout, state, versions
 from elt.lake.records import Note, Version
 from elt.ref import Ref
@@ -96,6 +96,8 @@ class Commits:
             for later in self._loads:  # or the next run would load them, and fail the same way
                 if later.offered:
                     versions.refuse(later.ref, later.offered, str, "", keep=False)
+            if isinstance(error, NotOurs):
+                raise
             raise Refused(f"raw.{self.table}: ", *error.args, f" Or {READ_AGAIN}.") from None
 
 

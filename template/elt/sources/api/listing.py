@@ -5,6 +5,7 @@ and no count shows that for sure. So those pages are read twice.
 """
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -110,6 +111,8 @@ class Listing:
             url = page.next_url(read + len(page.records), total)
             if page.is_blank:
                 self.blank = self.blank or Blank(pages, size < fullest, is_last=not url)
+                if not (url or is_counted or size < fullest):
+                    self._check_is_last(page)
             size, met = len(page.records), len(self.met)
             new, read, fullest = self._new(page.records), read + size, max(fullest, size)
             pages, idle_pages = pages + 1, 0 if len(self.met) > met else idle_pages + 1
@@ -120,6 +123,16 @@ class Listing:
                 yield new, replace(at, url=url, read=read, pages=pages)
             else:  # a read that is killed before its second look must not count as done
                 yield new, replace(at, url=page.url, read=read - size, pages=pages - 1)
+
+    def _check_is_last(self, blank: paging.Page) -> None:
+        """Where pages are numbered, the one after it shows whether the list has ended."""
+        with suppress(Refused):
+            following = blank.following_number()
+            if following and paging.Page(self.client, self.resource, following).records:
+                raise EltError(
+                    f"{self.client.shown(blank.url)} has no list, though the next page has records. "
+                    "That is a fault of the API. Run this again once it is mended."
+                )
 
     def _count(self, page: paging.Page) -> int | None:
         """Some APIs count only for the first page, and later say nothing or 0."""

@@ -167,6 +167,13 @@ class Page:
             )
         return self.client.own(found, self.url) if found else None
 
+    def following_number(self) -> str | None:
+        """The address of the next page, if pages are numbered."""
+        kind, _, detail = self.resource.paging.partition(":")
+        param, asked = detail.partition("=")[0], dict(parse_qsl(urlsplit(self.url).query))
+        is_numbered = kind == "page" and param in asked
+        return with_params(self.url, {param: int(asked[param]) + 1}) if is_numbered else None
+
     def _no_records(self) -> EltError:
         return EltError(
             f"{self.client.shown(self.url)} answered {self.answer.status}, but not with records: "
