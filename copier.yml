@@ -104,9 +104,9 @@ _exclude:
   - /.env
   - .terraform*
   - "{% if warehouse != 'postgres' %}/elt/warehouse/postgres*{% endif %}"
-  - "{% if warehouse != 'bigquery' %}/elt/warehouse/bigquery.py{% endif %}"
-  - "{% if warehouse != 'snowflake' %}/elt/warehouse/snowflake.py{% endif %}"
-  - "{% if warehouse != 'redshift' %}/elt/warehouse/redshift.py{% endif %}"
+  - "{% if warehouse != 'bigquery' %}/elt/warehouse/bigquery*{% endif %}"
+  - "{% if warehouse != 'snowflake' %}/elt/warehouse/snowflake*{% endif %}"
+  - "{% if warehouse != 'redshift' %}/elt/warehouse/redshift*{% endif %}"
   - "{% if infra != 'compose' %}/infra/compose.yaml{% endif %}"
   - "{% if infra != 'compose' %}/elt/deploy/compose.py{% endif %}"
   - "{% if infra != 'terraform' or executor == 'kubernetes' %}/infra/terraform{% endif %}"

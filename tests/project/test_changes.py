@@ -1,17 +1,14 @@
 """A build does only what a change calls for, and no mart goes stale by that."""
 
 import random
-import sys
 
 import pytest
-from projects import REPOSITORY
 from test_marts import CONFIG, build, load
 from test_publishing import numbers, sales
 from test_team import published
 from warehouse_under_test import CLOUDS, parameters
 
-sys.path.append(str(REPOSITORY / "template/elt/transform/process"))
-from reading import is_repeatable
+from elt.transform.reading import is_repeatable
 
 KNOWN = '"db"."staging"."stg"'
 

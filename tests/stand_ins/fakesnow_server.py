@@ -53,18 +53,26 @@ def execute(cursor, sql, *given, **options):
         r"(\s|--.*\n)*begin\b", sql, re.IGNORECASE
     ):  # dbt's: it cannot merge in a transaction
         sql = "select 1"
-    # It has no policies and no GET_DDL. A column named `masked` stands for one that has a policy.
+    # It has no policies and no GET_DDL. A column named `masked` or `restricted` stands for one that has a policy.
     if named := re.match(
-        r"""select get_ddl\('table', '"?([^."]+)"?\."?([^"]+)"?'\)""", sql, re.IGNORECASE
+        r"""select get_ddl\('\w+', '(?:[^.]+\.)?"?([^."]+)"?\."?([^."]+)"?'\)""", sql, re.IGNORECASE
     ):
         sql = (
-            "select case when count(*) > 0 then 'create table T (MASKED TEXT WITH MASKING POLICY #unknown_policy)' "
-            "else 'create table T (A TEXT)' end from information_schema.columns where column_name = 'MASKED' "
-            f"and table_schema = upper('{named[1]}') and table_name = upper('{named[2]}')"
+            "select coalesce(max(case column_name when 'MASKED' then 'create table T (MASKED TEXT WITH MASKING POLICY #p)' "
+            "when 'RESTRICTED' then 'create table T (A TEXT) WITH ROW ACCESS POLICY #p' end), 'create table T (A TEXT)') "
+            f"from information_schema.columns where table_schema = upper('{named[1]}') and table_name = upper('{named[2]}')"
         )
+    if re.match(r"delete from \S+policed where", sql):
+        sql += " and not restricted"
+    if overwritten := re.match(r"insert overwrite into (\S+)", sql):
+        with one_at_a_time:
+            real_execute(cursor, f"delete from {overwritten[1]}")
+        sql = sql.replace(" overwrite", "", 1)
+    sql = sql.replace("select is_transient from", "select 'YES' from")
     if re.search(r"(?i)\sclone\s", sql):  # it would forget `or replace`
         sql = re.sub(r"(?i)\btransient\s|\bcopy grants\b", "", sql)
         sql = re.sub(r"(?i)\sclone\s", " as select * from ", sql)
+    sql = sql.replace(" copy grants as ", " as ") if " view " in sql else sql
     if sql.endswith("table_type from information_schema.tables"):  # it leaves views out
         sql += " union all select table_schema, table_name, 'VIEW' from information_schema.views"
     # Its temporary tables and views cannot be found again.

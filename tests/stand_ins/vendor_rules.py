@@ -14,6 +14,7 @@ BARRED = {
         r"\bas (big)?numeric ?\(|\bas string ?\(": "a cast takes no size",
         r"\b_(partition|table_|file_|row_timestamp|_root__|colidentifier|change_type)": "a barred name",
         r"^alter table (?!\S+ (add column|set options))": "only ADD COLUMN is used",
+        r"\bclone\b": "clones of clones end at a depth of three",
         r"^drop table .*cascade$": "only a dataset is dropped with CASCADE",
     },
     "snowflake": {
@@ -28,6 +29,10 @@ BARRED = {
         r"\b(rowid|ctid)\b": "rows have no address",
     },
 }
+MOST_TABLES = 100  # that one transaction of BigQuery's may change
+CHANGED_TABLE = re.compile(r"(?i)\s*(?:insert into|delete from|update|merge into)\s+(\S+)")
+# A table that is named so stands for one with `require_partition_filter` on `day`.
+UNFILTERED = re.compile(r"(?is)\bfrom \S*filtered_\w+`(?!.*\bwhere\b.*\bday\b)")
 BARRED_NAMES = {
     "bigquery": r"(?i)^_(partition|table_|file_|row_timestamp|_root__|colidentifier|change_(type|timestamp|sequence_number))"
     r"""|[^\w\s&%=+:'<>#|\u0300-\u036f\u0900-\u097f-]""",  # of the marks, those that tests use
@@ -59,6 +64,13 @@ def faults(warehouse, sent):
         for each in sent
         if re.search(r"(?i)drop table if exists \S*marts\S*;\s*create", each["sql"])
     ]
+    for each in sent if warehouse == "bigquery" else ():
+        changed = {found[1] for found in map(CHANGED_TABLE.match, split(each["sql"])) if found}
+        found += [f"too many tables in a transaction: {each['sql']}"] * (len(changed) > MOST_TABLES)
+        unfiltered = (
+            s for s in split(each["sql"]) if UNFILTERED.search(s) and not s.startswith("create")
+        )
+        found += [f"no filter on the partitions: {statement}" for statement in unfiltered]
     for session, statement in [
         (each["session"], part) for each in sent for part in split(each["sql"])
     ]:

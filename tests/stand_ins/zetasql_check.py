@@ -10,7 +10,6 @@ The tables that it knows are the ones that those statements make.
 """
 
 import json
-import re
 import sys
 
 from zetasql import types
@@ -22,9 +21,6 @@ LANGUAGE.product_mode = types.ProductMode.PRODUCT_EXTERNAL
 LANGUAGE.supported_statement_kinds = []  # all of them
 OPTIONS = types.AnalyzerOptions(language_options=LANGUAGE)
 FUNCTIONS = types.ZetaSQLBuiltinFunctionOptions(language_options=LANGUAGE)
-
-# The open analyser does not resolve BigQuery's clones, so it is given a table of the same columns.
-CLONE = re.compile(r"(?is)^(\s*create or replace\s+table\s+\S+\s+)clone(?=\s)")
 
 tables = {}  # columns, by dataset and name
 
@@ -62,9 +58,8 @@ def carry_out(statement):
 
 refusals = []
 for sql in json.load(sys.stdin):
-    query = CLONE.sub(r"\1as select * from", sql)
     try:
-        carry_out(Analyzer(OPTIONS, catalog_for(sql)).analyze_statement(query))
+        carry_out(Analyzer(OPTIONS, catalog_for(sql)).analyze_statement(sql))
     except (ZetaSQLError, ValueError) as error:
         refusals.append({"sql": sql, "error": str(error)})
 print(json.dumps(refusals))

@@ -14,8 +14,7 @@ from projects import REPOSITORY, clean_environment, run
 PACKAGE = REPOSITORY / "template" / "elt"
 PUBLIC_AIRFLOW = r"airflow\.(sdk(\.(exceptions|io|log|serde))?|exceptions|listeners|plugins_manager|policies|providers\.[a-z_.]+)\.[A-Za-z]\w*"
 # Imported only to handle the user's own object or choice.
-NOT_OURS = {"celery", "polars", "sqlparse", "dbt_common", "cadwyn"}  # or Airflow and dbt bring them
-NOT_OURS |= {file.stem for file in PACKAGE.glob("transform/process/*.py")}
+NOT_OURS = {"celery", "polars", "cadwyn"}  # or Airflow brings them
 
 
 WITH_NO_AIRFLOW = """
@@ -78,6 +77,11 @@ def test_only_one_module_goes_beyond_airflows_public_interface():
     assert private == {"airflow/internals.py"}
 
 
+def test_of_dbt_only_its_entry_point_is_imported():
+    found = {each for each in imports() if each[1].startswith("dbt")}
+    assert found == {("transform/runner.py", "dbt.cli.main.dbtRunner")}
+
+
 def test_other_folders_take_from_airflow_only_its_connections_settings_and_stores():
     taken = {
         name.rpartition(".")[2]
@@ -101,7 +105,7 @@ def test_the_version_heads_the_changelog_and_reviews_fold_the_package_away(make_
         re.search(r"^## (\S+)", project.read("elt/CHANGELOG.md"), re.M)[1],
     )
     project.run("git", "init", "--quiet")
-    files = ("elt/ref.py", "infra/Dockerfile", "dbt/macros/elt/logic.sql", "dags/mine.py")
+    files = ("elt/ref.py", "infra/Dockerfile", "dbt/macros/elt/json.sql", "dags/mine.py")
     marked = project.run("git", "check-attr", "linguist-vendored", *files).stdout.splitlines()
     assert [line.endswith(": set") for line in marked] == [True, True, True, False]
 

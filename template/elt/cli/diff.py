@@ -5,9 +5,11 @@ import re
 import secrets
 from argparse import Namespace
 from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from elt.cli.output import table
+from elt.project import paths
 from elt.transform import environments
 
 COUNTS = ("rows_before", "rows", "added", "removed", "changed")
@@ -15,24 +17,29 @@ HEADER = ("mart", "rows before", "after", "added", "removed", "changed")
 
 
 def main(args: Namespace) -> None:
-    name = f"diff_{secrets.token_hex(4)}" if args.env is None else args.env
-    try:
+    with _passing_environment() if args.env is None else nullcontext(args.env) as name:
+        select = " ".join(args.select) or None
         *_, marts = environments.build(
-            args.project,
-            name,
-            " ".join(args.select) or None,
-            compares=True,
-            stays=args.env is not None,
+            args.project, name, select, compares=True, stays=args.env is not None
         )
-    finally:
-        if args.env is None:
-            environments.drop(name)
     if args.json:
         print(json.dumps({"marts": marts}, indent=2))
     elif not marts:
         print("No mart differs from the published build.")
     else:
         print(*(_markdown(marts, args.values) if args.markdown else _text(marts)), sep="\n")
+
+
+@contextmanager
+def _passing_environment() -> Iterator[str]:
+    """A checkout keeps its name for it, since dbt parses the project anew for each other name."""
+    with paths.lock("diff"):
+        if not (file := paths.home() / "diff-name").exists():
+            file.write_text(f"diff_{secrets.token_hex(4)}")
+        try:
+            yield file.read_text()
+        finally:
+            environments.drop(file.read_text())
 
 
 def _text(marts: list[dict[str, Any]]) -> Iterator[str]:

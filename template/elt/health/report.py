@@ -91,7 +91,7 @@ def gather(
         ),
         *(
             f"dbt's {t['name']} failed: {t['message'].rstrip('.')}."
-            f"{reports.held_back(t.get('holds', []), t.get('since', ''))} Mend it or its data, and "
+            f"{reports.held_back(t.get('holds', []), t.get('since', ''))}{reports.why_they_wait(t)} Mend it or its data, and "
             f"run its DAG.{reports.how_to_see(t.get('query', ''))}"
             for t in report["tests"]
             if t["status"] != "warn"

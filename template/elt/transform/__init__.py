@@ -1,4 +1,4 @@
-"""Runs `dbt build` against the `warehouse` connection, and publishes what has passed."""
+"""Builds the dbt models that have changed, and publishes what has passed. `building.py` has the steps."""
 
 import re
 from collections.abc import Collection, Mapping
@@ -7,11 +7,13 @@ from typing import Any
 from elt import notices, warehouse
 from elt.errors import EltError, Refused
 from elt.lake import layout, state, storage
-from elt.project import Project, paths, settings
+from elt.project import Project, settings
 from elt.ref import Built
-from elt.transform import dbt_process, lineage, packages, reports, sources
+from elt.transform import lineage, parsed, reports, sources
+from elt.transform.building import Build, Request
 from elt.transform.outcome import Outcome
-from elt.transform.record import Receipt, Record
+from elt.transform.record import Record
+from elt.warehouse.contract import Warehouse
 
 TRANSIENT_ERRORS = re.compile(
     r"connection (to server|refused|already closed|timed out)|closed the connection|terminating "
@@ -28,6 +30,7 @@ def build(
     *,
     may_match_nothing: bool = False,
     with_snapshots: bool = True,
+    with_data_tests: bool = True,
     full_refresh: bool = False,
     left_alone: Collection[str] = (),
 ) -> tuple[Built, set[str]]:
@@ -36,60 +39,54 @@ def build(
     A snapshot of a table that lacks rows for now would record them as deleted, for good. So what reads
     such a table waits, unless snapshots are left out, as they are during a repair.
     """
-    packages.install(project)
     warehouse.check_lake()
     target, states = warehouse.connect(), state.read_all() if with_snapshots else {}
     incomplete = {table: known.incomplete for table, known in states.items() if known.incomplete}
     if uncleaned := {table: known.uncleaned for table, known in states.items() if known.uncleaned}:
         _clean(project, uncleaned, {table: known.hashed for table, known in states.items()})
-    how = {
-        "incomplete": sorted(incomplete),
-        "with_snapshots": with_snapshots,
-        "full_refresh": full_refresh,
-        "left_alone": sorted(left_alone),
-    }
+    request = Request(select, full_refresh, with_snapshots, with_data_tests, left_alone, incomplete)
+    with parsed.opened(project, target) as dbt:
+        is_known, held_since = dbt.knows(select), ""
+        dbt.selected(select)
+        # A first look takes no lock, so a run with nothing new waits for nobody.
+        job = _choose(dbt, request) if is_known and not full_refresh else None
+        if job is None or job.chosen:
+            dbt.dbt.start()
+            job = _build_in_turn(dbt, request, target)
+            held_since = reports.keep(dbt.dbt.target, dbt.graph, job.outcome)
+    built = checked(job.outcome, None if may_match_nothing else select, incomplete, held_since)
+    return built, {name.removeprefix(settings.schema_prefix()) for name in job.outcome.selected}
 
-    def new_request() -> dict[str, Any]:
-        return dbt_process.request_for(target, select, failing=reports.failing(), **how)
 
-    receipt = Receipt(project, new_request(), str(target))
-    if not full_refresh and (selected := receipt.holds()) is not None:
-        return Built(0, 0, 0), _unprefixed(selected)
+def _choose(dbt: parsed.Parsed, request: Request) -> Build:
+    return Build(
+        dbt, request, Record.read(dbt.target), dbt.target.relation_kinds(dbt.graph.databases)
+    )
+
+
+def _build_in_turn(dbt: parsed.Parsed, request: Request, target: Warehouse) -> Build:
     if has_history := bool(storage.own_files_under(layout.SNAPSHOTS)):
         from elt.transform import snapshots  # it imports Arrow
 
         snapshots.bring_back(target, target.relations())
-    with paths.scratch() as folder:
-        with target.locked_for_dbt():
-            request = new_request()
-            outcome = dbt_process.run(project, folder, request, warehouse.dbt_environment(target))
-            if saved := (outcome.is_published or outcome.status == 0) and outcome.snapshots:
-                from elt.transform import snapshots
+    with target.locked_for_dbt():
+        (job := _choose(dbt, request)).run()
+        # Also one that an earlier build has made, and was killed before it saved.
+        kept = [
+            lineage.of(node, dbt.graph)
+            for node in job.models
+            if node.kind == "snapshot"
+            and (node.id in job.outcome.published or node.id not in job.chosen)
+        ]
+        for node in kept:
+            from elt.transform import snapshots
 
-                for name, snapshot in saved.items():
-                    snapshots.save(target, name, snapshot)
-            after = {"published": Record.read(target).published, "relations": target.relations()}
-        if saved and has_history:
-            snapshots.forget_histories(
-                target, [s["snapshot"]["relation"] for s in saved.values()], target.relations()
-            )
-        held_since = reports.keep(folder, outcome)
-    if (
-        outcome.status == 0
-        and outcome.has_match
-        and outcome.reads
-        and not (outcome.left_out or left_alone)
-    ):
-        receipt.save(
-            outcome.selected,
-            outcome.reads,
-            loads=request["loads"],
-            failing=reports.failing(),
-            **after,
+            snapshots.save(target, node.name, vars(node))
+    if kept and has_history:
+        snapshots.forget_histories(
+            target, [node.snapshot["relation"] for node in kept], target.relations()
         )
-    return checked(
-        outcome, None if may_match_nothing else select, incomplete, held_since
-    ), _unprefixed(outcome.selected)
+    return job
 
 
 def build_anew(
@@ -130,45 +127,42 @@ def checked(
     outcome: Outcome,
     select: str | None,
     incomplete: Mapping[str, str] = {},
-    held_since: str | None = None,
+    held_since: str = "",
 ) -> Built:
     """Raises if the build has failed, or if nothing matches `select`."""
     left_out = [
         f"dbt left out {', '.join(models)}, because {table} "
-        f"{incomplete.get(table.removeprefix('raw.'), 'has never been loaded')}. "
+        f"{incomplete.get(table.removeprefix('raw.'), 'has never been loaded, or was dropped')}. "
         "Run the DAG that loads it, which then builds them."
         for table, models in outcome.left_out.items()
     ]
-    if select and left_out and not outcome.has_match and outcome.status == 0:
+    if select and left_out and not outcome.has_match:
         raise Refused("\n".join(left_out))
     for text in left_out:
         notices.warn(text)
-    for result in outcome.results:
-        if result["status"] == "warn":
-            notices.warn(f"{result['unique_id']}: {result['message']}")
-    if outcome.status != 0:
+    warned = [each for each in outcome.results.values() if each.status == "warn"]
+    for result in warned:
+        notices.warn(f"{result.unique_id}: {result.message}")
+    if outcome.failures:
         raise _failure(outcome, held_since)
     if select and not outcome.has_match:
         raise Refused(f"dbt has nothing that matches {select!r}. Check the name, with `dbt ls`.")
-    statuses = [result["status"] for result in outcome.results]
-    return Built(len(outcome.models), statuses.count("pass"), statuses.count("warn"))
+    passed = sum(each.status == "pass" for each in outcome.results.values())
+    return Built(len(outcome.published), passed, len(warned))
 
 
-def _unprefixed(relations: list[str]) -> set[str]:
-    return {name.removeprefix(settings.schema_prefix()) for name in relations}
-
-
-def _failure(outcome: Outcome, held_since: str | None) -> EltError:
-    failed = [result for result in outcome.results if result["status"] in ("fail", "error")]
+def _failure(outcome: Outcome, held_since: str) -> EltError:
     causes = "\n".join(
-        f"{each['unique_id']}: {str(each['message']).rstrip('.')}.{reports.how_to_see(outcome.query(each['unique_id']))}"
-        for each in failed
+        f"{each.unique_id}: {str(each.message).rstrip('.')}.{reports.how_to_see(outcome.query(each.unique_id))}".removeprefix(
+            f"{reports.PUBLISHING}: "
+        )
+        for each in outcome.failures
     )
-    causes = causes or outcome.error or outcome.output
-    held = (
-        ""
-        if outcome.is_published or held_since is None
-        else reports.held_back(outcome.marts, held_since)
+    held = reports.held_back(outcome.held_marts, held_since)
+    rest = (
+        f" The other {len(outcome.published):,} models are published."
+        if held and outcome.published
+        else ""
     )
-    may_pass = outcome.status < 0 or not outcome.is_final or TRANSIENT_ERRORS.search(causes)
-    return (EltError if may_pass else Refused)(f"dbt build failed.{held}\n{causes}")
+    may_pass = not outcome.is_final or TRANSIENT_ERRORS.search(causes)
+    return (EltError if may_pass else Refused)(f"dbt build failed.{held}{rest}\n{causes}")

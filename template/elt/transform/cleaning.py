@@ -1,6 +1,5 @@
 """Takes erased rows and newly private values out of all that dbt has made for us."""
 
-from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -46,9 +45,7 @@ class Copies:
     def find(cls, nodes: Sequence[Node]) -> "Copies":
         kinds = warehouse.connect().relation_kinds()
         stored = reports.stored_failures() | {n.failures_in for n in nodes if n.stores_failures}
-        namesakes = Counter(node.relation.partition(".")[2] for node in nodes if node.relation)
-        drafts = f"{settings.schema_prefix()}elt_drafts"
-        own = {drafts, *(f"{drafts}_{n}" for n in range(2, max(namesakes.values(), default=0) + 1))}
+        own = {f"{settings.schema_prefix()}elt_drafts", *(node.draft_schema for node in nodes)}
         copies = tuple(f"{settings.raw_schema()}.{start}" for start in OWN_COPIES)
         tables = {name for name, (kind, _) in kinds.items() if kind == "table"}
         return cls(

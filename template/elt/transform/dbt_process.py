@@ -1,68 +1,99 @@
-"""Starts dbt's process, and reads what it has done."""
+"""dbt, driven by its command line. It works on a copy of the project, and leaves its artifacts in `target`."""
 
 import json
 import logging
 import shutil
 import subprocess
 from collections import deque
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
-from elt.project import Project, paths, settings
-from elt.transform import environment
-from elt.transform.outcome import Outcome
-from elt.transform.record import Record
-from elt.warehouse.contract import Warehouse
+from elt.project import Project, paths
+from elt.tables import names
+from elt.transform import environment, workspace
+from elt.transform.runner import DONE
 
 log = logging.getLogger(__name__)
 PARSE_CACHE = "partial_parse.msgpack"
 
 
-def request_for(target: Warehouse, select: str | None, **given: Any) -> dict[str, Any]:
-    return {
-        **vars(Record.read(target)),
-        "select": select,
-        "relations": sorted(target.relations()),
-        "prefix": settings.schema_prefix(),
-        "lock_seconds": settings.number("lock_wait_seconds"),
-        "incomplete": [],
-        "failing": [],
-        "left_alone": [],
-        "with_snapshots": True,
-        "full_refresh": False,
-        "environment": None,
-        "only_describes": False,
-    } | given
+class Dbt:
+    def __init__(self, project: Project, folder: Path, connection: Mapping[str, str]) -> None:
+        self.project, self.folder, self.connection = project, folder, connection
+        self.target = folder / "target"
+        self.last_lines: deque[str] = deque(maxlen=20)
+        self._process: subprocess.Popen[str] | None = None
 
+    def __enter__(self) -> "Dbt":
+        return self
 
-def run(project: Project, folder: Path, request: Any, connection: dict[str, str]) -> Outcome:
-    """Two dbt runs that share a target folder race, so each has its own and they share the parse."""
-    cache = paths.home() / PARSE_CACHE
-    with suppress(FileNotFoundError):
-        shutil.copyfile(cache, folder / PARSE_CACHE)
-    (folder / "request.json").write_text(json.dumps(request), encoding="utf-8")
-    own = {"DBT_TARGET_PATH": str(folder), "DBT_LOG_PATH": str(folder), "ELT_BUILDS": "1"}
-    own |= {"DBT_LOG_LEVEL_FILE": "none", "DBT_USE_COLORS": "false"}
-    last_lines: deque[str] = deque(maxlen=20)
-    python = environment.python(project)
-    with subprocess.Popen(
-        [python, str(Path(__file__).with_name("process")), str(folder)],
-        cwd=project.dbt,
-        env=environment.variables(python) | connection | own,
-        stdin=subprocess.PIPE,  # by which it notices that this process has ended
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-    ) as process:
-        try:
-            for line in process.stdout or ():
-                log.info("%s", line.rstrip())
-                last_lines.append(line)
-            process.wait()
-        except BaseException:  # such as the task's timeout
-            process.kill()
-            raise
-    with suppress(FileNotFoundError):
-        (folder / PARSE_CACHE).replace(cache)
-    return Outcome.read(folder, process.returncode, "".join(last_lines))
+    def __exit__(self, *_: object) -> None:
+        if self._process:  # as after the task's timeout
+            with self._process, suppress(OSError):
+                self._process.communicate("")  # at the end of its input, it ends at once
+
+    def start(self) -> "subprocess.Popen[str]":
+        """Calling this early lets dbt load while we go on."""
+        if not self._process:
+            python = environment.python(self.project)
+            self._process = subprocess.Popen(
+                [python, "-P", str(environment.RUNNER), "dbt"],
+                cwd=self.project.dbt,
+                env={**environment.variables(python), **self.connection, "ELT_BUILDS": "1"},
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                encoding="utf-8",
+                errors="replace",
+            )
+        return self._process
+
+    def use(self, contents: Mapping[str, bytes], kind: object) -> None:
+        """Copies of one `kind` share dbt's parse. They cannot share its folder, in which two runs would race."""
+        self.start()
+        self._cache = paths.home() / "dbt" / names.digest(repr(kind)) / PARSE_CACHE
+        shutil.rmtree(self.folder / "project", ignore_errors=True)
+        self._copy = workspace.write(contents, self.folder / "project")
+        self.target.mkdir(exist_ok=True)
+        (self.target / PARSE_CACHE).unlink(missing_ok=True)
+        with suppress(FileNotFoundError):
+            shutil.copyfile(self._cache, self.target / PARSE_CACHE)
+
+    def call(
+        self, *arguments: str, variables: Mapping[str, str] = {}, printed: list[str] | None = None
+    ) -> int:
+        """Returns the exit status, which is negative if dbt was killed. What it says is logged, or else `printed`."""
+        places = {
+            "project-dir": self._copy,
+            "profiles-dir": self._copy,
+            "target-path": self.target,
+            "log-path": self.folder,
+        }
+        flags = [*(f"--{flag}={place}" for flag, place in places.items()), "--log-level-file=none"]
+        process = self.start()
+        self._send({"arguments": [*arguments, *flags], "variables": dict(variables)})
+        self.last_lines.clear()
+        for line in process.stdout or ():
+            if line.startswith(DONE):
+                return int(line[1:])
+            if line.strip():
+                self.last_lines.append(line)
+                log.info("%s", line.rstrip()) if printed is None else printed.append(line)
+        return process.wait() or 1
+
+    def end(self) -> None:
+        """So that dbt lets go of the warehouse. A later call starts it again."""
+        if self._process:
+            self._send(None)
+            with self._process:
+                self._process.stdout.read()  # type: ignore[union-attr]
+            self._process = None
+            with suppress(FileNotFoundError):
+                shutil.copyfile(self.target / PARSE_CACHE, self.folder / PARSE_CACHE)
+                self._cache.parent.mkdir(parents=True, exist_ok=True)
+                (self.folder / PARSE_CACHE).replace(self._cache)
+
+    def _send(self, command: object) -> None:
+        with suppress(BrokenPipeError):  # its output says why
+            print(json.dumps(command), file=self.start().stdin, flush=True)

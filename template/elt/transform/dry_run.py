@@ -4,7 +4,6 @@ It is a program, for `testing.build_models`, which gives it an empty warehouse o
 """
 
 import logging
-import os
 import sys
 
 import pyarrow as pa
@@ -28,8 +27,7 @@ def main(project: Project) -> None:
         if fields := [(column, arrow_type(kind)) for column, kind in types.items() if kind]:
             empty = pa.table({column: pa.nulls(0, kind) for column, kind in fields})
             warehouse.load(lake.write(empty, table=source.table, keep_columns=list(types)))
-    os.environ["DBT_EXCLUDE_RESOURCE_TYPES"] = "test"  # with no rows, data tests say nothing
-    transform.build(project)
+    transform.build(project, with_data_tests=False)  # with no rows, they say nothing
 
 
 if __name__ == "__main__":

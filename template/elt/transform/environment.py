@@ -11,6 +11,9 @@ from elt.project import Project, paths, settings
 from elt.tables import names
 
 REQUIREMENTS = "dbt-requirements.txt"  # in a bundle's project
+RUNNER = Path(__file__).with_name("runner.py")
+# dbt asks for this and runs without it. It would download a program while it installs.
+LEFT_OUT = "dbt_core_experimental_parser", "2.99"
 
 
 def python(project: Project) -> str:
@@ -28,14 +31,24 @@ def python(project: Project) -> str:
     )
 
 
+def version(project: Project) -> list[str]:
+    """Of dbt and its adapters, by the folders that an install makes for them."""
+    if project.is_bundle and not settings.setting("dbt_python"):
+        return [(project.root / REQUIREMENTS).read_text()]
+    installed = Path(python(project)).parent.parent.glob(
+        "lib/python3*/site-packages/dbt*.dist-info"
+    )
+    return sorted(folder.name for folder in installed)
+
+
 def run_dbt(
     project: Project, logs: Path, *arguments: str, connection: Mapping[str, str] = {}
 ) -> subprocess.CompletedProcess[str]:
-    command = [python(project), "-P", "-c", "from dbt.cli.main import cli; cli()", *arguments]
+    interpreter = python(project)
     return subprocess.run(
-        [*command, "--no-use-colors", f"--log-path={logs}"],
+        [interpreter, "-P", str(RUNNER), "dbt", *arguments, f"--log-path={logs}"],
         cwd=project.dbt,
-        env={**variables(command[0]), **connection},
+        env={**variables(interpreter), **connection},
         capture_output=True,
         text=True,
     )
@@ -44,7 +57,8 @@ def run_dbt(
 def variables(interpreter: str) -> dict[str, str]:
     """Airflow's packages must not show through in another environment."""
     hidden = () if interpreter == sys.executable else ("PYTHONPATH", "PYTHONHOME", "PIP_USER")
-    return {name: value for name, value in os.environ.items() if name not in hidden}
+    given = {name: value for name, value in os.environ.items() if name not in hidden}
+    return given | {"DBT_USE_COLORS": "false", "NO_COLOR": "1"}
 
 
 def _installed_on_first_use(requirements: Path) -> str:
@@ -54,6 +68,8 @@ def _installed_on_first_use(requirements: Path) -> str:
         make = [sys.executable, "-m", "venv", "--clear", str(folder)]
         fill = [interpreter, "-m", "pip", "install", "--quiet", "--requirement", str(requirements)]
         for command in () if done.exists() else (make, fill):
+            if command is fill:
+                _mark_as_installed(folder, *LEFT_OUT)
             ran = subprocess.run(
                 command, env=variables(interpreter), capture_output=True, text=True
             )
@@ -64,3 +80,10 @@ def _installed_on_first_use(requirements: Path) -> str:
                 )
         done.touch()
     return interpreter
+
+
+def _mark_as_installed(folder: Path, name: str, version: str) -> None:
+    """pip has no other way to leave one dependency out."""
+    (found,) = folder.glob("lib/python3*/site-packages")
+    (note := found / f"{name}-{version}.dist-info").mkdir()
+    (note / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n")

@@ -7,16 +7,21 @@ that may not read them can still list them.
 import re
 from collections.abc import Collection
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-from elt import transform, warehouse
+from elt import notices, transform, warehouse
 from elt.errors import Refused
-from elt.project import Project, paths, settings
+from elt.project import Project, settings
 from elt.ref import Built
-from elt.transform import dbt_process, packages
+from elt.transform import diff, failed_rows, parsed
+from elt.transform.changes import Changes
+from elt.transform.graph import Graph, Node
+from elt.transform.outcome import PASSED, Outcome
 from elt.transform.record import Record
+from elt.transform.selection import Selection
+from elt.warehouse.publishing import Publisher, Relations
 
 NAME = r"[a-z][a-z0-9_]{0,29}"
 MARK = re.compile(rf"_elt_env_(\d{{14}})_({NAME})")
@@ -54,41 +59,106 @@ def build(
         raise Refused(
             f"{name!r} cannot name an environment. Use up to 30 lower-case letters, digits and underscores."
         )
-    packages.install(project)
     target = warehouse.connect()
     # DuckDB's file has one writer at a time, whatever the schema.
     with (
-        paths.scratch() as folder,
+        parsed.opened(project, target, _prefix(name)) as dbt,
         target.locked_for_dbt() if target.is_one_file else nullcontext(),
     ):
-        relations = target.relations()
-        if not Record.read(target).loads:
+        dbt.dbt.start()
+        if not (record := Record.read(target)).loads:
             raise Refused(
                 f"{target} {NOTHING_LOADED}. "
                 "Name production's warehouse in AIRFLOW_CONN_WAREHOUSE, or run a DAG first."
             )
-        schemas = found.schemas if (found := among(relations).get(name)) else []
-        target.empty_schemas(schemas, keep=True)
-        mark = f"_elt_env_{datetime.now(UTC):{TIME}}_{name}"
-        own = {"prefix": _prefix(name), "schemas": schemas, "mark": mark, "compares": compares}
-        request = dbt_process.request_for(target, select, environment=own)
-        outcome = dbt_process.run(project, folder, request, warehouse.dbt_environment(target))
-    outcome = outcome if stays else replace(outcome, failed_rows={})
-    built, prefix = transform.checked(outcome, select), settings.schema_prefix()
-    gone = {name for name in request["published"] if tuple(name.split(".", 1)) in relations} - {
-        *outcome.known.values()
-    }
-    removed = [
-        _removed(relation)
-        for relation in sorted(gone if compares and not select else ())
-        if not relation.startswith(f"{prefix}staging.")
-    ]
-    relations_built = sorted(_prefix(name) + each for each in outcome.names)
+        own = found.schemas if (found := among(target.relations()).get(name)) else []
+        target.empty_schemas(own, keep=True)
+        selected, graph = dbt.selected(select), dbt.graph
+        relations = target.relation_kinds(graph.databases)
+        keys, outcome = _choose(graph, selected, Changes(graph, record, relations))
+        models = graph.in_order(graph.models(keys))
+        with target.publisher() as publisher:
+            _prepare(publisher, graph, models, name, own, relations)
+        outcome.results = dbt.build(keys) if keys else {}
+        outcome.published = {
+            n.id: n.hidden.key for n in models if outcome.results[n.id].status in PASSED
+        }
+        with target.publisher() as publisher:
+            if stays:
+                failed_rows.store(
+                    publisher, graph, outcome.results, outcome, _prefix(name) + "staging", {}
+                )
+            built = transform.checked(outcome, select)
+            marts = [node for node in models if _is_mart(node.live.key)] if compares else []
+            differences = [
+                diff.of(publisher, node, is_published=node.live.key in relations) for node in marts
+            ]
+    made = {graph[key].live.key for key in graph.models(graph.nodes)}
+    gone = (record.published.keys() & relations.keys()) - made if compares and not select else ()
+    differences += map(_removed, filter(_is_mart, gone))
     return (
         built,
-        relations_built,
-        sorted(outcome.differences + removed, key=lambda each: each["name"]),
+        sorted(outcome.published.values()),
+        sorted(differences, key=lambda each: each["name"]),
     )
+
+
+def _choose(graph: Graph, selected: set[str], changes: Changes) -> tuple[set[str], Outcome]:
+    selection = Selection(graph, changes.relations)
+    complete = selection.complete(graph.with_ancestors(selected))
+    differing = (
+        key for key in graph.models(graph.with_ancestors(complete)) if changes.differs(graph[key])
+    )
+    models = graph.models(complete & graph.with_descendants(differing))
+    for key in sorted(key for key in models if not graph[key].is_drafted):
+        models.remove(key)
+        notices.warn(
+            f"The snapshot {graph[key].name} has a `target_schema`, so the environment reads production's. "
+            "To have it built here, write `schema` in its place."
+        )
+    keys = models | selection.tests_due(complete, models)[0]
+    return keys, Outcome(bool(complete), left_out=selection.left_out(selected))
+
+
+def _prepare(
+    publisher: Publisher,
+    graph: Graph,
+    models: list[Node],
+    name: str,
+    own: list[str],
+    relations: Relations,
+) -> None:
+    """It writes nothing outside the environment, and takes none of production's locks."""
+    if not models:
+        return
+    places = [node.hidden for node in models] + [models[0].live.moved(f"{_prefix(name)}staging")]
+    schemas = {each.schema.lower(): each for each in places}
+    others = {
+        node.live.schema.lower()
+        for node in graph.nodes.values()
+        if node.relation and not node.is_test
+    }
+    others |= {key.partition(".")[0] for key in relations} - {*own}
+    if taken := sorted(schemas.keys() & others):
+        raise Refused(
+            f"The schema {taken[0]} is in use, and is no environment's. Choose another name."
+        )
+    mark = f"_elt_env_{datetime.now(UTC):{TIME}}_{name}"
+    for each in schemas.values():
+        publisher.create_schema(each)
+        publisher.execute(f"create table if not exists {each.beside(mark)} as select 1 as one")
+    for node in models:
+        if node.live.key in relations and (
+            node.kind == "snapshot" or node.config.get("full_refresh") is False
+        ):
+            any_row = publisher.any_row(node.config)
+            publisher.execute(
+                f"create table {node.hidden} as select * from {node.live} as _elt_rows where {any_row}"
+            )
+
+
+def _is_mart(relation: str) -> bool:
+    return not relation.startswith(f"{settings.schema_prefix()}staging.")
 
 
 def drop(name: str) -> list[str]:

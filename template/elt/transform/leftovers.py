@@ -5,8 +5,8 @@ import re
 from elt.project import Project, settings
 from elt.transform import reports
 from elt.transform.lineage import Node
-from elt.transform.record import MODELS
 from elt.warehouse.contract import Warehouse
+from elt.warehouse.published import TABLE as MODELS
 
 FOLDERS_NOT_READ = ("target", "logs")
 

@@ -1,98 +1,66 @@
-"""What is loaded and what is published, and receipts by which a build that would change nothing is spared.
+"""What the warehouse holds: its loads, its tables and views, and what we have published."""
 
-A receipt is in the lake. It lists what a selection reads, with a digest of that, of the project's files
-and of its settings, as they were when it was last built.
-"""
+from collections.abc import Collection
+from dataclasses import dataclass, field
 
-import os
-import re
-from dataclasses import dataclass
-from functools import cached_property
-from pathlib import Path
-from typing import Any
+import msgspec
+from msgspec import Struct
 
-from elt.lake import storage
-from elt.project import Project, settings
 from elt.tables import names
-from elt.warehouse.contract import Warehouse
-from elt.warehouse.ledger import Ledger
+from elt.warehouse import published
+from elt.warehouse.contract import Reader, Warehouse
+from elt.warehouse.ledger import Entry, Ledger
 
-MODELS = "_elt_models"
-RECEIPTS = "reports/receipts"
-NOT_READ = ("target", "logs", ".user.yml")
+BUILT_ANEW = "anew"  # in `form`, as the macro `run_hooks` writes it
+
+
+class Progress(Struct, omit_defaults=True):
+    read: dict[str, str] = {}  # by each raw table that it names, the start of `Record.loads`
+    # Of an incremental model. See `incremental.py`.
+    logic_of_rows: str = ""
+    loads: tuple[int, str] | None = None
+    keys: dict[str, list[str]] = {}
+
+
+@dataclass
+class Model:
+    form: str = ""
+    logic: str = ""
+    inputs: str = ""
+    progress: Progress | None = None
+    other_builds: list[str] = field(
+        default_factory=list
+    )  # since then, as by plain dbt: each one's `form`
 
 
 @dataclass(frozen=True)
 class Record:
-    loads: dict[str, str]  # by raw table, a digest of its rows in the ledger
-    published: dict[str, tuple[str, str]]  # by relation: see `process/changes.py`
+    entries: dict[str, list[Entry]]  # by raw table
+    loads: dict[str, str]  # a digest of those
+    published: dict[str, Model]  # by relation
 
     @classmethod
     def read(cls, target: Warehouse) -> "Record":
-        loads: dict[str, list[str]] = {}
         with target.read() as session:
-            for entry in Ledger(session).select():
-                loads.setdefault(entry.table, []).append(f"{entry.partition} {entry.loaded_at}")
-            query = (
-                "select relation, max(logic), max(inputs), count(*) - count(logic) "
-                f"from {session.dialect.raw(MODELS)} group by relation"
+            return cls.of(session)
+
+    @classmethod
+    def of(cls, session: Reader) -> "Record":
+        entries: dict[str, list[Entry]] = {}
+        for entry in Ledger(session).select():
+            entries.setdefault(entry.table, []).append(entry)
+        models: dict[str, Model] = {}
+        for row in published.read(session):
+            model = models.setdefault(row.relation, Model())
+            if row.logic is None:
+                model.other_builds.append(row.form or "")
+                continue
+            model.form, model.logic, model.inputs = row.form or "", row.logic, row.inputs or ""
+            model.progress = (
+                msgspec.json.decode(row.progress, type=Progress) if row.progress else None
             )
-            rows = session.execute(query) if session.describe(MODELS) else []
-        return cls(
-            {table: names.digest(repr(sorted(each)), 24) for table, each in loads.items()},
-            # Plain dbt has built it since, so often.
-            {name: ("", f"!{n}") if n else (logic, inputs) for name, logic, inputs, n in rows},
-        )
+        return cls(entries, {table: _digest(each) for table, each in entries.items()}, models)
 
 
-@dataclass
-class Receipt:
-    project: Project
-    request: dict[str, Any]  # as dbt's process gets it
-    target: str
-
-    def holds(self) -> list[str] | None:
-        """The selected relations, if building them would change nothing."""
-        saved = storage.read_json(self._path)
-        is_valid = (
-            self._files and saved and saved["digest"] == self._digest(saved["reads"], self.request)
-        )
-        return saved["selected"] if is_valid else None
-
-    def save(self, selected: list[str], reads: dict[str, list[str]], **since: Any) -> None:
-        digest = self._digest(reads, self.request | since)
-        storage.write_json(self._path, {"selected": selected, "reads": reads, "digest": digest})
-
-    @property
-    def _path(self) -> str:
-        whose = [self.target, *map(self.request.get, ("select", "prefix", "with_snapshots"))]
-        return f"{RECEIPTS}/{names.digest(repr(whose), 16)}.json"
-
-    @cached_property
-    def _files(self) -> str:
-        """Read before dbt reads them, so that an edit meanwhile counts as new."""
-        top, texts = self.project.dbt, {}
-        for folder, folders, files in os.walk(top, followlinks=True):
-            if folder == str(top):
-                folders[:], files = (sorted({*each} - {*NOT_READ}) for each in (folders, files))
-            for file in (Path(folder, name) for name in files):
-                texts[str(file.relative_to(top))] = (
-                    file.read_text("latin-1") if file.exists() else ""
-                )
-        named = {*re.findall(r"""env_var\(\s*\\?['"]([^'"\\]+)""", " ".join(texts.values()))}
-        named = (named | {name for name in os.environ if name.startswith("DBT_")}) - {"DBT_TARGET"}
-        named = {name for name in named if not name.startswith("DBT_ENV_SECRET")}
-        values = {name: os.environ.get(name) for name in sorted(named)}
-        return names.digest(
-            repr([sorted(texts.items()), values, settings.setting("dbt_python")]), 32
-        )
-
-    def _digest(self, reads: dict[str, list[str]], request: dict[str, Any]) -> str:
-        existing = {".".join(each) for each in request["relations"]}
-        raw = f"{request['prefix']}raw"
-        tables = [
-            (request["loads"].get(t), f"{raw}.{t}" in existing, t in request["incomplete"])
-            for t in reads["tables"]
-        ]
-        models = [(request["published"].get(r), r in existing) for r in reads["relations"]]
-        return names.digest(repr([self._files, tables, models, request["failing"]]), 32)
+def _digest(entries: Collection[Entry]) -> str:
+    return names.digest(repr(sorted(f"{each.partition} {each.loaded_at}" for each in entries)), 24)

@@ -2,15 +2,14 @@
 
 reports/dbt/<time>-<run>/   run_results.json, manifest.json.gz and compiled.zip
 reports/dbt.json            each test or model whose last result was not a success, and what it holds back
+reports/parsed/             what dbt has found in the project's files. See `parsed.py`.
 reports/models.json         each model's relation, as of the last build that passed
 reports/failures.json       the tables in which our tests have stored their failures
 """
 
 import gzip
-import json
 import re
 import shutil
-from collections import defaultdict
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -18,66 +17,91 @@ from typing import Any
 from elt import notices
 from elt.lake import storage
 from elt.project import settings
-from elt.transform.outcome import Outcome
+from elt.transform.graph import Graph
+from elt.transform.outcome import FAILED, Outcome
 
 BUILDS = "reports/dbt"
 OPEN = "reports/dbt.json"
 KNOWN = "reports/models.json"
 FAILURES = "reports/failures.json"
-PUBLISHING = "step.elt.publishing"  # stands there for a build that passed, and was not published
+# These stand there for a failure that is no node's.
+PUBLISHING, HOOKS = "step.elt.publishing", "step.elt.on-run-end"
 MARTS_NAMED = 8
 
 
-def keep(target: Path, outcome: Outcome) -> str:
+def keep(target: Path, graph: Graph, outcome: Outcome) -> str:
     """`target` is dbt's folder, after a build. Returns since when its marts are held back, if they are."""
-    if not (target / "run_results.json").exists():
-        return ""
-    context, now = notices.task_context(), datetime.now(UTC)
+    now, prefix = datetime.now(UTC), settings.schema_prefix()
+    folder = _keep_files(target, now) if (target / "run_results.json").exists() else ""
+    made = {key: graph[key].live.key.removeprefix(prefix) for key in graph.models(graph.nodes)}
+    if not outcome.failures and made != known_models():
+        storage.write_json(KNOWN, made)
+    stored = {
+        graph[key].live.key
+        for key in outcome.results.keys() & graph.nodes.keys()
+        if graph[key].stores_failures
+    }
+    if stored - (known := stored_failures() if stored else set()):
+        storage.write_json(FAILURES, sorted(stored | known))
+
+    published = {name.removeprefix(prefix) for name in outcome.published.values()}
+    found, before = {}, open_results()
+    for key, each in before.items():
+        waiting = {
+            mart: why
+            for mart, why in _waiting(each).items()
+            if mart not in published and mart in made.values()
+        }
+        result = outcome.results.get(key)
+        is_open = (
+            result.status == "skipped"
+            if result
+            else key in graph.nodes or waiting or not outcome.results
+        )
+        if is_open or key in outcome.held:
+            found[key] = each | {"holds": sorted(waiting), "why": waiting}
+    for result in (each for each in outcome.results.values() if each.status in ("warn", *FAILED)):
+        key, earlier = result.unique_id, found.get(result.unique_id, {})
+        waiting = _waiting(earlier) | outcome.held.get(key, {})
+        found[key] = {
+            "status": result.status,
+            "message": result.message or "",
+            "files": folder,
+            "defined_in": graph[key].file if key in graph.nodes else "",
+            "at": now.isoformat(),
+            "since": earlier["since"] if earlier.get("holds") else now.isoformat(),
+            "holds": sorted(waiting),
+            "why": waiting,
+            "query": outcome.query(key),
+        }
+    if found != before:
+        storage.write_json(OPEN, found)
+    holding = (each for each in found.values() if {*each["holds"]} & {*outcome.held_marts})
+    return min((each["since"] for each in holding), default="")
+
+
+def _keep_files(target: Path, now: datetime) -> str:
+    context = notices.task_context()
     run = f"{context['dag'].dag_id}-{context['run_id']}" if context else "command"
     folder = f"{BUILDS}/{now:%Y%m%dT%H%M%S.%f}-{re.sub(r'[^A-Za-z0-9_.-]', '_', run):.150}"
-    manifest = (target / "manifest.json").read_bytes()
-    (target / "manifest.json.gz").write_bytes(gzip.compress(manifest, 3))
+    (target / "manifest.json.gz").write_bytes(
+        gzip.compress((target / "manifest.json").read_bytes(), 1)
+    )
     (target / "compiled").mkdir(exist_ok=True)
     shutil.make_archive(str(target / "compiled"), "zip", target / "compiled")
     for name in ("run_results.json", "manifest.json.gz", "compiled.zip"):
         storage.put(f"{folder}/{name}", target / name)
+    return folder
 
-    made = {key: name.removeprefix(settings.schema_prefix()) for key, name in outcome.known.items()}
-    if outcome.status == 0 and made != known_models():
-        storage.write_json(KNOWN, made)
-    if outcome.stored_failures and (new := {*outcome.stored_failures} - stored_failures()):
-        storage.write_json(FAILURES, sorted(new | stored_failures()))
-    nodes, before = json.loads(manifest), open_results()
-    known: dict[str, Any] = defaultdict(dict, nodes["nodes"] | nodes["unit_tests"])
-    found = {key: each for key, each in before.items() if key in known or key == PUBLISHING}
-    results = list(outcome.results)
-    if outcome.error:
-        results.append({"unique_id": PUBLISHING, "status": "error", "message": outcome.error})
-    for result in results:
-        key, status = result["unique_id"], result["status"]
-        if status in ("warn", "fail", "error"):
-            earlier = found.get(key, {})
-            holds = [] if status == "warn" or outcome.is_published else outcome.marts
-            found[key] = {
-                "status": status,
-                "message": result["message"] or "",
-                "files": folder,
-                "defined_in": known[key].get("original_file_path", ""),
-                "at": now.isoformat(),
-                "since": earlier["since"] if earlier.get("holds") else now.isoformat(),
-                "holds": sorted({*holds, *earlier.get("holds", ())}) if holds else [],
-                "query": outcome.query(key),
-            }
-        elif status != "skipped":
-            found.pop(key, None)
-    for key, each in list(found.items()) if outcome.is_published else ():
-        found[key] = each | {"holds": sorted({*each.get("holds", ())} - {*outcome.marts})}
-        if key == PUBLISHING and not found[key]["holds"]:
-            del found[key]
-    if found != before:
-        storage.write_json(OPEN, found)
-    holding = (each for each in found.values() if {*each.get("holds", ())} & {*outcome.marts})
-    return min((each["since"] for each in holding), default="")
+
+def _waiting(result: dict[str, Any]) -> dict[str, str]:
+    return {mart: result.get("why", {}).get(mart, "") for mart in result.get("holds", ())}
+
+
+def why_they_wait(result: dict[str, Any]) -> str:
+    reasons = [f"{mart} {why}" for mart, why in sorted(_waiting(result).items()) if why]
+    more = " `elt status --json` has the other reasons." if reasons[MARTS_NAMED:] else ""
+    return f" {'; '.join(reasons[:MARTS_NAMED])}.{more}" if reasons else ""
 
 
 def held_back(marts: list[str], since: str = "") -> str:

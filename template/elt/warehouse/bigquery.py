@@ -1,7 +1,7 @@
 """BigQuery: a load job fills a staging table, and one script swaps the partition."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import closing, contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -17,6 +17,7 @@ from elt.project import google, settings
 from elt.project.waiting import with_retries
 from elt.tables import schema
 from elt.tables.schema import Plan, Type
+from elt.warehouse.bigquery_publishing import BigQueryPublisher
 from elt.warehouse.cloud import ONLY_A_QUERY, ROW_NUMBER, CloudSession, CloudWarehouse
 from elt.warehouse.contract import Load, Result, would_lose
 from elt.warehouse.dialect import Dialect
@@ -91,6 +92,7 @@ def _explained() -> Iterator[None]:
 
 class BigQuerySession(CloudSession):
     dialect = DIALECT
+    explained = staticmethod(_explained)
     parse_json = "parse_json({}, wide_number_mode => 'round')"
     # A Parquet timestamp would load as an instant, whether it has a zone or not.
     staged_as_text = (schema.JSON, schema.TIMESTAMP)
@@ -136,11 +138,32 @@ class BigQuerySession(CloudSession):
             self.execute(";\n".join(["begin transaction", *statements, "commit transaction"]))
 
     def create_schema(self) -> None:
+        self.create_dataset(self.dataset)
+
+    def create_dataset(self, dataset: bigquery.DatasetReference) -> None:
         with _explained():
             try:  # asking first spares an account that may not create datasets
-                self.client.get_dataset(self.dataset)
+                self.client.get_dataset(dataset)
             except exceptions.NotFound:
-                self.client.create_dataset(bigquery.Dataset(self.dataset), exists_ok=True)
+                self.client.create_dataset(bigquery.Dataset(dataset), exists_ok=True)
+
+    def relation_kinds(self, project: str, prefix: str | None = None) -> dict[str, tuple[str, str]]:
+        found, prefix = {}, settings.schema_prefix() if prefix is None else prefix
+        above = "" if project == self.client.project else f"{DIALECT.exact(project)}."
+        with _explained():
+            datasets = (
+                d for d in self.client.list_datasets(project) if d.dataset_id.startswith(prefix)
+            )
+            for dataset in datasets:
+                with suppress(exceptions.Forbidden):  # someone else's
+                    for table in self.client.list_tables(dataset.reference):
+                        name = f"{table.dataset_id}.{table.table_id}"
+                        kind = str(table.table_type).lower().replace("_", " ")
+                        found[name.lower()] = (
+                            kind if "view" in kind else "table",
+                            above + DIALECT.relation(name),
+                        )
+        return found
 
     def upload(self, file: Path, name: str, types: dict[str, Type]) -> str:
         fields = [_field(column, kind) for column, kind in types.items()]
@@ -190,22 +213,23 @@ class BigQuerySession(CloudSession):
                 f"{DIALECT.literal(load.ref.partition)} and {DIALECT.loaded_at_column} = {self.moment(load.replaces)}"
             )
 
-    def _protection(self, table: bigquery.Table) -> str:
-        """What replacing the table would drop. Its masked values would also replace the real ones."""
+    def policy_on(self, table: bigquery.Table, any_row: str = "true") -> str:
+        """One that replacing the table would drop. Its masked values would also replace the real ones."""
         for field in table.schema:
             if (field.policy_tags and field.policy_tags.names) or field.to_api_repr().get(
                 "dataPolicies"
             ):
                 return f"the policy on {field.name}"
         # Listing row policies needs more rights than loading does, but any query says if there is one.
-        job = self.client.query(f"select 1 from {DIALECT.raw(table.table_id)} limit 1")
+        name = ".".join(map(DIALECT.exact, (table.project, table.dataset_id, table.table_id)))
+        job = self.client.query(f"select 1 from {name} where {any_row} limit 1")
         job.result()
         security = job._properties["statistics"].get("rowLevelSecurityStatistics", {})
-        if security.get("rowLevelSecurityApplied"):
-            return "its row access policies"
-        return (
-            "the grants on the table itself" if self.client.get_iam_policy(table).bindings else ""
-        )
+        return "its row access policies" if security.get("rowLevelSecurityApplied") else ""
+
+    def _protection(self, table: bigquery.Table) -> str:
+        has_grants = self.client.get_iam_policy(table).bindings
+        return self.policy_on(table) or ("the grants on the table itself" if has_grants else "")
 
     def _describe_as(self, old: bigquery.Table) -> None:
         said = {field.name: field.description for field in old.schema if field.description}
@@ -243,6 +267,7 @@ def _field(name: str, kind: Type) -> bigquery.SchemaField:
 
 class BigQuery(CloudWarehouse):
     cascade = ""
+    publishes_with = BigQueryPublisher
     dialect = DIALECT
     connection_help = (
         'Write it like {"conn_type": "gcpbigquery", "extra": {"project": "my-project", '
@@ -275,22 +300,12 @@ class BigQuery(CloudWarehouse):
             rows = session.client.query(sql).result()
             yield [field.name for field in rows.schema], map(tuple, rows)
 
-    def relation_kinds(self) -> dict[str, tuple[str, str]]:
-        found = {}
-        with self.connected() as session, _explained():
-            for dataset in session.client.list_datasets():
-                if dataset.dataset_id.startswith(settings.schema_prefix()):
-                    with suppress(exceptions.Forbidden):  # someone else's
-                        for table in session.client.list_tables(dataset.reference):
-                            name, kind = (
-                                f"{table.dataset_id}.{table.table_id}",
-                                str(table.table_type).lower(),
-                            )
-                            found[name.lower()] = (
-                                kind.replace("_", " ") if "view" in kind else "table",
-                                self.dialect.relation(name),
-                            )
-        return found
+    def relation_kinds(self, databases: Collection[str] = ()) -> dict[str, tuple[str, str]]:
+        with self.connected() as session:
+            projects = [*sorted({*databases} - {session.client.project}), session.client.project]
+            return {
+                key: each for name in projects for key, each in session.relation_kinds(name).items()
+            }
 
     def grants(self, role: str, schema: str) -> list[str]:
         if not re.match(r"(user|group|serviceAccount|domain):", role):

@@ -14,6 +14,7 @@ from elt.project import paths
 from elt.tables import schema
 from elt.tables.schema import Plan, Type
 from elt.warehouse import lease
+from elt.warehouse.cloud_publishing import CloudPublisher
 from elt.warehouse.contract import Load, Reader, Warehouse, Writer
 
 ROW_NUMBER = "_elt_row"
@@ -122,6 +123,7 @@ class CloudSession(Writer):
 class CloudWarehouse(Warehouse):
     # Any two loads collide on the ledger, and nothing else keeps DDL away from a running load.
     single_writer = True
+    publishes_with: ClassVar[type[CloudPublisher]]
 
     @abstractmethod
     def connected(self) -> AbstractContextManager[CloudSession]: ...
@@ -138,6 +140,11 @@ class CloudWarehouse(Warehouse):
             if not session.can_lock:
                 session.take_lease = lambda: session.cleanup.enter_context(self._leased())
             yield session
+
+    @contextmanager
+    def publisher(self) -> Iterator[CloudPublisher]:
+        with self.connected() as session:
+            yield self.publishes_with(self, session)
 
     def administer(self, *statements: str) -> None:
         with self.connected() as session:

@@ -1,4 +1,4 @@
-"""What a warehouse must provide. `loader.py` does the rest, the same way for all."""
+"""What a warehouse must provide. `loader.py` does the rest of a load, and `publishing.py` is for builds."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -19,6 +19,7 @@ from elt.warehouse.dialect import Dialect
 
 if TYPE_CHECKING:
     from elt.readers.columns import FileColumns
+    from elt.warehouse.publishing import Publisher
 
 Result = tuple[list[str], Iterator[Sequence[Any]]]
 
@@ -178,6 +179,9 @@ class Warehouse(ABC):
         """Column names and streamed rows. The query cannot write."""
 
     @abstractmethod
+    def publisher(self) -> AbstractContextManager["Publisher"]: ...
+
+    @abstractmethod
     def dbt_environment(self) -> dict[str, str]:
         """The variables that `dbt/profiles.yml` reads."""
 
@@ -251,10 +255,16 @@ class Warehouse(ABC):
             found |= more
         return found - {*relations}
 
-    def relation_kinds(self) -> dict[str, tuple[str, str]]:
-        """By `schema.name` in lower case: whether it is a `table` or a `view`, and its name in SQL."""
+    def relation_kinds(self, databases: Collection[str] = ()) -> dict[str, tuple[str, str]]:
+        """By `schema.name` in lower case: whether it is a `table` or a `view`, and its name in SQL.
+
+        Where one connection reaches several `databases`, theirs are among them.
+        """
+        return self._relations(self.all_relations)
+
+    def _relations(self, query: str) -> dict[str, tuple[str, str]]:
         exact = self.dialect.exact
-        with self.query(self.all_relations) as (_, rows):
+        with self.query(query) as (_, rows):
             return {
                 f"{schema}.{name}".lower(): (
                     "table" if "TABLE" in kind else kind.lower(),

@@ -5,7 +5,7 @@ import math
 import re
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import closing, contextmanager
 from datetime import UTC, datetime
 from itertools import chain
@@ -22,6 +22,7 @@ from elt.project.waiting import with_retries
 from elt.tables import names, schema
 from elt.warehouse.contract import Load, Reader, Result, StartAgain, Warehouse, Writer
 from elt.warehouse.dialect import Dialect
+from elt.warehouse.duckdb_publishing import DuckDBPublisher
 
 EXPLAIN = re.compile(
     r"\A\s*explain\b(\s*\((analy[sz]e|format)[\w\s,]*\)|\s+analy[sz]e\b)?", re.IGNORECASE
@@ -195,17 +196,14 @@ class DuckDB(Warehouse):
         for left in file.parent.glob(f"{glob.escape(file.name)}*"):
             left.unlink()
 
-    def relation_kinds(self) -> dict[str, tuple[str, str]]:
-        own = "where database_name = current_database() and not internal"
-        with self.read() as session:
-            rows = session.execute(
-                f"select schema_name, table_name, 'table' from duckdb_tables() {own} "
-                f"union all select schema_name, view_name, 'view' from duckdb_views() {own}"
-            )
-        return {
-            f"{place}.{name}".lower(): (kind, f"{quote(place)}.{quote(name)}")
-            for place, name, kind in rows
-        }
+    def relation_kinds(self, databases: Collection[str] = ()) -> dict[str, tuple[str, str]]:
+        with closing(self._open(read_only=True)) as db:
+            return dict(DuckDBPublisher(self, DuckDBSession(db)).relations())
+
+    @contextmanager
+    def publisher(self) -> Iterator[DuckDBPublisher]:
+        with self.write() as session:
+            yield DuckDBPublisher(self, session)
 
     def grants(self, role: str, schema: str) -> list[str]:
         raise Refused(

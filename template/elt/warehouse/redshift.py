@@ -19,6 +19,7 @@ from elt.tables.schema import Plan, Type
 from elt.warehouse.cloud import ROW_NUMBER, CloudSession, CloudWarehouse, as_one_query
 from elt.warehouse.contract import BOUND_VIEWS, Result, would_lose
 from elt.warehouse.dialect import Dialect
+from elt.warehouse.redshift_publishing import RedshiftPublisher
 
 HIDDEN_COLUMNS = ("oid", "insertxid", "deletexid")
 # Connection, conflicting transaction, resources, shutdown, and error 1023, which has no class of its own.
@@ -176,6 +177,7 @@ class RedshiftSession(CloudSession):
 class Redshift(CloudWarehouse):
     dialect = DIALECT
     bound_views = BOUND_VIEWS
+    publishes_with = RedshiftPublisher
     connection_help = (
         'Write it like {"conn_type": "redshift", "host": "...", "schema": "DATABASE", "login": "elt", '
         '"password": "...", "extra": {"staging_path": "s3://bucket/folder"}}. For IAM, leave the '

@@ -3,7 +3,7 @@
 import base64
 import glob
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ from elt.tables.schema import Plan, Type
 from elt.warehouse.cloud import ROW_NUMBER, CloudSession, CloudWarehouse, as_one_query
 from elt.warehouse.contract import Result, would_lose
 from elt.warehouse.dialect import Dialect
+from elt.warehouse.snowflake_publishing import SnowflakePublisher
 
 # The fields of the connection's extra.
 NEEDED = ("account", "database", "warehouse")
@@ -124,17 +125,18 @@ class SnowflakeSession(CloudSession):
         )
         return table
 
+    def protections(self, name: str, kind: str) -> set[str]:
+        """The DDL shows a policy also to a role that may not list policies."""
+        ((ddl,),) = self.execute(f"select get_ddl('{kind}', {DIALECT.literal(name)})")
+        return {found.lower() for found in PROTECTION.findall(QUOTED.sub("", ddl))}
+
     def evolve(self, table: str, plan: Plan) -> None:
         made = f"{DIALECT.raw(table)} ({self.definitions(plan.types)})"
         if plan.create:
             self.execute(f"create table if not exists {made}")
         elif plan.widen or plan.retype:
-            # The table's DDL shows a policy also to a role that may not list policies.
-            ((ddl,),) = self.execute(
-                f"select get_ddl('table', {DIALECT.literal(DIALECT.raw(table))})"
-            )
-            if protection := PROTECTION.search(QUOTED.sub("", ddl)):
-                raise would_lose(table, plan, f"its {protection[1].lower()}")
+            if protections := self.protections(DIALECT.raw(table), "table"):
+                raise would_lose(table, plan, f"its {min(protections)}")
             rows = self.rebuilding_select(table, plan)
             self.execute(f"create or replace table {made} copy grants as {rows}")
         else:
@@ -143,6 +145,7 @@ class SnowflakeSession(CloudSession):
 
 class Snowflake(CloudWarehouse):
     dialect = DIALECT
+    publishes_with = SnowflakePublisher
     connection_help = (
         'Write it like {"conn_type": "snowflake", "login": "ELT", "extra": {"account": "org-account", '
         '"database": "ANALYTICS", "warehouse": "LOADING", "role": "ELT", "private_key_content": "..."}}.'
@@ -176,6 +179,15 @@ class Snowflake(CloudWarehouse):
             session.db.cursor().execute(f"select 1 from ({sql}\n) limit 0", num_statements=1)
             cursor = session.db.cursor().execute(sql, num_statements=1)
             yield [DIALECT.folded(column.name) for column in cursor.description], iter(cursor)
+
+    def relation_kinds(self, databases: Collection[str] = ()) -> dict[str, tuple[str, str]]:
+        found, own = dict[str, tuple[str, str]](), str(self.connection.extra["database"]).upper()
+        for database in map(DIALECT.exact, sorted({name.upper() for name in databases} - {own})):
+            listed = self._relations(
+                self.all_relations.replace("information_", f"{database}.information_")
+            )
+            found |= {key: (kind, f"{database}.{name}") for key, (kind, name) in listed.items()}
+        return found | super().relation_kinds()
 
     def grants(self, role: str, schema: str) -> list[str]:
         to, database = (

@@ -7,7 +7,7 @@ import loopback_only
 
 loopback_only.install()
 
-is_dbt = any("dbt" in word or word.endswith("transform/process") for word in sys.orig_argv[1:4])
+is_dbt = any("dbt" in word for word in sys.orig_argv[1:4])
 if is_dbt and os.environ.get("DBT_TARGET", "").startswith("bigquery"):
     from google.cloud.bigquery import QueryJob
 

@@ -9,45 +9,13 @@
         {{ return('true') }}
     {% endif %}
     {% set key = key if key is mapping else dict(zip(*[[key] if key is string else key] * 2)) %}
-    {% set reads = _all_read_by(model, {}) %}
-    {% do _check_key(table, key, reads) %}
-    {% set ledger = run_query(
-        'select table_name, ' ~ partition_column() ~ ', _loaded_at, coalesce(grows_since, _loaded_at) as since from '
-        ~ _raw('_loaded_files') ~ ' order by 1, 2').rows if env_var('ELT_BUILDS', '') else [] %}
-    {% set loads = ledger | selectattr(0, 'eq', table) | list %}
-    {% set others = _other_inputs(table, reads, ledger) %}
-    {% set notes = graph.nodes[model.unique_id] %}
-    {% if loads and others is not none %}
-        {% set until = loads | map(attribute=2) | max | string | replace(' ', 'T') %}
-        {% do notes.update({'progress': [until, _digest_until(loads, until, others), local_md5(loads[-1][1])] | join(' ')}) %}
-    {% endif %}
+    {% do _check_key(table, key, _all_read_by(model, {})) %}
     {% if not is_incremental() %}
         {{ return('true') }}
     {% endif %}
-
-    {% set was = (_noted_of_rows() or '').split(' ')[1:] %}
-    {% set condition = none %}
-    {% if was and notes.get('progress') and _digest_until(loads, was[0], others) == was[1] %}
-        {% set changed = [] %}
-        {% for _, name, loaded_at, since in loads %}
-            {# The last may have grown on a machine whose clock is behind. #}
-            {% if loaded_at | string | replace(' ', 'T') > was[0] or (local_md5(name) == was[2] and since != loaded_at) %}
-                {% do changed.append(name) %}
-            {% endif %}
-        {% endfor %}
-        {% set condition = _keys_in(table, key, changed) %}
-    {% endif %}
-    {% do notes.update({'changed_keys': condition or 'true'}) %}
-    {{ return('(' ~ _new_loads_mark() ~ ' (' ~ condition ~ '))' if condition else '(' ~ _all_loads_mark() ~ ' true)') }}
-{% endmacro %}
-
-
-{% macro _digest_until(loads, until, others) %}
-    {% set known = [] %}
-    {% for _, name, _, since in loads if since | string | replace(' ', 'T') <= until %}
-        {% do known.append(name ~ since) %}
-    {% endfor %}
-    {{ return(local_md5(known | string ~ others)) }}
+    {% set partitions = _plan().get('changed', {}).get(table) %}
+    {% set condition = none if partitions is none else _keys_in(table, key, partitions) %}
+    {{ return('(' ~ _new_loads_mark() ~ ' ' ~ _replacing(condition) ~ ')' if condition else _all_rows()) }}
 {% endmacro %}
 
 
@@ -87,24 +55,6 @@
         {% do _all_read_by(found[key], found) if key in graph.nodes %}
     {% endfor %}
     {{ return(found) }}
-{% endmacro %}
-
-
-{# The loads of the other raw tables that it reads. None if it reads what the ledger cannot vouch for. #}
-{% macro _other_inputs(table, reads, ledger, may_be_unloaded=false) %}
-    {% set found = [] %}
-    {% for node in reads.values() if node %}
-        {% if node.resource_type == 'source' %}
-            {% set loads = ledger | selectattr(0, 'eq', node.identifier | lower) | map(attribute=2) | list %}
-            {% if not (loads or may_be_unloaded) or node.schema != env_var('ELT_SCHEMA_PREFIX', '') ~ 'raw' %}
-                {{ return(none) }}
-            {% endif %}
-            {% do found.append(loads) if node.identifier | lower != table %}
-        {% elif node.resource_type != 'seed' and node.config.materialized not in ('view', 'ephemeral') %}
-            {{ return(none) }} {# a table may be older than the ledger #}
-        {% endif %}
-    {% endfor %}
-    {{ return(found | string) }}
 {% endmacro %}
 
 

@@ -3,28 +3,16 @@
 
 
 {% macro _follow_query() %}
-    {% set logic, logic_of_rows = _logic(), _logic_of_rows() %}
-    {% set is_outdated = (logic != logic_of_rows or graph.nodes[model.unique_id].get('has_new_logic')) and config.get('full_refresh') is not false %}
-    {% set has_mark = _new_loads_mark() in sql or _all_loads_mark() in sql %}
-    {% set can_rebuild = has_mark and this.render() not in sql %}
-    {% if is_outdated and logic_of_rows and not can_rebuild %}
-        {% do exceptions.raise_compiler_error(
-            'The logic of ' ~ model.name ~ ' has changed, and it reads its own rows, so they would keep the old '
-            ~ 'one. To make them again, run: elt build --full-refresh ' ~ model.name
-            ~ '+. To keep them, give the model full_refresh=false.') %}
-    {% endif %}
-
+    {% set can_rebuild = (_new_loads_mark() in sql or _all_loads_mark() in sql) and this.render() not in sql %}
+    {# Only `elt` knows whether the model's logic has changed. #}
+    {% set may_be_outdated = not env_var('ELT_BUILDS', '') and _new_loads_mark() in sql and config.get('full_refresh') is not false %}
     {% set held, wanted = adapter.get_columns_in_relation(this), _columns_of_query() %}
     {% set changed = [] if config.get('contract').enforced else _columns_unlike(held, wanted) %}
-    {% if can_rebuild and (changed or is_outdated) %}
+    {% if can_rebuild and (changed or may_be_outdated) %}
         {# From all loads but the new ones, which dbt then appends. #}
         {% do _rebuild(held, wanted, changed, sql | replace(_new_loads_mark(), 'true is distinct from')) %}
     {% elif changed %}
         {% do _widen(held, changed) %}
-    {% endif %}
-    {% set is_noted = graph.nodes[model.unique_id].get('follows_loads') and target.type in ('duckdb', 'postgres') %}
-    {% if logic != logic_of_rows or graph.nodes[model.unique_id].get('changed_keys') or is_noted %}
-        {% do _remember_logic(logic) %}
     {% endif %}
 {% endmacro %}
 
@@ -58,14 +46,13 @@
     {% if held | length + changed | length != wanted | length and not config.get('contract').enforced %}
         {{ return(_replace_table(query) or '') }}
     {% endif %}
-    {% do log('Rebuilding ' ~ this ~ ', because its query has changed', true) %}
     {% for column in changed %}
         {% call statement('add') %}
             alter table {{ this }} add column {{ adapter.quote(column.name) }} {{ column.data_type }}
         {% endcall %}
     {% endfor %}
     {% set names = get_quoted_csv(wanted | map(attribute='name')) %}
-    {% call statement('empty') %}delete from {{ this }} where true{% endcall %}
+    {% call statement('empty') %}delete from {{ this }} where {{ _any_row() }}{% endcall %}
     {% call statement('refill') %}
         insert into {{ this }} ({{ names }}) select {{ names }} from ({{ query }}
         ) as _elt_rows
@@ -95,6 +82,15 @@
 
 
 {% macro _replace_table(query) %}
+    {% set widened = _plan().get('widened') %}
+    {% if widened %}
+        {# `elt` puts this in the snapshot's place, with all that hangs on it. #}
+        {% set draft = this.incorporate(path={'schema': widened.schema}, type='table') %}
+        {% call statement('widen') %}{{ create_table_as(false, draft, query) }}{% endcall %}
+        {% do create_indexes(draft) %}
+        {% do adapter.commit() %}
+        {% do _start_again('its columns have changed') %}
+    {% endif %}
     {% set protection = adapter.dispatch('protection_of')(this) %}
     {% if protection %}
         {% do exceptions.raise_compiler_error(

@@ -6,8 +6,9 @@
         {% set record = adapter.get_relation(target.database, env_var('ELT_SCHEMA_PREFIX', '') ~ 'raw', '_elt_models') %}
         {% if record %}
             {% call statement('outdate') %}
-                insert into {{ record }} (node, relation) values (
-                    {{ _literal(model.unique_id) }}, {{ _literal((model.schema ~ '.' ~ model.alias) | lower) }}
+                insert into {{ record }} (node, relation, form) values (
+                    {{ _literal(model.unique_id) }}, {{ _literal((model.schema ~ '.' ~ model.alias) | lower) }},
+                    '{{ '' if is_incremental() else 'anew' }}'
                 )
             {% endcall %}
         {% endif %}
@@ -15,19 +16,16 @@
 {% endmacro %}
 
 
-{# On Postgres, a view in an environment would keep production from changing what it reads. A function's
-   text binds nothing, and the planner still sees through it. #}
-{% macro _unbind_view() %}
-    {% if execute %}
-        {% set query = run_query('select pg_get_viewdef(' ~ _literal(this | string) ~ '::regclass)').rows[0][0] %}
-        {% set types %}
-            select string_agg(format('%I %s', attname, format_type(atttypid, atttypmod)), ', ' order by attnum)
-            from pg_attribute where attrelid = {{ _literal(this | string) }}::regclass and attnum > 0
-        {% endset %}
-        {% set columns = run_query(types).rows[0][0] %}
-        {# dbt would take a function with the view's name for the view. #}
-        {% set function = this.incorporate(path={'identifier': '_elt_' ~ local_md5(this.identifier)}) %}
-        create or replace function {{ function }}() returns setof record language sql stable as {{ _literal(query) }};
-        create or replace view {{ this }} as select * from {{ function }}() as found({{ columns }})
+{# What `elt` has found out for this model before it started dbt. Under plain dbt, nothing. #}
+{% macro _plan() %}
+    {% if not execute %}
+        {{ return({}) }}
     {% endif %}
+    {{ return(fromjson(env_var('ELT_PLAN_' ~ local_md5(model.unique_id), '{}'))) }}
+{% endmacro %}
+
+
+{# `elt` knows these words, and gives the model another start. #}
+{% macro _start_again(reason) %}
+    {% do exceptions.raise_compiler_error(model.name ~ ' is built once more, because ' ~ reason ~ '.') %}
 {% endmacro %}

@@ -28,7 +28,7 @@
 {# `elt` has brought the snapshot's rows from the lake to this table, if the lake has any. #}
 {% macro _restore_history() %}
     {% set prefix = env_var('ELT_SCHEMA_PREFIX', '') %}
-    {% set name = ((_published_in() or this.schema)[prefix | length:] ~ '.' ~ this.identifier) | lower %}
+    {% set name = (this.schema[prefix | length:] ~ '.' ~ this.identifier) | lower %}
     {% set history = adapter.get_relation(this.database, prefix ~ 'raw', '_elt_history_' ~ local_md5(name)) %}
     {% if not history %}
         {{ return('') }}

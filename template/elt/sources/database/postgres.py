@@ -140,7 +140,7 @@ class Postgres(OwnServer):
             "password": password,
         }
         options |= {name: value for name, value in fields.items() if value}
-        return psycopg.conninfo.make_conninfo("", **options | {"client_encoding": "UTF8"})  # type: ignore[arg-type]
+        return psycopg.conninfo.make_conninfo("", **options | {"client_encoding": "UTF8"})
 
     def connect(self) -> Any:
         return psycopg.connect(self.conninfo, prepare_threshold=None)

@@ -11,6 +11,7 @@ import psycopg
 
 from elt.project.connection_formats import Connection, check_security
 from elt.warehouse.contract import BOUND_VIEWS, Reader, Result, Warehouse, Writer
+from elt.warehouse.postgres.publishing import PostgresPublisher
 from elt.warehouse.postgres.session import DIALECT, Database, PostgresSession, explained
 
 # The options that libpq has, each with its environment variable.
@@ -57,6 +58,11 @@ class Postgres(Warehouse):
             with session.outermost_transaction():
                 session.lock_tables()
                 yield
+
+    @contextmanager
+    def publisher(self) -> Iterator[PostgresPublisher]:
+        with self._connect() as db:
+            yield PostgresPublisher(self, PostgresSession(db, str(self)))
 
     def administer(self, *statements: str) -> None:
         with (

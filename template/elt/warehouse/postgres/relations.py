@@ -1,7 +1,6 @@
 """Replaces tables and views in Postgres, keeps what hangs on them, and keeps no reader waiting.
 
-dbt's process loads this file too, with another driver. So it imports nothing of `elt`, and is given
-a function that runs SQL in an open transaction.
+Each function is given another, which runs SQL in an open transaction.
 """
 
 import random
@@ -10,6 +9,8 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from graphlib import TopologicalSorter
 from typing import Any
+
+import psycopg
 
 Execute = Callable[[str], list[tuple[Any, ...]]]
 
@@ -235,11 +236,10 @@ def keeping(execute: Execute, what: str, statements: Iterable[str]) -> None:
     try:
         for statement in statements:
             execute(statement)
-    except Exception as error:
-        state = getattr(error, "sqlstate", None) or getattr(error, "pgcode", None) or ""
-        if not state.startswith(("0A", "2", "42")):  # a lost connection, a full disk or the like
-            raise
-        said = error.diag  # type: ignore[attr-defined]
+    except psycopg.Error as error:
+        if not (error.sqlstate or "").startswith(("0A", "2", "42")):
+            raise  # a lost connection, a full disk or the like
+        said = error.diag
         why = "; ".join(filter(None, [said.message_primary, said.message_detail]))
         raise CannotKeep(what, why) from None
 

@@ -93,7 +93,7 @@ class PostgresSession(Writer):
         return cursor.fetchall() if cursor.description else []
 
     def describe(self, table: str) -> list[tuple[str, str]]:
-        return self._columns(raw(table))
+        return self.columns(raw(table))
 
     @contextmanager
     def outermost_transaction(self) -> Iterator[None]:
@@ -208,7 +208,7 @@ class PostgresSession(Writer):
     def _wait_at_most(self, seconds: int) -> None:
         self.execute(f"set local lock_timeout = '{seconds}.001s'")  # 0 would mean for ever
 
-    def _columns(self, relation: str) -> list[tuple[str, str]]:
+    def columns(self, relation: str) -> list[tuple[str, str]]:
         return self.execute(
             "select attname, format_type(atttypid, atttypmod) from pg_attribute "
             f"where attrelid = to_regclass({literal(relation)}) "
@@ -217,8 +217,8 @@ class PostgresSession(Writer):
 
     def _match(self, staged: str, table: str) -> None:
         """Give the staged table what other loads have changed meanwhile."""
-        have = dict(self._columns(staged))
-        for column, kind in self._columns(table):
+        have = dict(self.columns(staged))
+        for column, kind in self.columns(table):
             name = quote(column)
             if column not in have:
                 self.execute(f"alter table {staged} add {name} {kind}")

@@ -3,37 +3,33 @@
 import re
 from typing import Any
 
+from elt.project import settings
+from elt.transform.graph import Node
+from elt.warehouse.publishing import Name, Publisher
+
 EXAMPLES = 3
 NUMBER = re.compile(
     r"(?i)(u?(tiny|small|big|huge)?int(eger|\d+)?|(big)?numeric|number|decimal|double.*|float\d*|real)(\(.*\))?"
 )
 NESTED = re.compile(r"(?i)json|array|struct|record|super|variant|object|geo|xml|map|\[\]")
-AS_TEXT = {"bigquery": "to_json_string({})", "redshift": "json_serialize({})"}
+Columns = dict[str, tuple[str, str]]  # by name in lower case: that name in SQL, and the type
 
 
-def of(publisher: Any, node: Any, live: Any) -> dict[str, Any]:
-    adapter = publisher.adapter
-    own = adapter.Relation.create_from(publisher.task.config, node)
-    is_published = (live.schema.lower(), live.identifier.lower()) in publisher.existing
-    new, old = _columns(adapter, own), _columns(adapter, live) if is_published else {}
-    (rows, sums), (rows_before, sums_before) = (
-        _totals(publisher, own, new),
-        _totals(publisher, live, old),
-    )
+def of(publisher: Publisher, node: Node, *, is_published: bool) -> dict[str, Any]:
+    own, live, any_row = node.hidden, node.live, publisher.any_row(node.config)
+    new, old = _columns(publisher, own), _columns(publisher, live) if is_published else {}
+    rows, sums = _totals(publisher, f"{own} as _elt_rows where {any_row}", new)
+    rows_before, sums_before = _totals(publisher, f"{live} as _elt_rows where {any_row}", old)
     shared = [name for name in new if name in old]
     key = _key(node, shared)
     found = {
-        "name": f"{live.schema}.{live.identifier}".removeprefix(publisher.request["prefix"]),
+        "name": f"{live.schema}.{live.name}".removeprefix(settings.schema_prefix()),
         "state": "changed" if old else "new",
         "key": key,
         "columns": {
             "added": [name for name in new if name not in old],
             "removed": [name for name in old if name not in new],
-            "retyped": {
-                c: [old[c].data_type, new[c].data_type]
-                for c in shared
-                if old[c].data_type != new[c].data_type
-            },
+            "retyped": {c: [old[c][1], new[c][1]] for c in shared if old[c][1] != new[c][1]},
         },
         "rows_before": rows_before,
         "rows": rows,
@@ -46,15 +42,15 @@ def of(publisher: Any, node: Any, live: Any) -> dict[str, Any]:
     # When a row was loaded says nothing of the model.
     if compared := [name for name in shared if name != "_loaded_at"]:
         sides = [
-            f"select {', '.join(f'{_value(adapter, one[c], other[c])} as c{n}' for n, c in enumerate(compared))}, "
-            f"{sign} as side from {relation} as _elt_rows"
+            f"select {', '.join(f'{_value(publisher, one[c], other[c])} as c{n}' for n, c in enumerate(compared))}, "
+            f"{sign} as side from {relation} as _elt_rows where {any_row}"
             for relation, one, other, sign in ((own, new, old, 1), (live, old, new, -1))
         ]
         found |= _rows(publisher, " union all ".join(sides), compared, key)
     return found
 
 
-def _rows(publisher: Any, both: str, columns: list[str], key: list[str]) -> dict[str, Any]:
+def _rows(publisher: Publisher, both: str, columns: list[str], key: list[str]) -> dict[str, Any]:
     listed = ", ".join(f"c{n}" for n, _ in enumerate(columns))
     by = ", ".join(f"c{columns.index(name)}" for name in key) or listed
     surplus = f"(select {listed}, sum(side) as more from ({both}) as sides group by {listed} having sum(side) <> 0) as surplus"
@@ -79,35 +75,31 @@ def _rows(publisher: Any, both: str, columns: list[str], key: list[str]) -> dict
     }
 
 
-def _columns(adapter: Any, relation: Any) -> dict[str, Any]:
-    return {column.name.lower(): column for column in adapter.get_columns_in_relation(relation)}
+def _columns(publisher: Publisher, relation: Name) -> Columns:
+    exact = publisher.dialect.exact
+    return {name.lower(): (exact(name), kind) for name, kind in publisher.columns(relation)}
 
 
-def _totals(publisher: Any, relation: Any, columns: dict[str, Any]) -> tuple[int, dict[str, Any]]:
+def _totals(publisher: Publisher, rows_of: str, columns: Columns) -> tuple[int, dict[str, Any]]:
     if not columns:
         return 0, {}
-    numbers = [name for name, column in columns.items() if NUMBER.fullmatch(column.data_type)]
-    sums = "".join(f", sum({columns[name].quoted}) as s{n}" for n, name in enumerate(numbers))
-    ((rows, *totals),) = publisher.execute(
-        f"select count(*) as n{sums} from {relation} as _elt_rows"
-    )
+    numbers = [name for name, (_, kind) in columns.items() if NUMBER.fullmatch(kind)]
+    sums = "".join(f", sum({columns[name][0]}) as s{n}" for n, name in enumerate(numbers))
+    ((rows, *totals),) = publisher.execute(f"select count(*) as n{sums} from {rows_of}")
     return int(rows), dict(zip(numbers, map(_plain, totals), strict=True))
 
 
-def _key(node: Any, shared: list[str]) -> list[str]:
-    """Its `unique_key`, or what dbt infers from its constraints and its `unique` tests."""
-    given = node.config.get("unique_key") or getattr(node, "primary_key", [])
-    key = [name.strip().lower() for name in (given.split(",") if isinstance(given, str) else given)]
+def _key(node: Node, shared: list[str]) -> list[str]:
+    key = [name.lower() for name in node.key]
     return key if {*key} <= {*shared} else []
 
 
-def _value(adapter: Any, column: Any, other: Any) -> str:
-    kinds = column.data_type, other.data_type
-    if NESTED.search(kinds[0]) and adapter.type() in AS_TEXT:
-        return AS_TEXT[adapter.type()].format(column.quoted)
-    if all(map(NUMBER.fullmatch, kinds)) or (kinds[0] == kinds[1] and not NESTED.search(kinds[0])):
-        return str(column.quoted)
-    return f"cast({column.quoted} as {'string' if adapter.type() == 'bigquery' else 'varchar'})"
+def _value(publisher: Publisher, column: tuple[str, str], other: tuple[str, str]) -> str:
+    (name, kind), other_kind = column, other[1]
+    if NESTED.search(kind):
+        return publisher.nested_as_text.format(name)
+    is_alike = kind == other_kind or (NUMBER.fullmatch(kind) and NUMBER.fullmatch(other_kind))
+    return name if is_alike else publisher.as_text.format(name)
 
 
 def _plain(value: Any) -> str | None:

@@ -4,27 +4,20 @@ A table is refilled if it can be: that takes no lock, and keeps all that hangs o
 is replaced by its draft, which is faster, but only while nobody else is reading.
 """
 
+import logging
 import re
-import sys
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
-from importlib.util import module_from_spec, spec_from_file_location
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
-if TYPE_CHECKING:
-    from elt.warehouse.postgres import relations
-else:  # by its path, since dbt's environment may lack what `elt` imports
-    _file = Path(__file__).parents[2] / "warehouse" / "postgres" / "relations.py"
-    _spec = spec_from_file_location("relations", _file)
-    relations = sys.modules["relations"] = module_from_spec(_spec)
-    _spec.loader.exec_module(relations)
+from elt.warehouse.postgres import relations
+from elt.warehouse.publishing import Draft
+
+log = logging.getLogger(__name__)
 
 SMALL_BYTES = 2**20
 SLOW_TO_MAKE = ("index", "index of dbt", "constraint")
 # A snapshot from before the commit would see a table that was replaced as empty.
 SNAPSHOTS_OF_OTHERS = """
-select pg_stat_clear_snapshot();
 select 1 from pg_stat_activity where datname = current_database() and backend_xmin is not null
 and pid <> pg_backend_pid() and usename is not null and application_name not in ('elt', 'dbt')
 """
@@ -39,9 +32,9 @@ from pg_constraint where contype = 'f' and confrelid = any({0}::regclass[]) and 
 @dataclass
 class Change:
     hidden: str  # the draft's name
-    old: "relations.Relation | None"
-    new: "relations.Relation"  # as it is to be, under the published name
-    has: "list[relations.Attachment]"  # those that the draft has already
+    old: relations.Relation | None
+    new: relations.Relation  # as it is to be, under the published name
+    has: list[relations.Attachment]  # those that the draft has already
 
     @property
     def only_gains_columns(self) -> bool:
@@ -63,33 +56,25 @@ class Change:
 
 
 class Swap:
-    def __init__(self, execute: "relations.Execute", drafts: list[Any], seconds: int) -> None:
-        self.execute, self.seconds = execute, seconds
-        parts = [
-            relations.array(getattr(getattr(draft, side), part) for draft in drafts)
-            for side in ("hidden", "live")
-            for part in ("schema", "identifier")
+    """All names are SQL, as `relations.describe` writes them."""
+
+    def __init__(
+        self,
+        execute: relations.Execute,
+        live_names: Mapping[str, str],
+        described: Mapping[str, relations.Relation],
+        seconds: int,
+    ) -> None:
+        """`live_names` and `described` are by draft, and have all of the build's."""
+        self.execute, self.live_names, self.seconds = execute, live_names, seconds
+        self.described, self.defaults = described, execute(relations.DEFAULT_GRANTS)
+
+    def run(self, drafts: Mapping[str, Draft]) -> None:
+        found = relations.describe(self.execute, [self.live_names[name] for name in drafts])
+        changes = [
+            self._change(name, found.get(self.live_names[name]), draft)
+            for name, draft in drafts.items()
         ]
-        names = execute(
-            "select format('%I.%I', a, b), format('%I.%I', c, d) "
-            f"from unnest({', '.join(parts)}) as names(a, b, c, d)"
-        )
-        self.live_names: dict[str, str] = dict(names)
-        self.configs = dict(zip(self.live_names, (d.node.config for d in drafts), strict=True))
-        self.found = relations.describe(execute, [*self.live_names, *self.live_names.values()])
-        self.defaults = execute(relations.DEFAULT_GRANTS)
-
-    def copy_live(self) -> None:
-        """The other way round: the draft starts as a copy."""
-        for hidden, name in self.live_names.items():
-            self.execute("set local row_security = off")  # an error, and not a part of the rows
-            self.execute(f"create table {hidden} as table {name}; set local row_security = on")
-            self._index(hidden, self.found[name], has=[])
-
-    def run(self) -> None:
-        changes = [self._change(name) for name in self.live_names if name in self.found]
-        self.execute(f"set local lock_timeout = '{self.seconds}.001s'")
-        relations.drop(self.execute, relations.views_over(self.execute, self.live_names))
         rest = [change for change in changes if not change.only_changes_rows]
         tables = [c for c in changes if c.only_changes_rows and c.new.kind == "table"]
         large = [change for change in tables if change.new.size > SMALL_BYTES]
@@ -103,9 +88,9 @@ class Swap:
         if altered == views or not self._succeeds(lambda: self._replace(rest, views, self.seconds)):
             self._replace(rest, altered, self.seconds)
 
-    def _change(self, hidden: str) -> Change:
-        draft, config, name = self.found[hidden], self.configs[hidden], self.live_names[hidden]
-        old, schema = self.found.get(name), _schema_of(name)
+    def _change(self, hidden: str, old: relations.Relation | None, given: Draft) -> Change:
+        draft, config, name = self.described[hidden], given.config, self.live_names[hidden]
+        schema = _schema_of(name)
         has = [
             replace(a, key=self._renamed(a.key), make=self._renamed(a.make), remove=None)
             for a in draft.attachments
@@ -115,8 +100,10 @@ class Swap:
         }
         wanted = {_identity(a): a for a in has if a.kind != "grant" or a.key not in by_default}
         # What the model's config sets is dbt's, so it goes when the config drops it.
-        of_dbt = {"index of dbt", *["grant"] * bool(config.grants)}
-        of_dbt |= {"constraint", "foreign key"} if config.contract.enforced else set()
+        of_dbt = {"index of dbt", "grant"} if config.get("grants") else {"index of dbt"}
+        of_dbt |= (
+            {"constraint", "foreign key"} if config.get("contract", {}).get("enforced") else set()
+        )
         is_same_kind = bool(old and old.kind == draft.kind)
         columns = [None, *(column for column, _ in draft.columns)]
         for each in old.attachments if old else ():
@@ -167,15 +154,19 @@ class Swap:
 
     def _replace_unseen(self, changes: list[Change]) -> None:
         seen = relations.CannotKeep("a reader's view of the marts", "it has an open transaction")
-        if self.execute(SNAPSHOTS_OF_OTHERS):
+        if self._is_anyone_reading():
             raise seen
         views = [c for c in changes if c.only_gains_columns and c.new.kind == "view"]
         try:
             self._replace(changes, views, seconds=0)
         except relations.Blocked:
             raise seen from None
-        if self.execute(SNAPSHOTS_OF_OTHERS):
+        if self._is_anyone_reading():
             raise seen
+
+    def _is_anyone_reading(self) -> bool:
+        self.execute("select pg_stat_clear_snapshot()")
+        return bool(self.execute(SNAPSHOTS_OF_OTHERS))
 
     def _replace(self, changes: list[Change], altered: list[Change], seconds: int) -> None:
         """Those that are `altered` stay, and the others make way for their drafts."""
@@ -187,7 +178,8 @@ class Swap:
         old_views |= relations.views_over(execute, leaving)
         tables = [change for change in replaced if change.new.kind == "table"]
         made = {
-            change.new.name: self._index(change.hidden, change.new, change.has) for change in tables
+            change.new.name: index_like(execute, change.hidden, change.new, change.has)
+            for change in tables
         }
         keys = execute(FOREIGN_KEYS.format(relations.array(old_tables)))
 
@@ -195,7 +187,7 @@ class Swap:
         locked = [*old_tables, *(key[0] for key in keys)]
         locked += [old.name for old in staying if old.kind == "table"]
         locked_views = [*old_views.values(), *(old for old in staying if old.kind == "view")]
-        relations.lock(execute, locked, locked_views, seconds, print)
+        relations.lock(execute, locked, locked_views, seconds, log.warning)
 
         relations.drop(execute, old_views)
         for _, remove, _ in keys:
@@ -238,18 +230,22 @@ class Swap:
             self.execute, new.name, [a for a in new.attachments if a not in old.attachments]
         )
 
-    def _index(
-        self, hidden: str, like: "relations.Relation", has: "list[relations.Attachment]"
-    ) -> "list[relations.Attachment]":
-        """On the draft, before anyone has to wait. Returns all that it has then."""
-        own_name = re.compile(rf"(?<![\w.]){re.escape(like.name)}(?= )")
-        slow = [each for each in like.attachments if each.kind in SLOW_TO_MAKE and each not in has]
-        moved = [replace(a, make=own_name.sub(lambda _: hidden, a.make, count=1)) for a in slow]
-        relations.attach(self.execute, like.name, moved)
-        return [*has, *slow]
+
+def index_like(
+    execute: relations.Execute,
+    hidden: str,
+    like: relations.Relation,
+    has: list[relations.Attachment],
+) -> list[relations.Attachment]:
+    """On the draft, before anyone has to wait. Returns all that it has then."""
+    own_name = re.compile(rf"(?<![\w.]){re.escape(like.name)}(?= )")
+    slow = [each for each in like.attachments if each.kind in SLOW_TO_MAKE and each not in has]
+    moved = [replace(a, make=own_name.sub(lambda _: hidden, a.make, count=1)) for a in slow]
+    relations.attach(execute, like.name, moved)
+    return [*has, *slow]
 
 
-def _identity(attachment: "relations.Attachment") -> tuple[str, str]:
+def _identity(attachment: relations.Attachment) -> tuple[str, str]:
     return attachment.kind.removesuffix(" of dbt"), attachment.key
 
 

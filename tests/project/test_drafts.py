@@ -1,0 +1,185 @@
+"""A build gives the marts that plain dbt gives, or refuses by name. A failure holds back only what is tied to it."""
+
+import json
+import re
+
+import pytest
+from test_marts import CONFIG, EVERYTHING, SOURCES, build, load
+from test_publishing import STG, numbers, sales
+from warehouse_under_test import CLOUDS, parameters
+
+HISTORY = "snapshots: [{{name: {0}_history, relation: \"ref('stg_{0}')\", config: {{unique_key: id, strategy: check, check_cols: [amount]}}}}]"
+
+
+def with_files(project, **models):
+    project.write("dbt/models/sources.yml", SOURCES)
+    for name in ("sales", "shops"):
+        project.write(
+            f"dbt/models/stg_{name}.sql", f"select * from {{{{ source('{name}', '{name}') }}}}"
+        )
+    for name, text in models.items():
+        project.write(f"dbt/models/marts/{name}.sql", text)
+    return project
+
+
+def shops(amount):
+    return "shops", "all", f"id,amount\n1,{amount}\n"
+
+
+def last_built(project):
+    newest = max((project.path / ".elt/lake/reports/dbt").iterdir())
+    results = json.loads((newest / "run_results.json").read_text())["results"]
+    return {each["unique_id"].split(".")[2] for each in results}
+
+
+@pytest.mark.parametrize("kind", parameters("duckdb", "postgres", slow=["postgres"]))
+def test_a_failure_stays_where_it_happened(project_on, kind):
+    project = with_files(
+        project_on(kind, example=False),
+        revenue=f"select sum(amount) as total from {STG}",
+        catalogue="select sum(amount) as total from {{ ref('stg_shops') }}",
+        sizes="select max(amount) as total from {{ ref('stg_shops') }}",
+        both="select a.total + b.total as total from {{ ref('revenue') }} as a, {{ ref('catalogue') }} as b",
+    )
+    project.write("dbt/tests/price.sql", "select * from {{ ref('stg_shops') }} where amount < 0")
+    for name in ("sales", "shops"):
+        project.write(f"dbt/snapshots/{name}.yml", HISTORY.format(name))
+    every = "select * from marts.revenue, marts.catalogue, marts.sizes, marts.both"
+    versions = "select (select count(*) from staging.sales_history), (select count(*) from staging.shops_history)"
+    load(project, sales("a", (1, 10)), shops(1))
+    build(project)
+    load(project, sales("a", (1, 20)), shops(-1))
+    assert "UTC: marts.both, marts.catalogue, marts.sizes." in build(project, check=False)
+    assert numbers(project, every) + numbers(project, versions) == [20, 1, 1, 11, 2, 1]
+    assert "marts.both reads stg_shops" in project.elt("status", check=False).stdout
+
+    load(project, shops(2))
+    build(project)
+    assert numbers(project, every) == [20, 2, 2, 22]
+    assert last_built(project).isdisjoint({"revenue", "stg_sales", "sales_history"})
+    assert "Nothing needs a person" in project.elt("status").stdout
+
+
+STRATEGIES = {
+    "appended": "",
+    "by_key": "unique_key='id'",
+    "merged": "unique_key=['id'], incremental_strategy='merge'",
+    "kept": "unique_key='id', incremental_strategy='merge', merge_update_columns=['id']",
+    "hooked": "post_hook='delete from {{ this }} where amount = 30'",
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", parameters("duckdb", "postgres", *CLOUDS))
+def test_each_strategy_gives_what_plain_dbt_gives(project_on, kind):
+    newer = (
+        "{% if is_incremental() %} where amount > (select max(amount) from {{ this }}) {% endif %}"
+    )
+    chosen = dict(list(STRATEGIES.items())[: 2 if kind in CLOUDS else None])
+    models = {
+        name: f"{{{{ config(materialized='incremental', {how}) }}}} select id, amount from {STG} {newer}"
+        for name, how in chosen.items()
+    }
+    ours, plain = (with_files(project_on(kind, example=False), **models) for _ in range(2))
+    every = " union all ".join(
+        f"select '{name}' as model, id, amount from marts.{name}" for name in models
+    )
+    for rows in ([(1, 10), (2, 20)], [(1, 30), (3, 40)], [(3, 50), ("", 60)], [("", 70), (4, 5)]):
+        for project in (ours, plain):
+            load(project, sales("a", *rows), shops(1))
+        build(ours)
+        plain.elt("exec", "dbt", "build")
+        assert sorted(ours.sql(every)) == sorted(plain.sql(every))
+
+
+@pytest.mark.slow
+def test_a_small_change_leaves_the_other_rows_where_they_are(project_on):
+    project = with_files(project_on("postgres", example=False), m=CONFIG + EVERYTHING)
+    load(project, sales("a", (1, 10)), sales("b", (2, 20)), shops(1))
+    build(project)
+    first = "select xmin::text, tableoid from marts.m where id = 1"
+    before = project.sql(first)
+    load(project, sales("b", (2, 21)), sales("c", (3, 30)))
+    build(project)
+    assert project.sql(first) == before and numbers(project, "select sum(amount) from marts.m") == [
+        61
+    ]
+
+
+FINDER = """
+{% set found = run_query("select table_name from information_schema.tables where table_schema = 'marts' and table_name like 'part%'") if execute else [] %}
+select 0 {% for row in found %} + (select total from marts.{{ row[0] }}) {% endfor %} as total
+"""
+
+
+@pytest.mark.slow
+def test_a_model_that_finds_others_by_name_is_never_behind(project_on):
+    part = f"select sum(amount) as total from {STG}"
+    project = with_files(
+        project_on("duckdb", example=False),
+        part_1=part,
+        part_2=part,
+        found=FINDER,
+        spelled="-- {{ ref('part_1') }}\nselect total from marts.part_1",
+    )
+    for amount in (10, 20):
+        load(project, sales("a", (1, amount)), shops(1))
+        build(project)
+        assert numbers(project, "select * from marts.found, marts.spelled") == [2 * amount, amount]
+
+
+@pytest.mark.slow
+def test_what_would_go_around_its_draft_is_refused_by_name(project_on):
+    project = with_files(
+        project_on("duckdb", example=False),
+        fine="select 1 as n",
+        strays="{{ config(materialized='straight') }} select 1 as n",
+        hooked="{{ config(post_hook='update marts.hooked set n = 2') }} select 1 as n",
+        looks="{% set other = adapter.get_relation(this.database, this.schema, 'fine') %} select 1 as n",
+    )
+    project.write(
+        "dbt/macros/straight.sql",
+        "{% materialization straight, default %} {% call statement('main') %} create table marts.strays as {{ sql }}"
+        "{% endcall %} {% do adapter.commit() %} {{ return({'relations': []}) }} {% endmaterialization %}",
+    )
+    said = build(project, check=False)
+    for cause in (
+        "straight of strays, or a hook, did not keep",
+        "A hook of hooked writes",
+        "looks looks for",
+    ):
+        assert cause in said
+    assert project.sql("select n from marts.fine") == ["1"]
+
+
+OWN_SCHEMAS = "{% macro generate_schema_name(custom, node) %}{{ 'team_' ~ (custom or 'other') }}{% endmacro %}"
+HOOKS = """
+on-run-start: ["create table if not exists main.log (what text)"]
+on-run-end:
+  - "insert into main.log select '{{ schemas | sort | join(' ') }} ' || sum(n) from {{ ref('history') }}"
+  - "insert into main.log values ('{{ results | length }} results')"
+"""
+
+
+@pytest.mark.slow
+def test_the_projects_own_macros_hooks_and_namesakes_work(project_on):
+    project = project_on("duckdb", example=False)
+    project.write("dbt/macros/generate_schema_name.sql", OWN_SCHEMAS)
+    project.write("dbt/dbt_project.yml", project.read("dbt/dbt_project.yml") + HOOKS)
+    project.write(
+        "dbt/macros/earlier.sql",
+        "{% macro earlier() %}{% if execute and load_relation(this) %} union all select * from {{ this }} {% endif %}{% endmacro %}",
+    )
+    project.write("dbt/models/marts/history.sql", "select 1 as n, now() as at {{ earlier() }}")
+    for _ in range(2):
+        build(project)
+    assert sorted(project.sql("select * from main.log")) == ["1 results"] * 2 + [
+        "team_marts 1",
+        "team_marts 2",
+    ]
+
+    project.edit("dbt/macros/generate_schema_name.sql", "'team_' ~ ", "")
+    project.write("dbt/models/twin.sql", "{{ config(alias='history') }} select 7 as n")
+    build(project)
+    assert project.sql("select a.n, b.n from marts.history as a, staging.history as b") == ["1,7"]
+    assert re.search("No model makes team_marts.history", project.elt("status").stdout)
