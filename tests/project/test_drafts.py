@@ -120,12 +120,16 @@ def test_a_model_that_finds_others_by_name_is_never_behind(project_on):
         part_1=part,
         part_2=part,
         found=FINDER,
+        named="select '{{ ref('part_1') }}' as name",
         spelled="-- {{ ref('part_1') }}\nselect total from marts.part_1",
     )
     for amount in (10, 20):
         load(project, sales("a", (1, amount)), shops(1))
         build(project)
         assert numbers(project, "select * from marts.found, marts.spelled") == [2 * amount, amount]
+    assert project.sql("select replace(name, '\"', '') from marts.named") == [
+        "warehouse.marts.part_1"
+    ]
 
 
 @pytest.mark.slow

@@ -2,6 +2,7 @@
 
 These calls have no counterpart in `airflow.sdk`, and must work with no API server: before one has
 started, or in a run with no servers. Each imports what it needs, because those imports are slow.
+Nothing of Airflow's is patched or gone around, except for speed, and then only on the `TESTED` versions.
 """
 
 import json
@@ -12,9 +13,13 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import closing
 from datetime import datetime
+from functools import cache
 from pathlib import Path
 from typing import Any
 
+TESTED = ("3.3.1", "3.3.2")
+MASKER = "airflow.sdk._shared.secrets_masker"
+WITHHELD = "(Hidden, because it may hold a secret that elt cannot mask on this Airflow. Run `copier update`.)\n"
 ACTIVE = ("queued", "running")
 RUN = "dag_id run_id run_type state conf run_after end_date data_interval_start data_interval_end"
 SIMPLE_LOGIN = "airflow.api_fastapi.auth.managers.simple.simple_auth_manager.SimpleAuthManager"
@@ -32,9 +37,30 @@ def is_started_by_airflow() -> bool:
 
 
 def redacted(text: str) -> str:
-    """Only once its masker is wholly imported: this may run beside that import."""
-    redact = getattr(sys.modules.get("airflow.sdk._shared.secrets_masker"), "redact", str)
-    return str(redact(text))
+    """Airflow knows secrets only once its masker is wholly imported, and this may run beside that import."""
+    if masker := sys.modules.get(MASKER):
+        is_loading = getattr(masker.__spec__, "_initializing", False)
+        return (
+            str(masker.redact(text))
+            if hasattr(masker, "redact")
+            else text
+            if is_loading
+            else WITHHELD
+        )
+    places = getattr(sys.modules.get("airflow.sdk"), "__path__", ())
+    return text if not places or _has_masker(places[0]) else WITHHELD
+
+
+@cache
+def _has_masker(sdk: str) -> bool:
+    return Path(sdk, *MASKER.split(".")[2:]).exists()
+
+
+@cache
+def is_tested() -> bool:
+    from importlib.metadata import version
+
+    return version("apache-airflow-core") in TESTED
 
 
 def parse_dags(folder: Path, only: Path | None = None) -> Any:
@@ -55,6 +81,8 @@ def serve_only_this_version() -> None:
 
     That is most of a short run, and here the only client is of this very version.
     """
+    if not is_tested():
+        return
     from airflow.api_fastapi.execution_api import app
     from fastapi import FastAPI
 
@@ -156,6 +184,8 @@ def last_runs_in_sqlite(file: Path) -> list[tuple[Any, ...]] | None:
 
     Importing Airflow would take several times as long as all the rest of `elt status`.
     """
+    if not is_tested():
+        return None
     query = """select dag.dag_id, is_paused, relative_fileloc, state, end_date, run_id from dag
         left join dag_run on dag_run.id = (select id from dag_run as ended where ended.dag_id = dag.dag_id
         and end_date is not null order by end_date desc limit 1) where not is_stale order by 1"""

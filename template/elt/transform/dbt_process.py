@@ -70,7 +70,7 @@ class Dbt:
             "target-path": self.target,
             "log-path": self.folder,
         }
-        flags = [*(f"--{flag}={place}" for flag, place in places.items()), "--log-level-file=none"]
+        flags = [*(f"--{flag}={place}" for flag, place in places.items()), "--log-level-file=error"]
         process = self.start()
         self._send({"arguments": [*arguments, *flags], "variables": dict(variables)})
         self.last_lines.clear()

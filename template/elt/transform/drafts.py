@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 
 from elt.errors import Refused
-from elt.transform import failed_rows, workspace
+from elt.transform import environment, failed_rows, reading, workspace
 from elt.transform.changes import Changes
 from elt.transform.graph import Node
 from elt.transform.incremental import Start, Starter
@@ -51,9 +51,12 @@ class Drafts:
     def build(self) -> None:
         """A model that finds that it needs another start gets one, and dbt then goes on from there."""
         snapshots = {key for key in self.keys if self.graph[key].kind == "snapshot"}
-        while todo := self._unfinished():
+        later = self._after_their_models()
+        while todo := self._unfinished() - later or self._unfinished():
             plans = {key: start.plan for key, start in self.starts.items()}
             plans |= {key: {"widened": vars(self._widened(self.graph[key]))} for key in snapshots}
+            for key in self.graph.models(todo):
+                plans[key] = plans.get(key, {}) | {"texts": self._names_as_texts(self.graph[key])}
             drafted = [node.id for node in self.nodes if node.id not in todo]
             found = self.parsed.build(
                 todo, drafted=drafted, plans=plans, full_refresh=self.full_refresh
@@ -67,8 +70,9 @@ class Drafts:
                 for node in again
                 if node.id in snapshots or (node.is_drafted and self.starts[node.id].added)
             ]
-            if not again:
+            if not (again or later):
                 break
+            later = later if again else set()
             with self.parsed.target.publisher() as publisher:
                 for node in again:
                     self._start_again(publisher, node)
@@ -81,15 +85,26 @@ class Drafts:
             before, after = (
                 each.get(node.live.key) for each in (self.changes.relations, relations)
             )
-            if node.hidden.key not in relations or before != after:
+            may_be_dropped = node.has_own_hooks and not after  # as plain dbt would leave it
+            if before != after or not (node.hidden.key in relations or may_be_dropped):
                 self._refuse(
                     node,
                     f"The materialization {node.materialized} of {node.name}, or a hook, did not keep to its draft "
                     f"{node.hidden.key}, so it cannot be tested before readers see it. Have it write to `this` alone.",
                 )
+            elif self._has_draft_as_text(node):
+                self._refuse(
+                    node,
+                    f"{node.name} has the schema of a draft, {node.hidden.schema}, in a text, where plain dbt would "
+                    "have that of the model. Spell the schema out, or write the whole of `this` or ref() there.",
+                )
 
     def gather(self, keys: Collection[str], relations: Relations) -> list[Draft]:
-        return [self._draft(node, relations) for node in self.nodes if node.id in keys]
+        return [
+            self._draft(node, relations)
+            for node in self.nodes
+            if node.id in keys and node.hidden.key in relations
+        ]
 
     def remove(
         self, publisher: Publisher, relations: Relations, keep: Collection[Draft] = ()
@@ -107,6 +122,29 @@ class Drafts:
                 if key.partition(".")[0] in schemas and key not in kept
                 if key in own or not key.partition(".")[2].startswith(failed_rows.START)
             }
+        )
+
+    def _after_their_models(self) -> set[str]:
+        """dbt 2 runs the unit tests of an incremental model only if that is there."""
+        if not environment.is_dbt_2(self.parsed.project):
+            return set()
+        new = (
+            n.id
+            for n in self.nodes
+            if n.materialized == "incremental"
+            and n.id in self.starts
+            and not (self.starts[n.id].added or self.starts[n.id].is_copy)
+        )
+        tested = {
+            key
+            for key in new
+            if any(self.graph[t].kind == "unit_test" for t in self.graph.tests_of(key))
+        }
+        return (
+            self.graph.with_descendants(
+                child for key in tested for child in self.graph.children[key]
+            )
+            & self.keys
         )
 
     def _unfinished(self) -> set[str]:
@@ -189,10 +227,23 @@ class Drafts:
         )
 
     def _as_published(self, sql: str, node: Node) -> str:
-        for each in map(
-            self.graph.nodes.__getitem__, self.graph.models({node.id, *self.graph.read_by(node.id)})
-        ):
+        for each in self._named_by(node):
             sql = re.sub(
                 rf"{re.escape(each.hidden.sql)}(?!\w)", each.live.sql.replace("\\", r"\\"), sql
             )
         return sql
+
+    def _names_as_texts(self, node: Node) -> dict[str, str]:
+        return {f"'{each.hidden}'": f"'{each.live}'" for each in self._named_by(node)}
+
+    def _has_draft_as_text(self, node: Node) -> bool:
+        texts = {
+            *reading.TOKENS.findall(self.results[node.id].compiled_code or "")
+        } - self._names_as_texts(node).keys()
+        return any(
+            text.startswith("'") and self.parsed.place.drafts in text.lower() for text in texts
+        )
+
+    def _named_by(self, node: Node) -> list[Node]:
+        named = map(self.graph.nodes.__getitem__, {node.id, *self.graph.read_by(node.id)})
+        return [each for each in named if each.is_drafted]

@@ -1,6 +1,7 @@
 """Finds the Python that has dbt. Another Airflow's own packages may conflict with dbt's."""
 
 import os
+import re
 import subprocess
 import sys
 from collections.abc import Mapping
@@ -39,6 +40,10 @@ def version(project: Project) -> list[str]:
         "lib/python3*/site-packages/dbt*.dist-info"
     )
     return sorted(folder.name for folder in installed)
+
+
+def is_dbt_2(project: Project) -> bool:
+    return any(re.match(r"dbt(_core|_oss)?-2\.", name) for name in version(project))
 
 
 def run_dbt(

@@ -43,8 +43,9 @@ def read(manifest: Mapping[str, Any], files: ProjectFiles, place: Place) -> dict
     for node in graph.nodes.values():
         if node.kind in ("model", "snapshot", "test"):
             _read_jinja(node, given[node.id], macros, files.settings["name"])
-            _read_hooks(node, models)
             node.is_volatile |= any(map(reading.IN_JINJA.search, logic.texts(node.id, False)))
+        if node.is_model:
+            _read_hooks(node, models)
         if node.deletes_replaced_loads:
             node.logic_in_0_3 = logic_in_0_3.digest(
                 node.id, manifest, files.variables(node.package)

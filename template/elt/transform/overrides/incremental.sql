@@ -13,7 +13,7 @@
     {% call statement('main') %}
         {{ config.get('sql_header') or '' }}
         create table {{ added }} as (
-            {{ sql }}
+            {{ _with_published_names(sql) }}
         )
     {% endcall %}
     {% set new, selected = {}, [] %}

@@ -51,11 +51,13 @@ class PostgresPublisher(Publisher):
                     execute(f"drop {kind} if exists {', '.join(some)} cascade")
 
     def remember(self, rows: Sequence[Published]) -> None:
-        with self._transaction():
-            super().remember(rows)
+        if rows:
+            self._prepare_record()
+            with self._transaction():
+                super().remember(rows)
 
     def publish(self, drafts: Sequence[Draft], ours: Collection[str]) -> None:
-        published.prepare(self.session)
+        self._prepare_record()
         hidden = [name for name, _ in self._named(draft.hidden for draft in drafts)]
         by_name, live = dict(zip(hidden, drafts, strict=True)), self._named(d.live for d in drafts)
         live_names = {name: own for name, (own, _) in zip(hidden, live, strict=True)}
@@ -86,6 +88,11 @@ class PostgresPublisher(Publisher):
         self.execute(  # this waits for the disk, for all
             f"update {record} set form = form where ctid = (select min(ctid) from {record})"
         )
+
+    def _prepare_record(self) -> None:
+        """A project of seeds alone has had no load that made the schema."""
+        self.create_schema(Name("", "", "", self.dialect.raw(published.TABLE)))
+        published.prepare(self.session)
 
     def _batches(
         self, drafts: Mapping[str, Draft], indexes: Mapping[str, int]

@@ -12,14 +12,16 @@ unit_tests:
     model: int_trips
     given:
       - input: ref('stg_yellow_trips')
-        rows:
-          - { file_month: 2023-01-01, picked_up_at: "2023-01-31 23:59:59", fare: 0 }
-          - { file_month: 2023-01-01, picked_up_at: "2023-02-01 00:00:00", fare: 1 }
-          - { file_month: 2023-01-01, picked_up_at: "2008-01-15 12:00:00", fare: 2 }
+        format: sql
+        rows: |
+          select date '2023-01-01' as file_month, timestamp '2023-01-31 23:59:59' as picked_up_at, 0 as fare
+          union all select date '2023-01-01', timestamp '2023-02-01 00:00:00', 1
+          union all select date '2023-01-01', timestamp '2008-01-15 12:00:00', 2
       - input: ref('stg_green_trips')
-        rows:
-          - { file_month: 2023-01-01, picked_up_at: "2023-01-01 00:00:00", fare: -3 }
-          - { file_month: 2023-01-01, picked_up_at: null, fare: 4 }
+        format: sql
+        rows: |
+          select date '2023-01-01' as file_month, timestamp '2023-01-01 00:00:00' as picked_up_at, -3 as fare
+          union all select date '2023-01-01', null, 4
     expect:
       rows:
         - { service: yellow, fare: 0, reason: null }

@@ -24,12 +24,18 @@ unit_tests:
         is_incremental: false
     given:
       - input: ref('int_trips')
-        rows:
-          - { service: green, picked_up_at: "2023-01-05 00:00:00", total: 10.25 }
-          - { service: green, picked_up_at: "2023-01-05 23:59:59", total: 4.5 }
-          - { service: green, picked_up_at: "2023-01-05 12:00:00", total: -9, reason: negative fare }
-          - { service: yellow, picked_up_at: "2023-01-05 12:00:00", total: 7.25 }
+        format: sql
+        rows: |
+          select *, '2023-01' as {{ '_elt' if target.type == 'bigquery' else '' }}_partition, 1 as _loaded_at from (
+              select 'green' as service, timestamp '2023-01-05 00:00:00' as picked_up_at, 10.25 as total, null as reason
+              union all select 'green', timestamp '2023-01-05 23:59:59', 4.5, null
+              union all select 'green', timestamp '2023-01-05 12:00:00', -9, 'negative fare'
+              union all select 'yellow', timestamp '2023-01-05 12:00:00', 7.25, null
+          ) as given
     expect:
-      rows:
-        - { service: green, pickup_date: 2023-01-05, trips: 2, revenue: 14.75 }
-        - { service: yellow, pickup_date: 2023-01-05, trips: 1, revenue: 7.25 }
+      format: sql
+      rows: |
+        select *, '2023-01' as {{ '_elt' if target.type == 'bigquery' else '' }}_partition, 1 as _loaded_at from (
+            select 'green' as service, date '2023-01-05' as pickup_date, 2 as trips, 14.75 as revenue
+            union all select 'yellow', date '2023-01-05', 1, 7.25
+        ) as expected
