@@ -13,7 +13,7 @@ export PATH := $(PATH)$(shell command -v pyenv >/dev/null && printf ':%s' "$$(py
 DEMO ?= build/demo
 PYTEST := $(UV) run --no-sync pytest
 
-.PHONY: demo install lint style types test quick-tests test-docker test-all test-account benchmark
+.PHONY: demo install lint style types test quick-tests test-docker test-all test-next test-account benchmark
 
 demo: $(TOOLS)
 	$(UV) tool run copier@9.19.1 copy --quiet --defaults --overwrite --vcs-ref HEAD "$(CURDIR)" "$(DEMO)"
@@ -53,8 +53,11 @@ test-docker: install
 
 test-all: lint
 	scripts/install-servers --with-browser
-	$(PYTEST) -n 2 --dist loadfile -m "not (docker or tools)" --zetasql --shuffle $$(date +%Y%j) $(ARGS)
+	$(PYTEST) -n 2 --dist loadfile -m "not (docker or tools or next)" --zetasql --shuffle $$(date +%Y%j) $(ARGS)
 	$(PYTEST) -m "docker or tools" $(ARGS)
+
+test-next: install
+	$(PYTEST) -m next $(ARGS)
 
 test-account: install
 	@test -n "$$ACCOUNT_CONNECTION" || { echo "Set ACCOUNT_CONNECTION. See docs/testing.md."; exit 1; }

@@ -10,7 +10,9 @@ from servers import sftp_server
 from source_under_test import sync_table
 
 from elt import Refused, database, lake, warehouse
+from elt.airflow import internals
 from elt.errors import EltError
+from elt.masking import masked
 from elt.project.connection_formats import as_json
 
 WITH_NO_ROOM = """
@@ -72,3 +74,13 @@ def test_an_sftp_server_that_offers_only_sha1(tmp_path, monkeypatch):
         monkeypatch.setenv("AIRFLOW_CONN_BANK", as_json(server.connection))
         with pytest.raises(Refused, match="no longer safe"):
             lake.fetch("sftp://bank@/a.csv", table="t")
+
+
+def test_on_an_airflow_whose_masker_has_moved_nothing_is_shown(monkeypatch):
+    from airflow.sdk.log import mask_secret
+
+    mask_secret("known only to Airflow")
+    assert masked("it is known only to Airflow") == "it is ***"
+    monkeypatch.setattr(internals, "MASKER", "airflow.sdk.moved")
+    monkeypatch.setattr(internals, "_has_masker", internals._has_masker.__wrapped__)
+    assert masked("it is known only to Airflow").startswith("(Hidden")

@@ -68,6 +68,7 @@ def execute(cursor, sql, *given, **options):
         with one_at_a_time:
             real_execute(cursor, f"delete from {overwritten[1]}")
         sql = sql.replace(" overwrite", "", 1)
+    sql = "select 1 where false" if sql.startswith("show grants") else sql
     sql = sql.replace("select is_transient from", "select 'YES' from")
     if re.search(r"(?i)\sclone\s", sql):  # it would forget `or replace`
         sql = re.sub(r"(?i)\btransient\s|\bcopy grants\b", "", sql)

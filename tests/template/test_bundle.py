@@ -17,7 +17,14 @@ from projects import clean_environment, files_of, run, wait_for
 from elt.deploy import ports
 from elt.project.connection_formats import as_json
 
-OLDEST = {"apache-airflow": "3.3.1", "pyarrow": "25.0.0"}
+VERSIONS = {
+    "oldest": ["apache-airflow==3.3.1", "pyarrow==25.0.0"],
+    "newest": [
+        "apache-airflow>=3.3a0",
+        "apache-airflow-core>=3.3a0",
+        "apache-airflow-task-sdk>=1.3a0",
+    ],
+}
 THEIRS = """
 from airflow.sdk import dag, task
 from elt import RETRIES  # even a DAG that borrows from the package is not ours
@@ -36,19 +43,25 @@ theirs()
 
 
 class PlainAirflow:
-    def __init__(self, folder, bundle, newest):
+    def __init__(self, folder, bundle, until, versions):
         self.home, self.bin = folder / "home", folder / "venv/bin"
         run("uv", "venv", "--seed", "--python", sys.executable, "venv", cwd=folder)
-        oldest = [f"{name}=={version}" for name, version in OLDEST.items()]
         install = (
             "uv",
             "pip",
             "install",
             "--python=venv",
             "--compile-bytecode",
-            f"--exclude-newer={newest}",
+            *[f"--exclude-newer={until}"] * (versions == "oldest"),
         )
-        run(*install, *oldest, "-r", bundle / "requirements.txt", *bundle.glob("*.whl"), cwd=folder)
+        run(
+            *install,
+            *VERSIONS[versions],
+            "-r",
+            bundle / "requirements.txt",
+            *bundle.glob("*.whl"),
+            cwd=folder,
+        )
         port = ports.free_port(18280)
         settings = run("bash", "-ac", f". '{bundle}/settings.env'; env | grep ^AIRFLOW").stdout
         self.env = clean_environment() | dict(line.split("=", 1) for line in settings.splitlines())
@@ -109,7 +122,8 @@ class PlainAirflow:
 
 
 @pytest.mark.slow
-def test_the_bundle_runs_on_a_plain_airflow(make_project, postgres, tmp_path):
+@pytest.mark.parametrize("versions", ["oldest", pytest.param("newest", marks=pytest.mark.next)])
+def test_the_bundle_runs_on_a_plain_airflow(make_project, postgres, tmp_path, versions):
     project = make_project(warehouse="postgres")
     project.write("data/orders_2024-01-01.csv", "id,total\n1,2.5\n")
     project.elt("new", "orders", "--from", "data/orders_{date}.csv")
@@ -119,7 +133,7 @@ def test_the_bundle_runs_on_a_plain_airflow(make_project, postgres, tmp_path):
     newest = tomllib.loads(project.read("pyproject.toml"))["tool"]["uv"]["exclude-newer"]
     shutil.rmtree(project.path)
 
-    airflow, warehouse = PlainAirflow(tmp_path, bundle, newest), postgres.new_database()
+    airflow, warehouse = PlainAirflow(tmp_path, bundle, newest, versions), postgres.new_database()
     assert not list(airflow.bin.glob("dbt*"))
     dags = airflow.home / "dags"
     shutil.copytree(bundle / "dags", dags / "data_team")

@@ -19,7 +19,7 @@ from elt.project.connection_formats import Connection, as_json
 BELONGS_TO = {
     ("warehouse", "postgres"): ["elt/warehouse/postgres*", "dbt-postgres", "pgpq"],
     **{
-        ("warehouse", name): [f"elt/warehouse/{name}.py", f"dbt-{name}"]
+        ("warehouse", name): [f"elt/warehouse/{name}*", f"dbt-{name}"]
         for name in ("bigquery", "snowflake", "redshift")
     },
     ("stack", "compose"): ["infra/compose.yaml", "elt/deploy/compose.py"],

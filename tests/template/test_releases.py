@@ -13,6 +13,11 @@ from tiers import quick_first
 LINES = Path(__file__).with_name("releases.txt").read_text().splitlines()
 RELEASES = [line for line in LINES if line and not line.startswith("#")]
 
+OWN_ROWS = """
+{{ config(materialized='incremental', pre_hook='{{ delete_replaced_loads() }}') }}
+select id, _partition, _loaded_at, '{{ invocation_id }}' as build from {{ ref('stg_sales') }}
+{% if is_incremental() %} where id > (select max(id) from {{ this }}) {% endif %}
+"""
 INCREMENTAL = """
 {{ config(materialized='incremental', incremental_strategy='append', pre_hook='{{ delete_replaced_loads() }}') }}
 select id, amount, _partition, _loaded_at from {{ ref('stg_sales') }} where {{ new_loads(['sales']) }}
@@ -87,6 +92,7 @@ def test_data_dags_and_models_go_on_working(source, tmp_path, request, warehouse
     project.write("data/2024-01-01.csv", "id,amount,note\n1,10,call back\n")
     project.elt("new", "sales", "--from", "data/{date}.csv")
     project.write("dbt/models/marts/sales_so_far.sql", INCREMENTAL)
+    project.write("dbt/models/marts/own_rows.sql", OWN_ROWS)
     project.write("dbt/snapshots/largest_sale.sql", SNAPSHOT)
     project.elt("run", "sales")
     has_cursors = "--cursor" in project.elt("new", "--help").stdout
@@ -114,6 +120,7 @@ def test_data_dags_and_models_go_on_working(source, tmp_path, request, warehouse
         "(select count(*) from staging.largest_sale), (select min(note) from staging.stg_sales)"
     )
     assert found == ["29.99,2,12"]
+    assert project.sql("select count(*), count(distinct build) from marts.own_rows") == ["2,2"]
     if has_cursors:
         source_sql(tmp_path, "insert into s values (3)")
         source_sql(tmp_path, "delete from s where id = 1")
