@@ -6,7 +6,9 @@ import shutil
 import subprocess
 from collections import deque
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from functools import cached_property
+from itertools import count
 from pathlib import Path
 
 from elt.project import Project, paths
@@ -24,14 +26,16 @@ class Dbt:
         self.target = folder / "target"
         self.last_lines: deque[str] = deque(maxlen=20)
         self._process: subprocess.Popen[str] | None = None
+        self._held = ExitStack()
 
     def __enter__(self) -> "Dbt":
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._process:  # as after the task's timeout
-            with self._process, suppress(OSError):
-                self._process.communicate("")  # at the end of its input, it ends at once
+        with self._held:
+            if self._process:  # as after the task's timeout
+                with self._process, suppress(OSError):
+                    self._process.communicate("")  # at the end of its input, it ends at once
 
     def start(self) -> "subprocess.Popen[str]":
         """Calling this early lets dbt load while we go on."""
@@ -50,11 +54,11 @@ class Dbt:
         return self._process
 
     def use(self, contents: Mapping[str, bytes], kind: object) -> None:
-        """Copies of one `kind` share dbt's parse. They cannot share its folder, in which two runs would race."""
+        """Copies of one `kind` share dbt's parse. That has the seeds' full paths, so they are in one place."""
         self.start()
-        self._cache = paths.home() / "dbt" / names.digest(repr(kind)) / PARSE_CACHE
-        shutil.rmtree(self.folder / "project", ignore_errors=True)
-        self._copy = workspace.write(contents, self.folder / "project")
+        self._cache = self._place / names.digest(repr([kind, self._place])) / PARSE_CACHE
+        shutil.rmtree(self._place / "project", ignore_errors=True)
+        self._copy = workspace.write(contents, self._place / "project")
         self.target.mkdir(exist_ok=True)
         (self.target / PARSE_CACHE).unlink(missing_ok=True)
         with suppress(FileNotFoundError):
@@ -93,6 +97,15 @@ class Dbt:
                 shutil.copyfile(self.target / PARSE_CACHE, self.folder / PARSE_CACHE)
                 self._cache.parent.mkdir(parents=True, exist_ok=True)
                 (self.folder / PARSE_CACHE).replace(self._cache)
+
+    @cached_property
+    def _place(self) -> Path:
+        """The first that no other command is using."""
+        for number in count():
+            with suppress(TimeoutError):
+                self._held.enter_context(paths.lock(f"dbt-{number}", waits=False))
+                break
+        return paths.home() / "dbt" / str(number)
 
     def _send(self, command: object) -> None:
         with suppress(BrokenPipeError):  # its output says why
