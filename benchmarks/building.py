@@ -130,6 +130,8 @@ def many_models(bench: Bench) -> None:
         def published(*, is_parsed: bool) -> Cost:
             for parse in [] if is_parsed else project.path.rglob("partial_parse.msgpack"):
                 parse.unlink()
+            for parse in [] if is_parsed else project.path.glob(".elt/lake/reports/parsed/*"):
+                parse.unlink()
             return cost_of(project, "elt", "build", "--full-refresh", "m2")
 
         warm, cold = bench.medians(*(partial(published, is_parsed=each) for each in (True, False)))

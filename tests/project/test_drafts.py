@@ -1,7 +1,6 @@
 """A build gives the marts that plain dbt gives, or refuses by name. A failure holds back only what is tied to it."""
 
 import json
-import re
 
 import pytest
 from test_marts import CONFIG, EVERYTHING, SOURCES, build, load
@@ -186,4 +185,4 @@ def test_the_projects_own_macros_hooks_and_namesakes_work(project_on):
     project.write("dbt/models/twin.sql", "{{ config(alias='history') }} select 7 as n")
     build(project)
     assert project.sql("select a.n, b.n from marts.history as a, staging.history as b") == ["1,7"]
-    assert re.search("No model makes team_marts.history", project.elt("status").stdout)
+    assert "team_marts.history" in project.elt("clean", "--models", "--dry-run").stdout

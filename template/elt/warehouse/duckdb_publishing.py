@@ -1,7 +1,7 @@
 """DuckDB: one transaction publishes all. It cannot move a table to another schema, so a draft is copied."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import duckdb
@@ -76,10 +76,7 @@ class DuckDBPublisher(Publisher):
                 for statement in self.applying(draft, draft.change) if draft.change else ():
                     self.execute(statement)
             if whole:
-                self._replace(whole)
-            for key, name in of_others.items():
-                if fault := self._fault(name):
-                    raise cannot_keep(f"the view {key}", fault)
+                self._replace(whole, of_others)
             for statement in published.replacing(self.dialect, [d.record for d in drafts]):
                 self.execute(statement)
         except EltError:
@@ -87,7 +84,7 @@ class DuckDBPublisher(Publisher):
             raise
         self.execute("commit")
 
-    def _replace(self, drafts: Sequence[Draft]) -> None:
+    def _replace(self, drafts: Sequence[Draft], views_of_others: Mapping[str, str]) -> None:
         definitions = dict(self.execute(DEFINITIONS))
         comments: dict[str, dict[str, str]] = {}
         indexes: dict[str, dict[str, str]] = {}
@@ -100,8 +97,12 @@ class DuckDBPublisher(Publisher):
             if draft.replaces:
                 self.execute(f"drop {draft.replaces} {draft.live}")
         for draft in drafts:
+            self._create(draft, definitions[draft.hidden.key])
+        for key, name in views_of_others.items():
+            if fault := self._fault(name):
+                raise cannot_keep(f"the view {key}", fault)
+        for draft in drafts:
             live, hidden = draft.live.key, draft.hidden.key
-            self._create(draft, definitions[hidden])
             kept = {
                 n: sql for n, sql in indexes.get(live, {}).items() if not INDEX_OF_DBT.fullmatch(n)
             }
