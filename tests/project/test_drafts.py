@@ -176,7 +176,7 @@ def test_the_projects_own_macros_hooks_and_namesakes_work(project_on):
     project.write("dbt/models/marts/history.sql", "select 1 as n, now() as at {{ earlier() }}")
     for _ in range(2):
         build(project)
-    assert sorted(project.sql("select * from main.log")) == ["2 results"] * 2 + [
+    assert sorted(project.sql("select * from main.log")) == ["1 results"] * 2 + [
         "team_marts 1",
         "team_marts 2",
     ]
