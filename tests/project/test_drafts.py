@@ -135,7 +135,8 @@ def test_a_model_that_finds_others_by_name_is_never_behind(project_on):
 def test_what_would_go_around_its_draft_is_refused_by_name(project_on):
     project = with_files(
         project_on("duckdb", example=False),
-        fine="select 1 as n",
+        fine="{{ config(post_hook='create view {{ this.schema }}.pointer as from {{ this }}') }} select 1 as n",
+        copies="{{ config(post_hook='create table {{ this.schema }}.kept as from {{ this }}') }} select 1 as n",
         strays="{{ config(materialized='straight') }} select 1 as n",
         hooked="{{ config(post_hook='update marts.hooked set n = 2') }} select 1 as n",
         looks="{% set other = adapter.get_relation(this.database, this.schema, 'fine') %} select 1 as n",
@@ -152,7 +153,7 @@ def test_what_would_go_around_its_draft_is_refused_by_name(project_on):
         "looks looks for",
     ):
         assert cause in said
-    assert project.sql("select n from marts.fine") == ["1"]
+    assert project.sql("select n from marts.pointer") == ["1"] and "made the table kept" in said
 
 
 OWN_SCHEMAS = "{% macro generate_schema_name(custom, node) %}{{ 'team_' ~ (custom or 'other') }}{% endmacro %}"
@@ -186,3 +187,37 @@ def test_the_projects_own_macros_hooks_and_namesakes_work(project_on):
     build(project)
     assert project.sql("select a.n, b.n from marts.history as a, staging.history as b") == ["1,7"]
     assert "team_marts.history" in project.elt("clean", "--models", "--dry-run").stdout
+
+
+HOOKED = {
+    "policed": "['alter table {{ this }} enable row level security', 'create policy p on {{ this }} using (n < LIMIT)']",
+    "granted": "'grant usage on schema {{ this.schema }} to public'",
+    "logged": """\"insert into log select '{{ this.schema }}' from {{ this }}\"""",
+    "pointed": "'create view {{ this.schema }}.pointer as select * from {{ this }}'",
+}
+OWN_KIND = (
+    "{{ config(materialized='incremental') }} {% set own = load_relation(this) %} select 1 as n, now() as at "
+    "{% if own and own.is_table %} where false {% endif %}"
+)
+
+
+@pytest.mark.slow
+def test_hooks_and_lookups_mean_what_they_mean_to_plain_dbt(project_on, postgres):
+    project = project_on("postgres", example=False)
+    project.env["DBT_ENV_SECRET_OTHER"] = "point"  # dbt prints stars for it, also within a name
+    project.write("dbt/models/marts/own_kind.sql", OWN_KIND)
+    load(project, shops(1))
+    with postgres.connect(json.loads(project.env["AIRFLOW_CONN_WAREHOUSE"])["schema"]) as db:
+        db.execute("create table log (what text)")
+        for n in (5, 3):
+            for name, hook in HOOKED.items():
+                config = f"{{{{ config(post_hook={hook.replace('LIMIT', str(n))}) }}}}"
+                project.write(f"dbt/models/marts/{name}.sql", f"{config} select {n} as n")
+            build(project)
+        project.edit("dbt/models/marts/logged.sql", "3 as n", "4 as n")
+        project.elt("diff")
+        found = db.execute(
+            "select (select qual from pg_policies), has_schema_privilege('public', 'marts', 'usage'), "
+            "(select string_agg(what, ' ') from log), (table marts.pointer), (select count(*) from marts.own_kind)"
+        )
+        assert found.fetchone() == ("(n < 3)", True, "marts marts", 3, 1)

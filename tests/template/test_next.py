@@ -51,7 +51,7 @@ def test_the_example_and_a_sync(tmp_path, source_of):
         return run(tmp_path / "venv/bin/elt", *arguments, cwd=project, env=variables).stdout
 
     assert "6 models built" in elt(*EXAMPLE, "2023-01")
-    assert elt("sql", "--csv", DAYS).split()[1] == "28"
+    assert elt("sql", "--csv", DAYS).split()[-1] == "28"
     elt("new", "shop", "--from", "connection:ops", "--schema", "main")
     assert "raw.shop_t: 2 rows" in elt("run", "shop")
     source("delete from t where id = 1")

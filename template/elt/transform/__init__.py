@@ -159,10 +159,6 @@ def _failure(outcome: Outcome, held_since: str) -> EltError:
         for each in outcome.failures
     )
     held = reports.held_back(outcome.held_marts, held_since)
-    rest = (
-        f" The other {len(outcome.published):,} models are published."
-        if held and outcome.published
-        else ""
-    )
+    rest = " All else is published." if held and outcome.published else ""
     may_pass = not outcome.is_final or TRANSIENT_ERRORS.search(causes)
     return (EltError if may_pass else Refused)(f"dbt build failed.{held}{rest}\n{causes}")

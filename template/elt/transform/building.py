@@ -1,5 +1,6 @@
 """A build: choose what has changed, have dbt make drafts and test them, decide, and publish."""
 
+import re
 from collections.abc import Collection
 from dataclasses import dataclass
 
@@ -82,10 +83,12 @@ class Build:
             drafts.prepare(publisher)
         drafts.build()
         with target.publisher() as publisher:
-            drafts.check(relations := publisher.relations(graph.databases))
+            drafts.check(publisher, relations := publisher.relations(graph.databases))
             compiled = {key: each.compiled_code or "" for key, each in drafts.results.items()}
             early = decision.read_too_early(graph, keys, compiled)
             results = {key: each for key, each in drafts.results.items() if key not in early}
+            for each in results.values():  # that folder will be gone
+                each.message = each.message and re.sub(r"\s*compiled code at .*", "", each.message)
             self.outcome.results |= results
             failed_rows.store(
                 publisher, graph, results, self.outcome, self.parsed.place.drafts, relations

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 
 from elt.errors import Refused
-from elt.transform import environment, failed_rows, reading, workspace
+from elt.transform import environment, failed_rows, hooks, reading, workspace
 from elt.transform.changes import Changes
 from elt.transform.graph import Node
 from elt.transform.incremental import Start, Starter
@@ -26,6 +26,9 @@ class Drafts:
         self.nodes = [node for node in self.graph.in_order(keys) if node.is_drafted]
         self.starts: dict[str, Start] = {}
         self.results: dict[str, Result] = {}
+        self._views_of_hooks: list[
+            tuple[Name, Name, str]
+        ] = []  # its two names, and the model whose hook it is
 
     def prepare(self, publisher: Publisher) -> None:
         self.remove(publisher, self.changes.relations)  # those of a build that was killed
@@ -56,7 +59,11 @@ class Drafts:
             plans = {key: start.plan for key, start in self.starts.items()}
             plans |= {key: {"widened": vars(self._widened(self.graph[key]))} for key in snapshots}
             for key in self.graph.models(todo):
-                plans[key] = plans.get(key, {}) | {"texts": self._names_as_texts(self.graph[key])}
+                node = self.graph[key]
+                plans[key] = plans.get(key, {}) | {
+                    "texts": self._names_as_texts(node),
+                    "hooks": hooks.for_a_draft(node),
+                }
             drafted = [node.id for node in self.nodes if node.id not in todo]
             found = self.parsed.build(
                 todo, drafted=drafted, plans=plans, full_refresh=self.full_refresh
@@ -79,8 +86,9 @@ class Drafts:
             snapshots -= {node.id for node in again}
         self.results = {key: Result(key, "skipped") for key in self.keys} | self.results
 
-    def check(self, relations: Relations) -> None:
+    def check(self, publisher: Publisher, relations: Relations) -> None:
         """That dbt has written to drafts, and to nothing that is published."""
+        self._find_what_hooks_made(publisher, relations)
         for node in (node for node in self.nodes if self.results[node.id].status in PASSED):
             before, after = (
                 each.get(node.live.key) for each in (self.changes.relations, relations)
@@ -96,15 +104,25 @@ class Drafts:
                 self._refuse(
                     node,
                     f"{node.name} has the schema of a draft, {node.hidden.schema}, in a text, where plain dbt would "
-                    "have that of the model. Spell the schema out, or write the whole of `this` or ref() there.",
+                    "have that of the model. Spell the schema out, or let `this` or ref() be all of that text.",
                 )
 
     def gather(self, keys: Collection[str], relations: Relations) -> list[Draft]:
-        return [
-            self._draft(node, relations)
-            for node in self.nodes
-            if node.id in keys and node.hidden.key in relations
+        nodes = (node for node in self.nodes if node.id in keys and node.hidden.key in relations)
+        drafts = {node.id: self._draft(node, relations) for node in nodes}
+        views = [
+            Draft(
+                name,
+                live,
+                drafts[maker].record,
+                "view",
+                relations.get(live.key, [""])[0],
+                reads=[d.live for d in drafts.values()],
+            )
+            for name, live, maker in self._views_of_hooks
+            if maker in drafts
         ]
+        return [*drafts.values(), *views]
 
     def remove(
         self, publisher: Publisher, relations: Relations, keep: Collection[Draft] = ()
@@ -123,6 +141,45 @@ class Drafts:
                 if key in own or not key.partition(".")[2].startswith(failed_rows.START)
             }
         )
+
+    def _find_what_hooks_made(self, publisher: Publisher, relations: Relations) -> None:
+        """Beside their drafts. A view is published with its model. A table would have lost its earlier rows."""
+        makers = [
+            node
+            for node in self.nodes
+            if node.may_create and self.results[node.id].status in PASSED
+        ]
+        known = {node.hidden.key for node in self.nodes}
+        for key, (kind, _) in sorted(relations.items()) if makers else ():
+            schema, _, name = key.partition(".")
+            near = [node for node in makers if node.hidden.schema.lower() == schema]
+            if (
+                not near
+                or key in known
+                or "__" in name
+                or name.startswith((failed_rows.START, "_elt_"))
+            ):
+                continue
+            near = [
+                node
+                for node in near
+                if name == node.name.lower() or name in str(hooks.of(node.config)).lower()
+            ] or near
+            if (
+                kind == "view"
+                and publisher.reads_definitions
+                and len({node.live.schema for node in near}) == 1
+            ):
+                self._views_of_hooks.append(
+                    (near[-1].hidden.beside(name), near[-1].live.beside(name), near[-1].id)
+                )
+                continue
+            for node in near:
+                self._refuse(
+                    node,
+                    f"A hook of {node.name} has made the {kind} {name} beside its draft, where it would be lost. "
+                    f"Make that a model, or spell its schema out as {node.live.schema}.",
+                )
 
     def _after_their_models(self) -> set[str]:
         """dbt 2 runs the unit tests of an incremental model only if that is there."""

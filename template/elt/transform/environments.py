@@ -15,7 +15,7 @@ from elt import notices, transform, warehouse
 from elt.errors import Refused
 from elt.project import Project, settings
 from elt.ref import Built
-from elt.transform import diff, failed_rows, parsed
+from elt.transform import diff, failed_rows, hooks, parsed
 from elt.transform.changes import Changes
 from elt.transform.graph import Graph, Node
 from elt.transform.outcome import PASSED, Outcome
@@ -79,7 +79,8 @@ def build(
         models = graph.in_order(graph.models(keys))
         with target.publisher() as publisher:
             _prepare(publisher, graph, models, name, own, relations)
-        outcome.results = dbt.build(keys) if keys else {}
+        plans = {node.id: {"hooks": hooks.for_an_environment(node)} for node in models}
+        outcome.results = dbt.build(keys, plans=plans) if keys else {}
         outcome.published = {
             n.id: n.hidden.key for n in models if outcome.results[n.id].status in PASSED
         }

@@ -34,6 +34,8 @@ class Node(Struct, omit_defaults=True):
 
     # What its Jinja does, with that of the macros that it could call.
     reads_itself: bool = False
+    looks_itself_up: bool = False  # so it would notice that its draft is a view
+    may_create: bool = False  # a table or a view, in a hook
     follows: str = ""  # `new_loads` or `changed_keys`, if it calls one
     deletes_replaced_loads: bool = False
     has_own_hooks: bool = False  # that do more than grant, comment, analyse or index

@@ -111,7 +111,7 @@ class Starter:
             and self._strategy(node) in ("append", "delete+insert", "merge")
             and all(map(COLUMN.fullmatch, keys))
             and not any(map(OWN_WAYS.fullmatch, node.config))
-            and not node.has_own_hooks
+            and not (node.has_own_hooks or node.looks_itself_up)
             and not (node.follows == "changed_keys" and node.reads_itself)
             and self.changes.has_same_form(node)
         )

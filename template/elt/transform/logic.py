@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 from functools import cache
 from typing import Any
 
+from elt.transform import hooks
 from elt.transform.graph import Graph, Node
 from elt.transform.macros import Macros
 from elt.transform.project_files import ProjectFiles
@@ -79,7 +80,7 @@ class Logic:
         own = [given.get("raw_code") or "", json.dumps(arguments, sort_keys=True)]
         named = [each.rpartition(".")[2] for each in given.get("depends_on", {}).get("macros", ())]
         named += [f"materialization_{config.get('materialized')}", *self.macros.overrides]
-        macros = self.macros.within_reach(" ".join([*own, *hooks_of(config)]), named)
+        macros = self.macros.within_reach(" ".join([*own, *hooks.of(config)]), named)
         own += [macro.text for macro in macros if ours or not macro.is_ours]
         return own + self._variables(given["package_name"], own)
 
@@ -91,14 +92,6 @@ class Logic:
         if "" in names or VARIABLE.search(str([given.get(name) for name in names])):
             return [str(given)]
         return [f"{name} {given.get(name)!r}" for name in sorted(names)]
-
-
-def hooks_of(config: Mapping[str, Any], kinds: Iterable[str] = ("pre", "post")) -> list[str]:
-    return [
-        hook["sql"]
-        for kind in kinds
-        for hook in config.get(f"{kind}-hook") or config.get(f"{kind}_hook") or ()
-    ]
 
 
 def digest(parts: Iterable[Any]) -> str:

@@ -6,25 +6,20 @@ from typing import Any
 
 from elt.errors import Refused
 from elt.migrations import logic as logic_in_0_3
-from elt.transform import reading
+from elt.transform import hooks, reading
 from elt.transform.graph import Graph, Node
-from elt.transform.logic import Logic, hooks_of
+from elt.transform.logic import Logic
 from elt.transform.macros import JINJA, Macros, variables_in
 from elt.transform.project_files import ProjectFiles
 from elt.transform.workspace import Place
 from elt.warehouse.publishing import Name
 
 SECTIONS = ("nodes", "sources", "unit_tests", "functions")
-OUR_HOOK = re.compile(r"\s*\{\{-?\s*delete_replaced_loads\(\)\s*-?\}\}\s*\Z")
-# These change no row, and what they do to a table lasts.
-HARMLESS_HOOK = re.compile(r"(?i)\s*(grant|revoke|analyze|comment|create (unique )?index)\b")
+CREATES = re.compile(r"(?i)\bcreate\s[\w\s]{0,30}\b(table|view)\b|create_(table|view)")
 LISTS_RELATIONS = re.compile(r"get_(relations|tables)_by_\w+|list_relations\w*")
 LOOKS_UP = re.compile(r"\b(get_relation|Relation\.create)\s*\(")
 OWN_SCHEMA, OWN_NAME = (
     re.compile(rf"\b(this|model)\.({part})\b") for part in ("schema", "identifier|name|table|alias")
-)
-WRITES_TO = re.compile(
-    r"\b(?:update|into|delete\s+from|truncate|table)\s+(?:if exists\s+)?(?:[\w-]+\.)?(\w+\.\w+)\b"
 )
 
 
@@ -45,7 +40,7 @@ def read(manifest: Mapping[str, Any], files: ProjectFiles, place: Place) -> dict
             _read_jinja(node, given[node.id], macros, files.settings["name"])
             node.is_volatile |= any(map(reading.IN_JINJA.search, logic.texts(node.id, False)))
         if node.is_model:
-            _read_hooks(node, models)
+            _read_hooks(node, models, macros)
         if node.deletes_replaced_loads:
             node.logic_in_0_3 = logic_in_0_3.digest(
                 node.id, manifest, files.variables(node.package)
@@ -107,10 +102,13 @@ def _read_jinja(node: Node, given: Mapping[str, Any], macros: Macros, project: s
     if given.get("language") == "python":
         node.is_volatile, node.reads_itself = True, "this" in node.words
         return
-    before = " ".join([code, *hooks_of(node.config, ["pre"])])
+    before = " ".join([code, *hooks.of(node.config, ["pre"])])
     called = [macro for macro in macros.called_by(before) if not macro.is_ours]
     names = variables_in(before).union(*(variables_in(macro.text) for macro in called))
     node.reads_itself = "this" in names
+    node.looks_itself_up = node.reads_itself and any(
+        re.fullmatch(r"(load|get)_\w*relation", name) for name in names
+    )
     node.follows = next((name for name in ("changed_keys", "new_loads") if name in names), "")
     node.does_without_source = "select_or_null" in names
 
@@ -127,14 +125,17 @@ def _read_jinja(node: Node, given: Mapping[str, Any], macros: Macros, project: s
         )
 
 
-def _read_hooks(node: Node, models: set[str]) -> None:
-    hooks = hooks_of(node.config)
-    own = [hook for hook in hooks if not (OUR_HOOK.match(hook) or HARMLESS_HOOK.match(hook))]
-    node.deletes_replaced_loads = any("delete_replaced_loads" in hook for hook in hooks)
-    node.has_grants = "grants" in node.config or any("grant" in hook.lower() for hook in hooks)
+def _read_hooks(node: Node, models: set[str], macros: Macros) -> None:
+    every, own = hooks.of(node.config), " ".join(hooks.own(node))
+    node.deletes_replaced_loads = any("delete_replaced_loads" in hook for hook in every)
+    node.has_grants = "grants" in node.config or any("grant" in hook.lower() for hook in every)
     node.has_own_hooks = bool(own)
     node.is_volatile |= node.has_own_hooks
-    if written := models.intersection(WRITES_TO.findall(re.sub('["`]', "", " ".join(own).lower()))):
+    node.may_create = any(
+        CREATES.search(text)
+        for text in (own, *(m.text for m in macros.called_by(own) if not m.is_ours))
+    )
+    if written := models & hooks.written_by_name(node):
         node.refusal = (
             f"A hook of {node.name} writes to {min(written)} by name, which would change what is published "
             "before any test. Write {{ this }} or ref() in its place."

@@ -27,6 +27,7 @@ from elt.transform.dbt_process import Dbt
 from elt.transform.graph import Graph, Node
 from elt.transform.outcome import Result
 from elt.transform.project_files import ProjectFiles
+from elt.transform.runner import LISTED
 from elt.transform.workspace import Place
 from elt.warehouse.contract import Warehouse
 
@@ -159,9 +160,7 @@ class Parsed:
             )
         found = msgspec.json.decode(given)
         selections = self._kept.selections if self._kept else {}
-        selections[select or ""] = [
-            json.loads(line)["unique_id"] for line in listed if line.startswith('{"unique_id"')
-        ]
+        selections[select or ""] = _ids_in(listed)
         nodes = manifest.read(found, self.files, self.place)
         rest = msgspec.json.encode(found | {section: {} for section in NOT_NEEDED})
         kept = Kept(self._version, self.place.keeps_apart, nodes, selections, Raw(rest))
@@ -209,6 +208,17 @@ def opened(project: Project, target: Warehouse, environment_schemas: str = "") -
     with paths.scratch() as folder, Dbt(project, folder, warehouse.dbt_environment(target)) as dbt:
         yield Parsed(project, target, dbt, environment_schemas)
         dbt.end()
+
+
+def _ids_in(printed: list[str]) -> list[str]:
+    exact = [line.removeprefix(LISTED) for line in printed if line.startswith(LISTED)]
+    lines = exact or [line for line in printed if line.startswith("{")]
+    if any("*****" in line for line in lines):
+        raise Refused(
+            "dbt hides part of a model's name, because a secret such as the warehouse's password is the same. "
+            "Nothing was built. Choose another password."
+        )
+    return [json.loads(line)["unique_id"] for line in lines]
 
 
 def _variable_for(key: str) -> str:

@@ -15,8 +15,9 @@ from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
 from queue import SimpleQueue
+from typing import cast
 
-DONE = "\0"
+DONE, LISTED = "\0", "\1"
 programs: list[subprocess.Popen[bytes]] = []
 
 
@@ -56,6 +57,10 @@ def _as_library() -> Callable[[list[str]], int]:
         done = dbtRunner(None if arguments[0] == "parse" else manifest).invoke(arguments)
         if done.exception:
             print(done.exception)
+        if (
+            arguments[0] == "ls" and done.success
+        ):  # what dbt prints has stars for each secret, also within a name
+            print(*(f"{LISTED}{line}" for line in cast(list[str], done.result)), sep="\n")
         manifest = done.result if arguments[0] == "parse" else manifest
         return 0 if done.success else 1
 

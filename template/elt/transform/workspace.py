@@ -74,9 +74,15 @@ def for_a_build(files: ProjectFiles, place: Place, adapter: str) -> dict[str, by
         dict(files.contents),
         {"place": json.dumps(vars(place) | {"drafts": place.drafts}), "adapter": adapter},
     )
-    wanted = ["generate_schema_name", "default__test_not_null", "create_table_as", "create_view_as"]
+    wanted = [
+        "generate_schema_name",
+        "default__test_not_null",
+        "run_hooks",
+        "create_table_as",
+        "create_view_as",
+    ]
     if place.environment:
-        wanted += ["run_hooks", "apply_grants", "materialized_view", "dynamic_table"]
+        wanted += ["apply_grants", "materialized_view", "dynamic_table"]
     elif not has_own_incremental(files):
         wanted += ["is_incremental", "incremental"]
     for package in files.packages.values():

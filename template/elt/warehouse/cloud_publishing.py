@@ -16,6 +16,7 @@ Grant = tuple[str, str]  # a privilege, and who has it
 
 
 class CloudPublisher(Publisher):
+    reads_definitions = False
     most_tables: ClassVar[int] = 10**6  # that one transaction may change, beside the record
     copies_are_free: ClassVar[bool] = True  # so a draft that began as one replaces its table
 

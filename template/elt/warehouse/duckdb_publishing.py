@@ -32,6 +32,7 @@ select lower(schema_name || '.' || name), lower(column_name), comment from (
 """
 WORD = r'(?:"(?:[^"]|"")*"|\w+)'
 OWN_NAME = re.compile(rf"\A(CREATE (?:TABLE|VIEW|(?:UNIQUE )?INDEX {WORD} ON) ){WORD}(?:\.{WORD})*")
+QUALIFIED = re.compile(rf"(?<![\w]){WORD}\.{WORD}(?![\w.])")  # the last two parts of a name
 INDEX_OF_DBT = re.compile(r"[0-9a-f]{32}")
 
 
@@ -96,8 +97,13 @@ class DuckDBPublisher(Publisher):
         ):  # a table with a foreign key goes before the one that it names
             if draft.replaces:
                 self.execute(f"drop {draft.replaces} {draft.live}")
+        live_names = {draft.hidden.key: ".".join(draft.live.parts[-2:]) for draft in drafts}
+
+        def published_name(found: re.Match[str]) -> str:
+            return live_names.get(found[0].replace('"', "").lower(), found[0])
+
         for draft in drafts:
-            self._create(draft, definitions[draft.hidden.key])
+            self._create(draft, re.sub(QUALIFIED, published_name, definitions[draft.hidden.key]))
         for key, name in views_of_others.items():
             if fault := self._fault(name):
                 raise cannot_keep(f"the view {key}", fault)
@@ -118,8 +124,7 @@ class DuckDBPublisher(Publisher):
         if draft.query:
             self.execute(f"create view {draft.live} as (\n{draft.query}\n)")
             return
-        parent = f"REFERENCES {draft.hidden.schema}.", f"REFERENCES {draft.live.parts[-2]}."
-        self.execute(_made_as(draft.live, definition).replace(*parent))
+        self.execute(_made_as(draft.live, definition))
         if draft.kind == "table":
             self.execute(f"insert into {draft.live} from {draft.hidden}")
 

@@ -77,6 +77,7 @@ class Draft:
 class Publisher(ABC):
     """On a connection of its own. Its user holds `locked_for_dbt`, or writes only to an environment."""
 
+    reads_definitions: ClassVar[bool] = True  # so it can publish a view that has no `query`
     view_ending: ClassVar[str] = ""
     nested_as_text: ClassVar[str] = "cast({} as varchar)"
     as_text: ClassVar[str] = "cast({} as varchar)"

@@ -1,12 +1,13 @@
-{# In an environment. A hook that does not name its model may change anything, so it is left out. #}
+{# `hooks.py` says which hooks get other words, or are left out. #}
 {% macro run_hooks(hooks, inside_transaction=true) %} {# added by elt #}
-    {% set kept = [] %}
-    {% for hook in hooks if 'grant' not in hook.sql | lower and ('this' in hook.sql or 'delete_replaced_loads' in hook.sql) %}
-        {% do kept.append(hook) %}
+    {% set place, changed, kept = PLACE, _plan().get('hooks'), [] %}
+    {% for hook in hooks if changed %}
+        {% do kept.append({'sql': changed.get(hook.sql, hook.sql), 'transaction': hook.transaction}) %}
     {% endfor %}
-    {{ INNER(kept, inside_transaction) }}
-    {% if execute and inside_transaction and hooks is sameas post_hooks and target.type == 'postgres' and config.get('materialized') == 'view' %}
-        {# A view would keep production from changing what it reads. A function's text binds nothing,
+    {{ INNER(kept | selectattr('sql') | list if changed else hooks, inside_transaction) }}
+    {% set is_a_view = execute and target.type == 'postgres' and config.get('materialized') == 'view' %}
+    {% if place.environment and is_a_view and inside_transaction and hooks is sameas post_hooks %}
+        {# In an environment, a view would keep production from changing what it reads. A function's text binds nothing,
            and the planner still sees through it. #}
         {% set query = run_query('select pg_get_viewdef(' ~ _literal(this | string) ~ '::regclass)').rows[0][0] %}
         {% set types %}

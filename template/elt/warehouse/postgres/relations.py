@@ -81,14 +81,15 @@ select name, attached.* from chosen, lateral (
     union all select 'policy', polname, null,
         format('create policy %I on %s as %s for %s to %s %s %s', polname, name, permissive, cmd,
             (select string_agg(quote_ident(role), ', ') from unnest(roles) as role),
-            'using (' || qual || ')', 'with check (' || with_check || ')'), null
+            'using (' || qual || ')', 'with check (' || with_check || ')'),
+        format('drop policy %I on %s', polname, name)
     from pg_policy join pg_policies on policyname = polname and format('%I.%I', schemaname, tablename) = name
     where polrelid = id
     union all select 'row security', how, null, format('alter table %s %s row level security', name, how), null
     from (values ('enable', relrowsecurity), ('force', relforcerowsecurity)) as ways(how, is_on) where is_on
-    union all select 'trigger', tgname, null, pg_get_triggerdef(oid), null
+    union all select 'trigger', tgname, null, pg_get_triggerdef(oid), format('drop trigger %I on %s', tgname, name)
     from pg_trigger where tgrelid = id and not tgisinternal
-    union all select 'rule', rulename, null, pg_get_ruledef(oid), null
+    union all select 'rule', rulename, null, pg_get_ruledef(oid), format('drop rule %I on %s', rulename, name)
     from pg_rewrite where ev_class = id and rulename <> '_RETURN'
     union all select 'statistics', stxname, null, pg_get_statisticsobjdef(oid), null
     from pg_statistic_ext where stxrelid = id

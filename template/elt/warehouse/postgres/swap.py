@@ -110,7 +110,11 @@ class Swap:
             twin = wanted.get(_identity(each))
             is_default = each.kind == "grant" and each.key in by_default
             if twin:  # the old one has the name that people know
-                stays = twin.kind != "comment" or twin.make == each.make
+                stays = twin.make == each.make or each.kind in (
+                    *SLOW_TO_MAKE,
+                    "foreign key",
+                    "grant",
+                )
             else:
                 fits = each.column in columns and (is_same_kind or each.kind in ("grant", "policy"))
                 stays = fits and (is_default or each.kind not in of_dbt)
