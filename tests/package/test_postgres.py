@@ -197,3 +197,10 @@ def test_a_column_that_a_policy_uses_is_not_widened(pg):
         db.execute("create policy few on raw.t using (a < 5)")
     with pytest.raises(Refused, match=r"would not outlast that: policy few"):
         pg.load({"a": [2.5]}, "p2")
+
+
+def test_the_planner_knows_a_table_as_soon_as_it_is_loaded(pg):
+    for partition, rows in (("a", 3000), ("b", 2000)):
+        pg.load({"id": [f"{partition}{n}" for n in range(rows)]}, partition)
+    ((plan,),) = pg.rows("explain (format json) select id from raw.t group by id")
+    assert plan[0]["Plan"]["Plan Rows"] == 5000

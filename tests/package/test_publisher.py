@@ -111,6 +111,18 @@ def test_a_copy_can_be_published_again_and_again(marts):
     assert marts.rows("a") == [(n,) for n in range(5)]
 
 
+def test_postgres_publishes_nothing_once_the_builds_lock_is_lost(pg):
+    target = warehouse.connect()
+    with pytest.raises(EltError), target.locked_for_dbt(), target.publisher() as publisher:
+        marts = Marts(pg, publisher)
+        marts.execute(
+            "select pg_terminate_backend(pid, 9000) from pg_locks where locktype = 'advisory' "
+            "and database = (select oid from pg_database where datname = current_database())"
+        )
+        marts.publish(marts.draft("a", "select 1 as n"))
+    assert pg.rows("select to_regclass('marts.a')") == [(None,)]
+
+
 @pytest.mark.slow
 def test_more_tables_than_postgres_has_locks_for(pg):
     with warehouse.connect().locked_for_dbt(), warehouse.connect().publisher() as publisher:

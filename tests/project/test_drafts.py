@@ -68,6 +68,36 @@ STRATEGIES = {
 }
 
 
+@pytest.mark.parametrize("kind", parameters("duckdb", "postgres"))
+def test_each_kind_of_change_is_published(project_on, kind):
+    newer = (
+        "where amount > {{ '(select max(amount) from ' ~ this ~ ')' if is_incremental() else 0 }}"
+    )
+    loads = f"_partition, _loaded_at from {STG} where {{{{ new_loads(['sales']) }}}}"
+    models = {
+        name: f"{{{{ config(materialized='incremental', {STRATEGIES[name]}) }}}} select id, amount from {STG} {newer}"
+        for name in ("appended", "by_key", "merged", "hooked")
+    }
+    models |= {
+        "by_load": f"{CONFIG} select amount, {loads}",
+        "by_macro": f"{CONFIG} select {{{{ scale() }}}} as amount, {loads}",
+        "by_seed": "select amount from {{ ref('rates') }}",
+        "by_variable": "select {{ env_var('BONUS') }} as amount",
+    }
+    project = with_files(project_on(kind, example=False), **models)
+    every = "select " + ", ".join(f"(select sum(amount) from marts.{name})" for name in models)
+    for n, files in (
+        (1, [sales("a", (1, 10)), sales("b", (2, 20))]),
+        (2, [sales("a", (1, 30)), sales("c", (3, 40))]),
+    ):
+        project.write("dbt/macros/scale.sql", f"{{% macro scale() %}} {n} {{% endmacro %}}")
+        project.write("dbt/seeds/rates.csv", f"amount\n{n}\n")
+        project.env["BONUS"] = str(n)
+        load(project, *files, shops(1))
+        build(project)
+    assert numbers(project, every) == [100, 90, 90, 70, 90, 6, 2, 2]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", parameters("duckdb", "postgres", *CLOUDS))
 def test_each_strategy_gives_what_plain_dbt_gives(project_on, kind):

@@ -138,6 +138,7 @@ def test_the_example_fails_when_a_column_that_it_needs_is_gone(make_project):
     assert "has_values_in_every_partition_stg_green_trips_total" in said
 
 
+@pytest.mark.slow
 def test_an_incremental_model_is_built_again_when_its_logic_changes(project):
     select = "select {} as n, {{{{ partition_column() }}}}, _loaded_at from {{{{ ref('stg_sales') }}}} where {{{{ new_loads(['sales']) }}}}"
     project.write("dbt/macros/scaled.sql", "{% macro scaled() %}amount * 2{% endmacro %}")

@@ -157,7 +157,11 @@ class Starter:
         )
         keeps_columns |= bool(node.config.get("contract", {}).get("enforced"))
         start.plan |= {"added": added.name, "before": before, "after": after, "replaced": replaced}
-        start.plan |= {"doubts": doubts, "keeps_columns": keeps_columns}
+        start.plan |= {
+            "kind": publisher.passing_table,
+            "doubts": doubts,
+            "keeps_columns": keeps_columns,
+        }
 
     def _replaced_loads(self, node: Node) -> str:
         """SQL for its rows of loads that the ledger no longer has."""

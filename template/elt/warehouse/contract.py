@@ -189,6 +189,9 @@ class Warehouse(ABC):
     def locked_for_dbt(self) -> AbstractContextManager[None]:
         """Inside this block dbt may run, and no other build or load changes a table."""
 
+    def check_is_locked(self) -> None:  # noqa: B027 (a lock on a file, or a lease, outlasts a connection)
+        """Within `locked_for_dbt`. Raises if the lock has been lost."""
+
     @contextmanager
     def taking_turns(self) -> Iterator[None]:
         """For the tasks and commands of one machine."""

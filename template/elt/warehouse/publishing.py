@@ -78,6 +78,7 @@ class Publisher(ABC):
     """On a connection of its own. Its user holds `locked_for_dbt`, or writes only to an environment."""
 
     reads_definitions: ClassVar[bool] = True  # so it can publish a view that has no `query`
+    passing_table: ClassVar[str] = "table"  # the kind for rows that are needed only during a build
     view_ending: ClassVar[str] = ""
     nested_as_text: ClassVar[str] = "cast({} as varchar)"
     as_text: ClassVar[str] = "cast({} as varchar)"

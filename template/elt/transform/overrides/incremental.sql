@@ -12,7 +12,7 @@
     {% set added = this.incorporate(path={'identifier': plan.added}, type='table') %}
     {% call statement('main') %}
         {{ config.get('sql_header') or '' }}
-        create table {{ added }} as (
+        create {{ plan.kind }} {{ added }} as (
             {{ _with_published_names(sql) }}
         )
     {% endcall %}

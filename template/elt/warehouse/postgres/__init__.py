@@ -5,7 +5,7 @@ Every lock and setting belongs to a transaction, so all this works behind a tran
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import psycopg
 
@@ -26,6 +26,7 @@ class Postgres(Warehouse):
     dialect = DIALECT
     bound_views = BOUND_VIEWS
     single_writer = False
+    _holder: PostgresSession | None = None  # of the lock for dbt
     # `information_schema` lacks materialized views, and all that this role may not read.
     all_relations = (
         "select nspname, relname, case relkind when 'v' then 'VIEW' when 'm' then 'MATERIALIZED VIEW' else 'TABLE' end "
@@ -57,7 +58,15 @@ class Postgres(Warehouse):
             session = PostgresSession(db, str(self))
             with session.outermost_transaction():
                 session.lock_tables()
-                yield
+                self._holder = session
+                try:
+                    yield
+                finally:
+                    self._holder = None
+
+    def check_is_locked(self) -> None:
+        if self._holder:
+            self._holder.execute("select 1")
 
     @contextmanager
     def publisher(self) -> Iterator[PostgresPublisher]:
@@ -102,6 +111,11 @@ class Postgres(Warehouse):
             with session.outermost_transaction():
                 session.lock_partition(table, partition)
                 yield session
+            if table:  # only now, so that no reader waits for it
+                with suppress(
+                    psycopg.Error
+                ):  # the load has committed, and the next one tries again
+                    session.update_statistics(table)
 
     @contextmanager
     def temporary_database(self, name: str) -> Iterator[None]:

@@ -24,6 +24,7 @@ from unnest(<names>) with ordinality as names(name, place), parse_ident(name) as
 
 class PostgresPublisher(Publisher):
     session: PostgresSession
+    passing_table = "unlogged table"  # a crash empties it, but also ends the build's lock
 
     def execute(self, sql: str) -> list[tuple[Any, ...]]:
         with explained(self.session.server):
@@ -82,6 +83,7 @@ class PostgresPublisher(Publisher):
                     self.dialect, [d.record for d in batch.values()]
                 ):
                     execute(statement)
+                self.target.check_is_locked()
                 # While the commit waited for the disk, a reader could start whose snapshot is older than it.
                 execute("set local synchronous_commit = off")
         record = self.dialect.raw(published.TABLE)

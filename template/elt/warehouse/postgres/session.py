@@ -139,6 +139,7 @@ class PostgresSession(Writer):
             f"add check ({column} is not null and {column} = {partition})"
         )
         self._copy(staged, load, plan)
+        self.execute(f"analyze {staged}")
         return staged
 
     def evolve(self, table: str, plan: schema.Plan) -> None:
@@ -170,6 +171,19 @@ class PostgresSession(Writer):
         self.remove(ref.table, ref.partition)
         partition = literal(ref.partition)
         self.execute(f"alter table {table} attach partition {staged} for values in ({partition})")
+
+    def update_statistics(self, table: str) -> None:
+        """Autovacuum never analyses a partitioned table, and without that the planner takes it for a few rows.
+
+        It samples every partition again, so it waits until the table has changed by a fifth.
+        """
+        is_due = self.execute(
+            "select 1 from pg_class as whole, lateral (select sum(greatest(reltuples, 0)) as held from pg_inherits "
+            "join pg_class on oid = inhrelid where inhparent = whole.oid) as parts "
+            f"where oid = to_regclass({literal(raw(table))}) and abs(held - reltuples) > greatest(reltuples, 0) / 5"
+        )
+        if is_due:
+            self.execute(f"analyze (skip_locked) {raw(table)}")
 
     def drop(self, table: str) -> None:
         views = relations.views_over(self.execute, [raw(table)])
