@@ -183,7 +183,9 @@ class PostgresSession(Writer):
             f"where oid = to_regclass({literal(raw(table))}) and abs(held - reltuples) > greatest(reltuples, 0) / 5"
         )
         if is_due:
-            self.execute(f"analyze (skip_locked) {raw(table)}")
+            with self.outermost_transaction():
+                self._wait_at_most(0)
+                self.execute(f"analyze {raw(table)}")
 
     def drop(self, table: str) -> None:
         views = relations.views_over(self.execute, [raw(table)])
