@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 from source_under_test import latest
+from tiers import quick_first
 
 from elt import Refused
 from elt.health import slots
@@ -33,7 +34,7 @@ def filled(source):
 
 
 @pytest.mark.parametrize("plugin", ["test_decoding", "pgoutput"])
-@pytest.mark.parametrize("identity", ["default", "full"])
+@pytest.mark.parametrize("identity", quick_first(1, ["default", "full"]))
 def test_any_name_and_any_key_is_read_from_the_log(
     source_of, store_of, only_pgoutput, plugin, identity
 ):

@@ -52,6 +52,7 @@ def build(project, *select, **options):
     return done.stdout + done.stderr
 
 
+@pytest.mark.slow
 def test_incremental_models_and_snapshots_follow_their_source(project):
     select = "select amount, day, _partition, _loaded_at from {{ ref('stg_sales') }}"
     own_rows = "{% if is_incremental() %} where _partition > (select max(_partition) from {{ this }}) {% endif %}"
