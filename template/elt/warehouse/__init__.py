@@ -31,7 +31,9 @@ def kind(conn_type: str) -> type[Warehouse]:
 
 
 def dbt_environment(target: Warehouse) -> dict[str, str]:
-    return target.dbt_environment() | {"ELT_SCHEMA_PREFIX": settings.schema_prefix()}
+    # dbt would read `.env` for itself, which in the stack it may not. We have read it already.
+    own = {"ELT_SCHEMA_PREFIX": settings.schema_prefix(), "PYTHON_DOTENV_DISABLED": "1"}
+    return target.dbt_environment() | own
 
 
 def connect() -> Warehouse:
