@@ -48,7 +48,6 @@ quick-tests: install
 	$(PYTEST) -n 2 --dist loadfile -m "not (docker or tools or slow)" $(ARGS)
 
 test-docker: install
-	scripts/install-servers --with-browser
 	$(PYTEST) -m "(docker or tools) and not slow" $(ARGS)
 
 test-all: lint

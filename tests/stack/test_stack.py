@@ -429,10 +429,15 @@ def a_failed_init_fails_the_apply_and_only_volumes_deletes_data(stack):
     assert (run(*volumes).stdout, stack.containers()) == ("", [])
 
 
-def test_two_distant_stacks(stack):
+def test_the_stack_runs_the_example_and_lets_no_stranger_in(stack):
     celery_and_postgres_under_compose(stack)
     nothing_lets_a_stranger_in(stack)
     a_bi_tool_can_only_read(stack)
+
+
+@pytest.mark.slow
+def test_two_distant_stacks(stack):
+    celery_and_postgres_under_compose(stack)
     a_viewer_sees_the_status_and_starts_no_run(stack)
     two_workers_share_a_first_read(stack)
     become(stack, 4)
