@@ -81,7 +81,7 @@ class Neighbour:
 
     def belongings(self):
         tables = [self.db.execute(f"select * from {name}").fetchall() for name in TABLES]
-        return tables, self.project.run("python", "-c", GET, *FILES).stdout
+        return tables, self.project.run("python", "-c", GET, *FILES).stdout.splitlines()[-1]
 
     def is_spared_by(self, command, **variables):
         said = self.project.elt(*command.split(), **variables).stdout
