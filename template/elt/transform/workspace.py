@@ -42,9 +42,6 @@ class Place:
     def drafts(self) -> str:
         return f"{self.prefix}elt_drafts"
 
-    def has_drafts(self, schema: str) -> bool:
-        return schema.lower() == self.drafts or schema.lower().startswith(f"{self.drafts}__")
-
     def published_schema(self, schema: str, config: Mapping[str, Any]) -> str:
         """The reverse of `overrides/generate_schema_name.sql`."""
         start = self.environment or f"{self.drafts}__"
