@@ -8,7 +8,7 @@ from elt.errors import EltError, Refused
 from elt.lake import state, versions
 from elt.project import Project
 from elt.transform import sources
-from elt.warehouse import commit, history, ownership
+from elt.warehouse import commit, earlier_loads, ownership
 from elt.wording import each_cause_once
 
 
@@ -35,7 +35,7 @@ def main(args: Namespace) -> None:
             refused.add(ref.path)
             print(error if ref.path in str(error) else f"{ref.path}: {error}", file=sys.stderr)
     for table in dict.fromkeys(ref.table for ref in refs):
-        history.put_in_order(table)
+        earlier_loads.put_in_order(table)
     failures = []
     if not args.no_dbt:
         try:

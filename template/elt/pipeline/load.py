@@ -31,20 +31,19 @@ class Outcome:
 @one_step("load")
 def load_all(refs: list[Ref]) -> Outcome:
     """A file that is refused holds no other back."""
-    from elt.warehouse import history
 
     outcome = Outcome()
     for table in dict.fromkeys(ref.table for ref in refs):
         own = [ref for ref in refs if ref.table == table]
         newest_wins = state.ranking(table).latest_file == "load"
-        for ref in history.oldest_first(own) if newest_wins else own:
+        for ref in earlier_loads.oldest_first(own) if newest_wins else own:
             try:
                 outcome.loaded.append(_load_unless_replaced(ref))
                 log.info("%s", outcome.loaded[-1])
             except Refused as error:
                 outcome.problems.append(f"raw.{table} {ref.partition}: {error}")
         if newest_wins:
-            history.put_in_order(table)
+            earlier_loads.put_in_order(table)
     return outcome
 
 

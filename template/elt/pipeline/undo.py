@@ -18,7 +18,7 @@ from elt.lake.records import LONG_AGO, Record, Version
 from elt.project import settings
 from elt.ref import Ref
 from elt.tables import names
-from elt.warehouse import history, together
+from elt.warehouse import earlier_loads, together
 from elt.warehouse.replay import as_repair
 from elt.wording import counted
 
@@ -83,7 +83,7 @@ class Undoing:
         for ref in set(versions.recorded(self.table)) if was_unfinished else ():
             versions.show(ref)
         state.update(self.table, unfinished="", step="", lacks_rows="", proven_at=None)
-        history.put_in_order(self.table)
+        earlier_loads.put_in_order(self.table)
 
     def _in_warehouse(self) -> None:
         table, entries = self.table, warehouse.entries(self.table)

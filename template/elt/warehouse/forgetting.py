@@ -16,7 +16,7 @@ from elt.project import paths
 from elt.readers.columns import FileColumns
 from elt.tables import schema
 from elt.tables.checkpoint import file_id
-from elt.warehouse import current, history, together
+from elt.warehouse import current, earlier_loads, together
 from elt.warehouse.replay import as_repair
 
 if TYPE_CHECKING:
@@ -90,7 +90,7 @@ def _follow_the_lake(
         state.change(table, carry_over)
         in_order = together.as_loaded(files, entries)
         together.replace_partitions(current.connect(), table, in_order, (), types, earlier)
-    history.put_in_order(table)
+    earlier_loads.put_in_order(table)
 
 
 def follow_private(table: str, private: Collection[str], hashed: Collection[str]) -> None:

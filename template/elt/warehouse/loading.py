@@ -7,7 +7,7 @@ from msgspec import structs
 from elt.lake import candidate
 from elt.lake.records import one_step
 from elt.ref import Loaded, Ref
-from elt.warehouse import commit, forgetting, history
+from elt.warehouse import commit, earlier_loads, forgetting
 
 
 def load(ref: Ref, *, accept: bool = False, keep_refused: bool = True) -> Loaded:
@@ -29,4 +29,4 @@ def load(ref: Ref, *, accept: bool = False, keep_refused: bool = True) -> Loaded
 def _prepare(found: candidate.Candidate) -> dict[str, bool]:
     if found.note.hashed is not None and not found.note.is_repair:
         forgetting.follow_private(found.ref.table, found.note.private, found.note.hashed)
-    return history.follow_options(found)
+    return earlier_loads.follow_options(found)

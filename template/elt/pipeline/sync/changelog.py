@@ -29,7 +29,7 @@ from elt.tables import losses, names, schema
 from elt.tables.checkpoint import Checkpoint
 from elt.tables.names import DELETED
 from elt.tables.partitions import numbered
-from elt.warehouse import history
+from elt.warehouse import earlier_loads
 
 SMALL_BYTES = 2**26
 P = TypeVar("P", bound=msgspec.Struct)
@@ -162,7 +162,7 @@ class Changelog(Partitions):
         """Once for each column, since it may have to ask the warehouse."""
         if new := {*columns} - self._checked:
             before, replaced = state.read(self.table).hashed, self.ledger if self.is_full else ()
-            self._hashed |= history.check_hashes(
+            self._hashed |= earlier_loads.check_hashes(
                 self.table, before, self.options.hashed, sorted(new), replaced
             )
             self._checked |= new
