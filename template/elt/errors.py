@@ -94,6 +94,18 @@ class HeldBack(Refused):
     """The file looks wrong, and may be right. `elt status TABLE --accept` loads it."""
 
 
+class MassDelete(Refused):
+    """So many rows have vanished that the source may be broken."""
+
+
+class BadKey(Refused):
+    """The key's column is not there, or does not tell the rows apart."""
+
+
+class TypeConflict(Refused):
+    """No type would hold both the table's values and the new ones."""
+
+
 class Undone(Refused):
     """`elt undo` has taken this very file back."""
 

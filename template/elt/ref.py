@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 
-from elt.wording import counted
+from elt.wording import counted, in_shard
 
 
 @dataclass(frozen=True)
@@ -58,6 +58,7 @@ class Synced:
     deleted: int
     cursor: str
     changes: list[str]
+    shard: str = ""
 
     def after(self, earlier: "Synced | None") -> "Synced":
         """Together with an earlier part of the same run."""
@@ -71,4 +72,5 @@ class Synced:
         counts = {"new or changed": self.changed, "deleted": self.deleted}
         done = ", ".join(f"{counted(rows, 'row')} {what}" for what, rows in counts.items() if rows)
         until = f", up to {self.cursor}" if self.cursor else ""
-        return "\n  ".join([f"raw.{self.table}: {done or 'no changes'}{until}", *self.changes])
+        name = in_shard(self.table, self.shard)
+        return "\n  ".join([f"raw.{name}: {done or 'no changes'}{until}", *self.changes])

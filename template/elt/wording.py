@@ -29,3 +29,8 @@ def each_cause_once(messages: Iterable[object]) -> str:
 def _listed(names: list[str]) -> str:
     rest = f" and {len(names) - MOST_NAMED:,} more" if names[MOST_NAMED:] else ""
     return ", ".join(names[:MOST_NAMED]) + rest
+
+
+def in_shard(table: str, shard: str) -> str:
+    """One shard's part of a table."""
+    return f"{table}[{shard}]" if shard else table

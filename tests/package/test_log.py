@@ -14,7 +14,7 @@ from elt.pipeline.sync import DatabaseSync, Declared, engine
 from elt.project.connection_formats import as_json
 from elt.tables import names
 
-FOLLOWED = {"shop.load": Declared(["t"], ("shop", "ops"))}
+FOLLOWED = {"shop.load": Declared(["t"], [("shop", "ops")])}
 
 
 def run(name="shop", table="s", key=("id",), log=True):
@@ -204,7 +204,7 @@ def test_only_our_own_slots_count_as_abandoned(source_of, store_of, home, monkey
     run()
     first = set(source.slots()) - theirs
     assert abandoned(FOLLOWED) == abandoned(None) == set()
-    assert abandoned({"renamed.load": Declared(["t"], ("renamed", "ops"))}) == first
+    assert abandoned({"renamed.load": Declared(["t"], [("renamed", "ops")])}) == first
     shutil.rmtree(home)
     assert abandoned(FOLLOWED) == first
     run()

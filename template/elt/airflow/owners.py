@@ -6,7 +6,7 @@ from typing import Any
 from elt.airflow import internals, plans
 from elt.errors import Refused
 from elt.lake import state
-from elt.pipeline.sync import Declared, Sync
+from elt.pipeline.sync import Declared, ShardedSync, Sync
 from elt.project import current_project
 
 
@@ -16,7 +16,7 @@ def owner_name(task: Any) -> str:
 
 def declared_by(task: Any) -> Declared | None:
     plan = plans.of(task)
-    return plan.declared if isinstance(plan, Sync) else None
+    return plan.declared if isinstance(plan, Sync | ShardedSync) else None
 
 
 def declared_in(bag: Any) -> dict[str, Declared] | None:

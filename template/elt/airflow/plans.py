@@ -7,15 +7,17 @@ from weakref import WeakKeyDictionary
 
 if TYPE_CHECKING:
     from elt.pipeline.extract import Source
-    from elt.pipeline.sync import Sync
+    from elt.pipeline.sync import ShardedSync, Sync
 
-_by_function: "WeakKeyDictionary[Callable[..., Any], Sync | Source]" = WeakKeyDictionary()
+_by_function: "WeakKeyDictionary[Callable[..., Any], Sync | ShardedSync | Source]" = (
+    WeakKeyDictionary()
+)
 
 
-def declare(function: Callable[..., Any], plan: "Sync | Source") -> None:
+def declare(function: Callable[..., Any], plan: "Sync | ShardedSync | Source") -> None:
     _by_function[function] = plan
 
 
-def of(task: Any) -> "Sync | Source | None":
+def of(task: Any) -> "Sync | ShardedSync | Source | None":
     function = getattr(task, "python_callable", None)
     return _by_function.get(function) if isfunction(function) else None

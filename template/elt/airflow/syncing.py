@@ -5,6 +5,8 @@ slot of the pool `warehouse`.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 from airflow.providers.standard.operators.empty import EmptyOperator
@@ -13,15 +15,15 @@ from airflow.sdk.exceptions import AirflowRescheduleException
 
 from elt.airflow import internals, owners, plans, pools, tasks
 from elt.errors import Later, Refused
-from elt.pipeline.sync import ApiSync, DatabaseSync, RecordsSync, Sync
-from elt.pipeline.sync.plans import ALLOW_MASS_DELETE
+from elt.pipeline.sync import ApiSync, DatabaseSync, RecordsSync, ShardedSync, Sync
+from elt.pipeline.sync.plans import ALLOW_MASS_DELETE, ONLY_SHARDS, is_pattern
 from elt.ref import Synced
 from elt.sources.api import Resource
 from elt.tables import names
 
 
 def sync_tables(
-    conn_id: str,
+    conn_id: str | Sequence[str],
     tables: Mapping[str, Sequence[str] | None],
     *,
     into: str,
@@ -31,8 +33,9 @@ def sync_tables(
     """Keep raw tables equal to a database's.
 
     `tables` gives each table its key, or None if it has none. `into` names the raw tables, such as
-    "shop_{table}". `options` are `deletes`, `most_deleted`, `log`, `readers`, `verify` with `cursor` and `overlap`,
-    and the readers'. Returns a task that ends when all tables have, also if some have failed.
+    "shop_{table}". With a list of connections, or a `schema` such as "tenant_*", each is a shard.
+    `options` are `deletes`, `most_deleted`, `log`, `history`, `readers`, `verify` with `cursor` and `overlap`,
+    `renamed_tables`, `read_again`, and the readers'. Returns a task that ends when all tables have, also if some have failed.
     """
     targets = {
         names.synced_table(into, name if schema else name.rpartition(".")[2]): name
@@ -43,6 +46,9 @@ def sync_tables(
             f"With into={into!r}, two of these would share a raw table: {', '.join(tables)}."
         )
     keys = {target: tables[name] for target, name in targets.items()}
+    if is_pattern(schema) or not isinstance(conn_id, str):
+        sharded = ShardedSync(_pipeline_name(), conn_id, keys, options, targets, schema)
+        return _also_after_a_failure(_shard_tasks(sharded))
     plan = DatabaseSync(_pipeline_name(), conn_id, keys, options, targets, schema)
     loads = sync_task(plan, after_failures="readers" in options)
     if (readers := options.get("readers", 1)) > 1:
@@ -58,10 +64,40 @@ def sync_tables(
     return loads if len(targets) == 1 else _also_after_a_failure(loads)
 
 
+def _shard_tasks(plan: ShardedSync) -> Any:
+    """Shards are read side by side, within their source's pool. Their loads take turns."""
+    in_pool = pools.pool("extract", source=plan.name)
+
+    @task(pool=in_pool)
+    def find_shards() -> list[dict[str, Any]]:
+        from elt.pipeline.sync import shards
+
+        owners.claim(loads.operator)
+        only = get_current_context()["params"].get(ONLY_SHARDS) or ()
+        return list(map(asdict, shards.batches(plan, only)))
+
+    @task(
+        outlets=[tasks.RAW_TABLES],
+        pool=in_pool,
+        map_index_template="{{ shards }}",
+        multiple_outputs=False,
+    )
+    def load(batch: dict[str, Any]) -> list[Any]:
+        from elt.pipeline.sync import shards
+
+        get_current_context()["shards"] = shards.label(plan, shards.Batch(**batch))  # type: ignore[typeddict-unknown-key]
+        return _run(partial(shards.sync, plan, shards.Batch(**batch)))
+
+    loads: Any = _declared(load, plan).expand(batch=find_shards())
+    about = "Only these shards, if any are named"
+    loads.operator.dag.params[ONLY_SHARDS] = Param([], type="array", description=about)
+    return loads
+
+
 def _pipeline_name() -> str:
     """The DAG's id, and for its second sync of a database or a later one, a number too."""
     dag = internals.current_dag()
-    earlier = sum(isinstance(plans.of(each), DatabaseSync) for each in dag.tasks)
+    earlier = sum(isinstance(plans.of(each), DatabaseSync | ShardedSync) for each in dag.tasks)
     return f"{dag.dag_id}+{earlier + 1}" if earlier else str(dag.dag_id)
 
 
@@ -103,23 +139,27 @@ def sync_task(plan: Sync, *, after_failures: bool = False) -> Any:
 
     @task(outlets=[tasks.RAW_TABLES], pool=pools.pool("warehouse"), multiple_outputs=False, **rule)
     def load() -> list[Any]:
-        return _run(plan)
+        from elt.pipeline.sync import engine
 
+        owners.claim(get_current_context()["task"])
+        return _run(partial(engine.sync, plan))
+
+    return _declared(load, plan)()
+
+
+def _declared(load: Any, plan: Sync | ShardedSync) -> Any:
     plans.declare(load.function, plan)
-    loads: Any = load()
     about = "Go on even if most of a table's rows have vanished from the source"
-    loads.operator.dag.params[ALLOW_MASS_DELETE] = Param(False, type="boolean", description=about)
-    return loads
+    params = internals.current_dag().params
+    params[ALLOW_MASS_DELETE] = Param(False, type="boolean", description=about)
+    return load
 
 
-def _run(plan: Sync) -> list[Any]:
-    from elt.pipeline.sync import engine
-
+def _run(sync: Callable[..., Any]) -> list[Any]:
     context = get_current_context()
-    owners.claim(context["task"])
     overrides = {"most_deleted": 1} if context["params"].get(ALLOW_MASS_DELETE) else {}
     try:
-        outcome = engine.sync(plan, context["run_id"], **overrides)
+        outcome = sync(context["run_id"], **overrides)
     except Later as later:
         raise AirflowRescheduleException(later.until) from None
     results = _published(outcome.synced)
@@ -132,7 +172,11 @@ def _run(plan: Sync) -> list[Any]:
 def _published(synced: list[Synced]) -> list[Any]:
     """For XCom: the tables that have changed, and of many others only their number."""
     tasks.publish(tasks.RAW_TABLES, {f"raw.{each.table}" for each in synced})
-    quiet = [each for each in synced if not (each.changed or each.deleted or each.changes)]
-    if len(quiet) <= 10:
+    busy = [each for each in synced if each.changed or each.deleted or each.changes]
+    if len(synced) - len(busy) <= 10 and len(synced) <= tasks.MOST_RESULTS:
         return list(synced)
-    return [*(each for each in synced if each not in quiet), f"{len(quiet)} tables have no changes"]
+    rest = {
+        "have changed too": len(busy[tasks.MOST_RESULTS :]),
+        "have no changes": len(synced) - len(busy),
+    }
+    return [*busy[: tasks.MOST_RESULTS], *(f"{n} tables {what}" for what, n in rest.items() if n)]

@@ -69,12 +69,14 @@ def _details(mart: dict[str, Any], with_values: bool) -> Iterator[str]:
     if mart["state"] != "changed":
         yield "It is new." if mart["state"] == "new" else "No model makes it any more."
         return
-    for fate in ("added", "removed"):
+    for fate in ("added", "removed", "changed"):
         if columns[fate]:
             yield f"Columns {fate}: {', '.join(columns[fate])}"
     yield from (
         f"{name} goes from {old} to {new}" for name, (old, new) in columns["retyped"].items()
     )
+    for name, readers in mart["downstream"].items():
+        yield f"From {name} come {', '.join(readers):.500}"
     if not mart["key"] and mart["added"] and mart["removed"]:
         yield "It has no unique key, so a row that changes counts as removed and added."
     for name, (old, new) in mart["sums"].items():

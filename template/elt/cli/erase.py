@@ -12,7 +12,9 @@ from elt.erasing import erase, traces
 from elt.erasing.plan import Plan, find
 from elt.errors import Refused
 from elt.lake import erasures
-from elt.transform import forgetting, leftovers
+from elt.project import settings
+from elt.tables import names
+from elt.transform import forgetting, leftovers, parsed, sources
 from elt.wording import counted
 
 OUT_OF_REACH = (
@@ -39,11 +41,14 @@ def main(args: Namespace) -> None:
             raise Refused("Say whom to erase, as in: elt erase customers.id=4711")
         print(table(("erased, UTC", "from", "rows"), past))
         return
-    plan = find(args.project, pairs)
+    if args.shard and args.all_shards:
+        raise Refused("Give either --shard or --all-shards.")
+    plan = find(args.project, pairs, "" if args.all_shards else args.shard)
     with loaded_airflow("erase"):
         found = traces.Traces(pairs, plan.addresses, plan.tables)
     _show(plan, found)
     if args.dry_run:
+        _show_readers(plan)
         return
     confirm(args, "Nothing was erased.")
 
@@ -92,6 +97,30 @@ def _show(plan: Plan, found: traces.Traces) -> None:
         ),
     ]
     print("It cannot reach:", *OUT_OF_REACH, *kept, sep="\n  ", flush=True)
+
+
+def _show_readers(plan: Plan) -> None:
+    """The columns to which the named ones lead."""
+    selectors = [
+        each.selector for each in sources.raw_tables(plan.project) if each.table in plan.tables
+    ]
+    if not selectors:
+        return
+    from elt.transform import columns  # it imports sqlglot
+
+    with parsed.opened(plan.project, target := warehouse.connect()) as dbt:
+        lineage = columns.compiled(dbt, " ".join(selectors))
+    named = {
+        (
+            f"{settings.raw_schema()}.{table}",
+            target.dialect.column(rule.columns[-1].partition(".")[0]).lower(),
+        )
+        for table in plan.tables
+        for rule in plan.own(table)
+        if rule.columns[-1] != names.ROW_KEY
+    }
+    if readers := lineage.downstream(named):
+        print("Those values are also in:", *readers, sep="\n  ")
 
 
 def _from_file(name: str | None) -> list[tuple[str, str]]:

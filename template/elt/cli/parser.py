@@ -41,6 +41,8 @@ def build() -> ArgumentParser:
     flag("--to", dest="last", metavar="P", help="last partition, included (default: the first)")
     flag("--param", **_pairs("KEY=VALUE"), help="a DAG param; the value is JSON, or else text")
     flag("--full", action="store_true", help="read everything again, and swap it in")
+    some_shards: dict[str, Any] = {"action": "append", "default": [], "metavar": "S"}
+    flag("--shard", **some_shards, help="only this shard; may be repeated")
 
     flag = command("load", "Load a file or URL into a raw table.", stack=True)
     flag("file", metavar="FILE")
@@ -74,6 +76,7 @@ def build() -> ArgumentParser:
 
     flag = command("undo", "Take back a table's last load, drop or retype.", stack=True)
     flag("table", metavar="TABLE")
+    flag("--shard", metavar="S", help="only this shard")
     flag("--partition", metavar="P", help="only this partition")
     flag("--yes", action="store_true", help="do not ask")
     flag("--no-dbt", action="store_true", help="do not build its models afterwards")
@@ -83,6 +86,7 @@ def build() -> ArgumentParser:
     )
     flag("dag", metavar="NAME").completer = dag_names
     flag("--json", action="store_true", help="print JSON")
+    flag("--shard", **some_shards, help="only this shard; may be repeated")
     flag("--repair", action="store_true", help="mend what differs, and build the models")
 
     flag = command("erase", "Erase a person's rows everywhere, and keep them out.", stack=True)
@@ -93,6 +97,8 @@ def build() -> ArgumentParser:
         help="with none: show or finish past ones",
     )
     flag("--from", dest="file", metavar="FILE", help="one such pair on each line")
+    flag("--shard", metavar="S", help="only in this shard")
+    flag("--all-shards", action="store_true", help="the value means one person in every shard")
     flag("--dry-run", action="store_true", help="only show the rows of each table")
     flag("--yes", action="store_true", help="do not ask")
 
@@ -137,14 +143,23 @@ def build() -> ArgumentParser:
 
     flag = command("new", "Write a DAG, a dbt source, a staging model and tests for a source.")
     flag("name", metavar="NAME").completer = dag_names
-    sources = "a file, glob or URL, maybe with {hour}, {date} or {month}; connection:CONN_ID; api:CONN_ID/PATH; or python"
+    sources = "a file, glob or URL, maybe with {hour}, {date} or {month}; connection:CONN_ID, or connection:a,b for shards; api:CONN_ID/PATH; or python"
     flag("--from", dest="source", metavar="SOURCE", help=sources)
-    flag("--update", action="store_true", help="add the tables that NAME's schema has gained")
+    flag(
+        "--update",
+        action="store_true",
+        help="bring NAME's DAG and staging up to date with its source",
+    )
+    flag("--dry-run", action="store_true", help="with --update: only show what it would do")
     flag("--key", action="append", default=[], metavar="COLUMN", help="keep each key's latest row")
     flag("--order-by", metavar="COLUMN", help="with --key: the column that says which is latest")
     flag("--partition", metavar="P", help="the day or month to look at")
     flag("--table", action="append", default=[], metavar="T", help="of a connection, to copy")
-    flag("--schema", metavar="S", help="of a connection: copy all its tables, or those of --table")
+    flag(
+        "--schema",
+        metavar="S",
+        help="of a connection: copy all its tables, or those of --table. With a *, each match is a shard",
+    )
     flag(
         "--cursor", metavar="COLUMN", help="a time or a number that grows with each change of a row"
     )
@@ -152,6 +167,8 @@ def build() -> ArgumentParser:
     flag(
         "--log", action="store_true", help="for Postgres: follow its write-ahead log, with no scan"
     )
+    tables: dict[str, Any] = {"action": "extend", "nargs": "*", "metavar": "TABLE"}
+    flag("--history", **tables, help="keep each version of each row, in all tables or in these")
     flag("--since-param", metavar="PARAM", help="of an API: the parameter that takes the cursor")
     flag("--openapi", metavar="FILE", help="of an API: its description, in which --table is found")
     flag("--paging", metavar="HOW", help="of an API, if it cannot be told, such as none or page:p")

@@ -22,7 +22,7 @@ def main(args: Namespace) -> None:
     tables = {s.table for s in sources.raw_tables(project) if s.file.startswith(f"dbt/{folder}")}
     synced = {n: each for n, each in pipelines.read_all().items() if n.partition("+")[0] == name}
     tables |= {
-        *(table for each in synced.values() for table in each.tables),
+        *(table for each in synced.values() for table in (*each.tables, *each.sharded_tables)),
         *(ref.table for ref in lake.contents() if ref.table == name),
     }
     if not (files or tables):
@@ -71,7 +71,11 @@ def main(args: Namespace) -> None:
         with suppress(Missing):
             (removal := drop.plan(table, None)).remove_rows()
             removal.remove_table()
-        for place in (layout.table_versions(table), layout.state_folder(table)):
+        for place in (
+            layout.table_versions(table),
+            layout.state_folder(table),
+            layout.shards_folder(table),
+        ):
             storage.remove(*storage.own_files_under(f"{place}/"))
     for pipeline in synced:
         if slots:

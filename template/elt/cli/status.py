@@ -79,6 +79,7 @@ def _text(found: dict[str, Any]) -> str:
         for row in found.get("loads", ())
     ]
     proven = [(t["table"], _time(t["proven_at"])) for t in found["tables"] if t["proven_at"]]
+    shards = [(s["dag"], s["shard"], _time(s["synced_at"]) or "never") for s in found["shards"]]
     kept = [
         (old["partition"], old["rows"], old["fate"], _time(old["at"]), old["path"])
         for old in found.get("versions", ())
@@ -106,6 +107,7 @@ def _text(found: dict[str, Any]) -> str:
             ("earlier version of", "rows", "was", "at, UTC", "in the lake"), kept[-LOADS_SHOWN:]
         ),
         proven and table(("table", "last equal to its source, UTC"), proven),
+        shards and table(("DAG", "shard", "last read whole, UTC"), shards),
         *(
             f"The slot {e['slot']} keeps {e['bytes'] / 2**20:,.0f} MiB of its source's log."
             for e in found["logs"]

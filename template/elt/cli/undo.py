@@ -8,7 +8,7 @@ from elt.pipeline import undo
 
 
 def main(args: Namespace) -> None:
-    undoing = undo.plan(args.table, args.partition)
+    undoing = undo.plan(args.table, args.partition, args.shard)
     print(undoing)
     confirm(args, "Nothing was changed.")
     undoing.run()

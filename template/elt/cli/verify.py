@@ -14,12 +14,12 @@ from elt.airflow import owners, plans
 from elt.cli.console import loaded_airflow
 from elt.cli.models import rebuild
 from elt.cli.run import find_dag
-from elt.errors import Refused
+from elt.errors import EltError, Refused
 from elt.lake import private_columns, state
 from elt.pipeline import verify
-from elt.pipeline.sync import Sync, checking
+from elt.pipeline.sync import ShardedSync, Sync, checking, shards
 from elt.pipeline.verify import Verdict
-from elt.wording import counted, each_cause_once
+from elt.wording import counted, each_cause_once, in_shard
 
 KEYS_SHOWN = 10
 
@@ -31,18 +31,25 @@ class Check:
 
 
 def main(args: Namespace) -> int:
-    verdicts, repaired = [], []
+    verdicts, repaired, errors = [], [], []
     with loaded_airflow("verify"):
         dag = find_dag(args.project, args.dag)
         for task in dag.tasks if args.repair else ():
             owners.claim(task)
-        for check in _checks(dag):
-            if not (verdict := check.compare()).is_equal and args.repair:
+        for check in _checks(dag, args.shard):
+            try:
+                verdict = check.compare()
+            except EltError as error:  # one shard or table that cannot be read hides no other
+                errors.append(error)
+                continue
+            if not verdict.is_equal and args.repair:
                 verify.load_from_the_lake(verdict.table)
                 check.repair()
                 repaired.append(verdict)
                 verdict = check.compare()
             verdicts.append(verdict)
+    if errors and not verdicts:
+        raise EltError(each_cause_once(errors))
     if not verdicts:
         raise Refused(
             f"{args.dag} keeps no table equal to a database or an API, so there is nothing to compare."
@@ -66,16 +73,23 @@ def main(args: Namespace) -> int:
         print(
             f"A change since the last run shows here too. To mend them all: elt verify {args.dag} --repair"
         )
+    if errors:
+        raise EltError(each_cause_once(errors))
     return 0 if is_equal else 1
 
 
-def _checks(dag: Any) -> Iterator[Check]:
-    for plan in map(plans.of, dag.tasks):
-        if isinstance(plan, Sync):
-            for table in plan.keys:
-                yield Check(
-                    partial(checking.compare, plan, table), partial(checking.repair, plan, table)
-                )
+def _checks(dag: Any, only: list[str]) -> Iterator[Check]:
+    declared = list(map(plans.of, dag.tasks))
+    if only and not any(isinstance(each, ShardedSync) for each in declared):
+        raise Refused(f"{dag.dag_id} has no shards. Leave --shard out.")
+    for plan in declared:
+        if isinstance(plan, Sync | ShardedSync):
+            for part in [plan] if isinstance(plan, Sync) else shards.parts(plan, only):
+                for table in part.keys:
+                    yield Check(
+                        partial(checking.compare, part, table),
+                        partial(checking.repair, part, table),
+                    )
         elif plan and plan.history:
             yield from _by_period(plan)
 
@@ -113,9 +127,10 @@ def _by_period(source: Any) -> Iterator[Check]:
 
 
 def _text(verdict: Verdict) -> str:
+    name = in_shard(verdict.table, verdict.shard)
     if verdict.is_equal:
-        return f"raw.{verdict.table} equals its source, with {counted(verdict.rows, 'row')}."
-    lines = [f"raw.{verdict.table} differs from its source, by {', '.join(verdict.key):.100}:"]
+        return f"raw.{name} equals its source, with {counted(verdict.rows, 'row')}."
+    lines = [f"raw.{name} differs from its source, by {', '.join(verdict.key):.100}:"]
     for kind, count in verdict.counts.items():
         keys = [", ".join(map(str, key))[:100] for key in verdict.keys[kind][:KEYS_SHOWN]]
         more = "; …" if count > len(keys) else ""

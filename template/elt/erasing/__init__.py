@@ -39,10 +39,10 @@ def erase(plan: Plan, forget_traces: Callable[[], None]) -> Built:
 def _begin(known: erasures.Erasures, plan: Plan) -> None:
     for is_history, rules in ((False, plan.rules), (True, plan.histories)):
         for table, rule in rules:
-            kind = table, list(rule.columns), is_history
-            same = [e for e in known.entries if (e.table, e.columns, e.is_history) == kind]
+            kind = table, list(rule.columns), is_history, rule.shard
+            same = [e for e in known.entries if (e.table, e.columns, e.is_history, e.shard) == kind]
             if not same:
-                known.entries.append(erasures.Entry(table, kind[1], set(rule.digests), is_history))
+                known.entries.append(erasures.Entry(table, kind[1], set(rule.digests), *kind[2:]))
             for entry in same:
                 entry.digests.update(rule.digests)
     counted_before = {name: rows for name, rows in (known.pending or {}).items() if rows}

@@ -33,8 +33,8 @@ class Earlier:
 
 def ranking_of(table: str) -> Ranking:
     """A synced table has its own key, also with no model."""
-    ranking, synced = state.ranking(table), state.read(table).checkpoints.values()
-    key = next((each.key for each in synced), None)
+    ranking, known = state.ranking(table), state.read(table)
+    key = [names.ROW_KEY] if known.history_of else known.synced_key
     return replace(ranking, key=key, order=LAST_WRITTEN, ordered_by=[]) if key else ranking
 
 
@@ -48,21 +48,20 @@ def find(
     named = sorted({c for rule in rules for c in rule.columns if c in has} - {*ranking.key})
     mails = [column for column in has if "mail" in column]
     wanted = {
-        *(c.partition(".")[0] for rule in rules for c in rule.columns),
+        *(c.partition(".")[0] for rule in rules for c in rule.needed),
         *ranking.ordered_by,
         *mails,
         DELETED,
+        names.ENDS,
     }
     found, parts, count = Earlier(), [], 0
     for file, entry in files.items() if keys else ():
         for batch in erasure.matching(file, [erasure.rule_for(ranking.key, keys)], wanted):
-            size = len(batch)
+            size, ends = len(batch), [c for c in (names.ENDS, DELETED) if c in batch.column_names]
             ours = {
                 "_elt_key": erasure.joined(batch, ranking.key),
                 "_elt_matches": erasure.any_of(rules, batch),
-                "_elt_gone": batch[DELETED].is_valid()
-                if DELETED in batch.column_names
-                else pa.repeat(False, size),
+                "_elt_gone": batch[ends[0]].is_valid() if ends else pa.repeat(False, size),
                 names.PARTITION: pa.repeat(entry.partition, size),
                 names.LOADED_AT: pa.repeat(entry.loaded_at.replace(tzinfo=None), size),
                 POSITION: pa.arange(count, count + size),

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from elt import lake, warehouse
@@ -37,8 +37,8 @@ class Plan:
         return [rule for name, rule in self.rules + self.histories if name in ("", table)]
 
 
-def find(project: Project, pairs: Sequence[tuple[str, str]]) -> Plan:
-    """It also finishes an erase that was cut short."""
+def find(project: Project, pairs: Sequence[tuple[str, str]], shard: str | None = None) -> Plan:
+    """It also finishes an erase that was cut short. An empty `shard` means all, and None that nobody has said."""
     warehouse.check_lake()
     known, nodes = erasures.read(), lineage.read(project)
     tables = sorted(
@@ -52,22 +52,39 @@ def find(project: Project, pairs: Sequence[tuple[str, str]]) -> Plan:
         values[
             (table, names.column_name(column)) if is_table else ("", names.column_name(name))
         ].append(value)
+    states = state.read_all()
+    given = [
+        (t, replace(erasure.rule_for([c], each), shard=shard or ""))
+        for (t, c), each in values.items()
+    ]
+    kept_versions = {known.history_of: name for name, known in states.items() if known.history_of}
     found = Plan(
-        project, nodes, [(t, erasure.rule_for([c], each)) for (t, c), each in values.items()]
+        project,
+        nodes,
+        given + [(kept_versions[t], rule) for t, rule in given if t in kept_versions],
     )
-    hashed = {column for each in state.read_all().values() for column in each.hashed | each.private}
+    hashed = {column for each in states.values() for column in each.hashed | each.private}
     found.histories += [
-        (table, erasure.rule_for_hashes(rule.columns, rule.values))
+        (table, replace(erasure.rule_for_hashes(rule.columns, rule.values), shard=rule.shard))
         for table, rule in found.rules
         if rule.columns[0] in hashed and any("@" in value for value in rule.values)
     ]
     for entry in known.entries if known.pending is not None else ():
         (found.histories if entry.is_history else found.rules).append(
-            (entry.table, Rule(entry.columns, entry.digests))
+            (entry.table, Rule(entry.columns, entry.digests, shard=entry.shard))
         )
     unused = set(values)
+    shards = sorted({name for each in states.values() for name in each.shards})
+    if shard and shard not in shards:
+        raise Refused(
+            f"There is no shard {shard!r}. There are: {', '.join(shards) or 'none':.500}."
+        )
     for table in tables:
         columns = _count(found, table)
+        if shard is None and table in states and states[table].shards:
+            _check_is_one_person(
+                {c: each for (t, c), each in values.items() if t in ("", table)}, table, columns
+            )
         unused -= {(t, c) for t, c in unused if t in ("", table) and Rule([c], ()).fits(columns)}
     for keeper in kept:
         node, rules = keeper.node, keeper.own_rules(found.rules + found.histories)
@@ -88,6 +105,17 @@ def find(project: Project, pairs: Sequence[tuple[str, str]]) -> Plan:
             f"{f'raw.{table} has no' if table else 'No table has the'} column {column!r}. Nothing was erased. `elt status` lists the tables."
         )
     return found
+
+
+def _check_is_one_person(values: dict[str, list[str]], table: str, columns: set[str]) -> None:
+    """Each shard has its own customer 4711. An address or a UUID is the same person everywhere."""
+    for column, each in values.items():
+        is_unique = all("@" in value or erasure.UUID.fullmatch(value) for value in each)
+        if Rule([column], ()).fits(columns) and not is_unique:
+            raise Refused(
+                f"raw.{table} has shards, and in each that {column} may be another person's. Nothing was erased. "
+                "Name the shard with --shard, or give --all-shards."
+            )
 
 
 def _count(found: Plan, table: str) -> set[str]:

@@ -9,28 +9,44 @@ from elt.health import alerts
 from elt.health.tables import TableStatus
 from elt.project import Project
 from elt.transform import sources
+from elt.wording import in_shard
 
 UNITS = ("minute", "hour", "day")
 
 
-def stale(project: Project, tables: list[TableStatus]) -> Iterator[dict[str, Any]]:
-    """A table that was never loaded is not stale: its pipeline has not begun."""
+def stale(
+    project: Project, tables: list[TableStatus], shards: list[dict[str, Any]]
+) -> Iterator[dict[str, Any]]:
+    """A table that was never loaded is not stale: its pipeline has not begun.
+
+    A quiet shard is no more stale than a quiet customer is. So a shard goes by when it was last read.
+    """
     loaded = {each.table: each.loaded_at for each in tables}
     for source in sources.raw_tables(project):
         rules = [
             rule for key in ("warn_after", "error_after") if (rule := source.freshness.get(key))
         ]
-        limits = {_length(rule, source.file): rule for rule in rules}
-        last = loaded.get(source.table)
-        if limits and last and datetime.now(UTC) - last > min(limits):
-            rule = limits[min(limits)]
-            yield {
-                "table": source.table,
-                "loaded_at": last.isoformat(),
-                "problem": f"raw.{source.table} has had no new data since {last:%Y-%m-%d %H:%M} UTC, "
-                f"and its rule allows {rule['count']} {rule['period']}s. Check that its DAG is on "
-                f"and that the source still changes, or change `freshness` in {source.file}.",
-            }
+        if not (limits := {_length(rule, source.file): rule for rule in rules}):
+            continue
+        times = {"": loaded.get(source.table)} | {
+            each["shard"]: datetime.fromisoformat(each["synced_at"])
+            for each in shards
+            if each["synced_at"] and source.table in each["tables"]
+        }
+        rule = limits[min(limits)]
+        for shard, last in times.items():
+            if last and datetime.now(UTC) - last > min(limits):
+                name, what = (
+                    in_shard(source.table, shard),
+                    "not been read" if shard else "had no new data",
+                )
+                yield {
+                    "table": name,
+                    "loaded_at": last.isoformat(),
+                    "problem": f"raw.{name} has {what} since {last:%Y-%m-%d %H:%M} UTC, "
+                    f"and its rule allows {rule['count']} {rule['period']}s. Check that its DAG is on "
+                    f"and that the source still changes, or change `freshness` in {source.file}.",
+                }
 
 
 def announce(report: dict[str, Any]) -> None:

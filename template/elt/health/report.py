@@ -7,7 +7,7 @@ from typing import Any
 
 from elt import warehouse
 from elt.errors import Refused
-from elt.health import freshness, slots, stores, tables
+from elt.health import freshness, shards, slots, stores, tables
 from elt.lake import erasures, pipelines
 from elt.pipeline.sync import Declared
 from elt.project import Project
@@ -38,6 +38,7 @@ def gather(
             )
         ledger = [row for row in ledger if row.table == table]
     states, synced = tables.statuses(ledger), pipelines.read_all()
+    parts = shards.survey(synced, {row.table for row in ledger}, {each["dag"] for each in dags})
     report: dict[str, Any] = {
         "as_of": as_of and as_of.isoformat(),
         "tables": [
@@ -45,6 +46,9 @@ def gather(
             for each in states
         ],
         "dags": dags,
+        "shards": [
+            {key: value for key, value in each.items() if key != "tables"} for each in parts
+        ],
         "tests": [] if table else _tests(project),
         "environments": [
             {
@@ -61,7 +65,7 @@ def gather(
             for name, each in synced.items()
             if each.gained and not table and name.partition("+")[0] in {d["dag"] for d in dags}
         ],
-        "stale": list(freshness.stale(project, states)),
+        "stale": list(freshness.stale(project, states, parts)),
     }
     report["notes"] += tables.emptied_by_undo({row.table for row in ledger}, table)
     if left_over:
@@ -96,7 +100,7 @@ def gather(
             for t in report["tests"]
             if t["status"] != "warn"
         ),
-        *(each["problem"] for each in report["stale"] + report["logs"] if each["problem"]),
+        *(each["problem"] for each in parts + report["stale"] + report["logs"] if each["problem"]),
         *broken_files,
         *["An erase was cut short, or is still running. Run: elt erase"]
         * (erasures.read().pending is not None),

@@ -35,7 +35,7 @@ def survey(declared: Mapping[str, Declared] | None) -> list[Found]:
     own = [
         (n, held) for n, each in recorded.items() for held in (*each.retired, each.current) if held
     ]
-    followed = {each.log for each in (declared or {}).values() if each.log}
+    followed = {log for each in (declared or {}).values() for log in each.logs}
     found: dict[tuple[str, str], Found] = {}
     for name, conn_id in sorted(followed | {(name, held.conn_id) for name, held in own}):
         current = recorded[name].current if name in recorded else None

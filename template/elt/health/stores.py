@@ -50,7 +50,7 @@ def without_a_dag(
 ) -> Iterator[str]:
     """Tables that were synced, and whose models would go on showing their last rows as current."""
     kept = {table for each in declared.values() for table in each.tables}
-    synced = {table for table, known in state.read_all().items() if known.checkpoints}
+    synced = {table for table, known in state.read_all().items() if known.is_synced}
     if not (left := synced.intersection(loaded) - kept):
         return
     for source in sources.raw_tables(project):

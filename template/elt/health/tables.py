@@ -2,7 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from statistics import median
 from typing import Any
 
@@ -12,6 +12,7 @@ from elt.tables.partitions import Period, period_in
 from elt.warehouse.ledger import Entry, rows_of
 
 PERIODS_SHOWN = 30
+GAP_SHOWN_FOR = timedelta(days=30)
 BARS = "▁▂▃▄▅▆▇█"
 GAP, DROP, SKIPPED = "·", "!", "_"
 
@@ -122,8 +123,12 @@ def _status(loads: list[Entry], known: state.TableState) -> TableStatus:
             f"raw.{table} has gained {', '.join(fields):.300}. To get such a field as a column, add a line "
             f"with json_field to stg_{table}, or to the model of its list."
         )
-    if known.lacks_rows:
-        notes.append(f"raw.{table} {known.lacks_rows}, so its models wait.")
+    if known.incomplete and not known.unfinished:
+        notes.append(f"raw.{table} {known.incomplete}, so its models wait.")
+    if (gap := known.last_gap) and datetime.now(UTC) - gap.end < GAP_SHOWN_FOR:
+        notes.append(
+            f"raw.{table} may lack versions from {gap.start:%Y-%m-%d %H:%M} to {gap.end:%Y-%m-%d %H:%M} UTC, because {gap.why}."
+        )
     stored, left_out = private_columns.credentials(known)
     if stored:
         notes.append(f"raw.{table} holds what is named like a credential: {', '.join(stored)}.")

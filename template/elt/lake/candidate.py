@@ -29,6 +29,7 @@ class Candidate:
     version: Version
     is_insisted_on: bool = False  # by a person, so it is loaded even if it was undone
     changed_types: bool = False  # of the table, once it is loaded
+    is_newest_file: bool = False  # of its source, so it shows which columns that has now
     absent_columns: dict[str, str] = field(default_factory=dict)  # the table's that it lacks
 
     @property

@@ -19,6 +19,7 @@ class Entry(Struct, omit_defaults=True):
     columns: list[str]
     digests: set[str]
     is_history: bool = False  # of keys whose earlier rows go too. It ends with its erase.
+    shard: str = ""
 
 
 class Done(Struct):
@@ -49,4 +50,4 @@ def rules_for(table: str) -> "list[Rule]":
         return []
     from elt.readers.erasure import Rule
 
-    return [Rule(each.columns, each.digests) for each in own]
+    return [Rule(each.columns, each.digests, shard=each.shard) for each in own]

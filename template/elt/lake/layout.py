@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from urllib.parse import unquote
@@ -9,10 +10,12 @@ from urllib.parse import unquote
 from elt.errors import Refused
 from elt.ref import Ref
 from elt.tables import names
+from elt.tables.partitions import numbered, shard_of
 
 RAW = "raw"
 VERSIONS = "versions"
 STATE = "state"
+SHARDS = "shards"
 PIPELINES = "pipelines"
 SNAPSHOTS = "snapshots"
 
@@ -24,6 +27,7 @@ _NAME, _DOCUMENT = r"(\d{8}T\d{6}-[0-9a-f]{12}|0(?=-))", r"(\d+\.json|[0-9a-f]{1
 OURS = re.compile(
     rf"{VERSIONS}/[^/]+/[^/]+/({_NAME}(\.parquet|-[^/]*)|{_DOCUMENT})"
     rf"|{STATE}/[^/]+/((seen|unlisted|paused)\.parquet|before-{_NAME}\.json|{_DOCUMENT})"
+    rf"|{SHARDS}/[^/]+/[^/]+/(seen\.parquet|{_DOCUMENT})"
     rf"|{SNAPSHOTS}/[^/]+/({_NAME}\.parquet|{_DOCUMENT})|{PIPELINES}/[^/]+/{_DOCUMENT}"
     r"|reports/dbt/\d{8}T\d{6}\.\d{6}-[^/]+/(run_results\.json|manifest\.json(\.gz)?|compiled\.zip)"
     r"|xcom(/[\w-]*-[0-9a-f]{12}){5}/(value\.json(\.\w+)?|\d+\.parquet)"
@@ -58,6 +62,15 @@ def place_at(path: str) -> Ref | None:
     return place(unquote(parts[1]), unquote(parts[2].removesuffix(".parquet")))
 
 
+def partitions_among(paths: Iterable[str], shard: str) -> set[str]:
+    """Those of one shard, or of none, whose files these are."""
+    parts = (path.split("/") for path in paths if path.endswith(".parquet"))
+    stems = [each[2].removesuffix(".parquet") for each in parts if len(each) == 3]
+    start = _segment(numbered(0, shard)).rstrip("0")  # which spares decoding those of other shards
+    found = (unquote(stem) for stem in stems if stem.startswith(start))
+    return {name for name in found if shard_of(name) == shard}
+
+
 def table_folder(table: str) -> str:
     return f"{RAW}/{_segment(names.table_name(table))}"
 
@@ -70,7 +83,13 @@ def place_of_versions(folder: str) -> Ref:
     return place(*map(unquote, folder.split("/")[1:]))
 
 
-def state_folder(table: str) -> str:
+def shards_folder(table: str) -> str:
+    return f"{SHARDS}/{_segment(names.table_name(table))}"
+
+
+def state_folder(table: str, shard: str = "") -> str:
+    if shard:
+        return f"{shards_folder(table)}/{_segment(shard)}"
     return f"{STATE}/{_segment(names.table_name(table))}"
 
 
@@ -87,9 +106,9 @@ def state_before(table: str, step: str) -> str:
     return f"{state_folder(table)}/before-{step}.json"
 
 
-def seen_rows(table: str) -> str:
+def seen_rows(table: str, shard: str = "") -> str:
     """A digest of each row that a sync's overlap will read again."""
-    return f"{state_folder(table)}/seen.parquet"
+    return f"{state_folder(table, shard)}/seen.parquet"
 
 
 def unlisted_keys(table: str) -> str:

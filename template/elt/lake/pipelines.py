@@ -1,6 +1,7 @@
 """What the lake knows of a DAG's sync of several tables, as one value in `pipelines/<name>/`."""
 
 from collections.abc import Callable
+from datetime import datetime
 from typing import Any
 from urllib.parse import unquote
 
@@ -17,6 +18,12 @@ class Held(Struct, frozen=True):
     has_publication: bool
 
 
+class Shard(Struct, frozen=True, omit_defaults=True):
+    conn_id: str
+    synced_at: datetime | None = None  # when all its tables last were
+    problem: str = ""  # of its last run
+
+
 class Pipeline(Struct, omit_defaults=True):
     conn_id: str = ""
     slot: str = ""  # on the source, if it follows the log
@@ -25,6 +32,8 @@ class Pipeline(Struct, omit_defaults=True):
     tables: list[str] = []  # the raw tables that the slot is for
     left_out: list[str] | None = None  # the schema's other tables at the first run
     gained: list[str] = []  # those that it has had since, and the DAG does not name
+    shards: dict[str, Shard] = {}
+    sharded_tables: list[str] = []  # the raw tables that those fill
 
     @property
     def current(self) -> Held | None:

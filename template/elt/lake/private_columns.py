@@ -17,9 +17,11 @@ from elt.sources.database import Rows
 from elt.tables import names, schema
 
 
-def options_for(table: str, given: Mapping[str, Any]) -> Options:
+def options_for(
+    table: str, given: Mapping[str, Any], known: state.TableState | None = None
+) -> Options:
     """The reader options, with what the lake knows of the table."""
-    known = state.read(table)
+    known = known or state.read(table)
     options = Options.of(known.with_types(given), known.readings)
     if erased := erasures.rules_for(table):
         check_key()

@@ -16,9 +16,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from elt.errors import Refused
 from elt.project import paths
-from elt.readers.columns import FileColumns, arrow_type, batch_rows, open_parquet
+from elt.readers.columns import (
+    BATCH_BYTES,
+    FileColumns,
+    arrow_type,
+    batch_rows,
+    common_types,
+    open_parquet,
+)
 from elt.tables import names, schema
 from elt.tables.names import DELETED
 
@@ -64,8 +70,19 @@ class RowSets:
     def new_file(self) -> Path:
         return self.folder / f"{os.urandom(8).hex()}.parquet"
 
-    def rows(self, file: Path, cursor: str = "", where: str = "true") -> str:
-        """SQL for the file's rows: `position`, `key`, `fingerprint`, `is_deleted`, `cursor`, `key_digest` and `row_digest`."""
+    def rows(
+        self,
+        file: Path,
+        cursor: str = "",
+        where: str = "true",
+        *,
+        compared: Collection[str] | None = None,
+        also: Sequence[str] = (),
+    ) -> str:
+        """SQL for the file's rows: `position`, `key`, `fingerprint`, `is_deleted`, `cursor`, `key_digest` and `row_digest`.
+
+        The fingerprint is of the `compared` columns, or of all. `also` are more columns, with plain names.
+        """
         found = FileColumns(file)
         types, digests = found.types, ["key_digest", "row_digest"] * bool(found.digests)
         alias = {column: f"c{number}" for number, column in enumerate(types)}
@@ -77,13 +94,14 @@ class RowSets:
             return f"concat({', '.join(parts) or literal('')})"
 
         named = ", ".join([*alias.values(), *digests])
+        more = "".join(f"{alias.get(column, 'null')} as {column}, " for column in also)
         no_digests = (
             "" if digests else ", (select null::bigint as key_digest, null::bigint as row_digest)"
         )
         return (
             f"(select file_row_number as position, {text(self.key)} as key, "
-            f"md5({text(sorted(types))}) as fingerprint, {alias.get(DELETED, 'null')} is not null as is_deleted, "
-            f"{alias.get(cursor, 'null')} as cursor, key_digest::bigint as key_digest, row_digest::bigint as row_digest "
+            f"md5({text(sorted(types if compared is None else compared))}) as fingerprint, {alias.get(DELETED, 'null')} is not null as is_deleted, "
+            f"{more}{alias.get(cursor, 'null')} as cursor, key_digest::bigint as key_digest, row_digest::bigint as row_digest "
             f"from {read(file)} as file({named}){no_digests} where {where})"
         )
 
@@ -128,28 +146,34 @@ class RowSets:
         rank = f"row_number() over (partition by key order by {order}position desc)"
         return self.only(file, f"select position from {self.rows(file, cursor)} qualify {rank} = 1")
 
-    def joined(self, earlier: Path, later: Path) -> Path | None:
-        """Both in one file, with the types that a table would get. None if it would refuse."""
-        files = FileColumns(earlier), FileColumns(later)
-        try:
-            types = schema.plan_load("", *files).types
-        except Refused:
-            return None
+    def joined(self, *paths: Path) -> Path:
+        """All in one file, with the types that a table would get. It is refused as that table would refuse."""
+        if not paths[1:]:
+            return paths[0]
+        files = list(map(FileColumns, paths))
+        types = common_types("", files)
         digests = names.DIGESTS if any(file.digests for file in files) else []
         types |= dict.fromkeys(digests, schema.INTEGER)
-        given = files[1].given_names | files[0].given_names
+        given = {c: name for file in reversed(files) for c, name in file.given_names.items()}
         stored = pa.schema((given.get(c, c), arrow_type(kind)) for c, kind in types.items())
-        tables = []
-        for file in files:
-            table = open_parquet(file.path).read().rename_columns([*file.types, *file.digests])
-            arrays = [
-                _widened(table[column], field.type)
-                if column in table.column_names and table[column].null_count < len(table)
-                else pa.nulls(len(table), field.type)
-                for column, field in zip(types, stored, strict=True)
-            ]
-            tables.append(pa.table(arrays, schema=stored))
-        pq.write_table(pa.concat_tables(tables), target := self.new_file())
+        with pq.ParquetWriter(target := self.new_file(), stored) as writer:
+            waiting: list[pa.RecordBatch] = []  # so that small files do not make small row groups
+            for file in files:
+                own = [*file.types, *file.digests]
+                for arrays in file.batches(own) if own else ():
+                    found, size = dict(zip(own, arrays, strict=True)), len(arrays[0])
+                    whole = [
+                        _widened(found[column], field.type)
+                        if column in found and found[column].null_count < size
+                        else pa.nulls(size, field.type)
+                        for column, field in zip(types, stored, strict=True)
+                    ]
+                    waiting.append(pa.record_batch(whole, schema=stored))
+                    if sum(each.nbytes for each in waiting) > BATCH_BYTES:
+                        writer.write_table(pa.Table.from_batches(waiting, stored))
+                        waiting.clear()
+            if waiting:
+                writer.write_table(pa.Table.from_batches(waiting, stored))
         return target
 
     def with_no_tombstones(self, file: Path) -> Path:
@@ -194,7 +218,7 @@ def _as_text(column: str, kind: schema.Type) -> str:
     return f"{column}::timestamp::varchar" if kind == schema.DATE else f"{column}::varchar"
 
 
-def _widened(values: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
+def _widened(values: pa.Array, kind: pa.DataType) -> pa.Array:
     # Arrow asks for room for any integer, though these values are known to fit.
     is_to_decimal = pa.types.is_decimal(kind) and values.type != kind
     return (values.cast(pa.decimal256(76, kind.scale)) if is_to_decimal else values).cast(kind)

@@ -1,6 +1,9 @@
-"""All that the lake knows of a table beside its files, as one value in `state/<table>/`."""
+"""All that the lake knows of a table beside its files, as one value in `state/<table>/`.
 
-from collections.abc import Callable, Mapping
+Each shard of a table has a value of its own, in `shards/<table>/<shard>/`, with how far its sync has come.
+"""
+
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 from datetime import datetime
 from typing import Any, Literal
@@ -12,9 +15,30 @@ from elt.errors import EltError
 from elt.lake import documents, layout, storage
 from elt.lake.records import new_name
 from elt.project import models
+from elt.ref import Ref
 from elt.tables import names, schema
-from elt.tables.checkpoint import Checkpoint
+from elt.tables.checkpoint import Checkpoint, file_id
+from elt.tables.partitions import shard_of
 from elt.tables.ranking import Ranking
+
+
+class Origin(Struct, frozen=True, omit_defaults=True):
+    """What a database's catalogue said of a table when it was last read. Columns have their stored names."""
+
+    id: str = ""  # it stays when the table is renamed, as `numbers` do when a column is
+    name: str = ""
+    numbers: dict[str, str] = {}
+    types: dict[str, str] = {}  # in the database's words
+    primary_key: list[str] = []  # the last that was also the DAG's key
+    read_again: str = ""  # the DAG's last reason for that
+
+
+class Gap(Struct, frozen=True):
+    """A time in which a history may lack versions."""
+
+    start: datetime
+    end: datetime
+    why: str
 
 
 class TableState(Struct, omit_defaults=True):
@@ -32,7 +56,10 @@ class TableState(Struct, omit_defaults=True):
     absent: dict[
         str, str
     ] = {}  # with its type, each column that some file lacked. A new table has these too.
-    gone: set[str] = set()  # columns that its database no longer has
+    # The columns that its source no longer has. Each with the shards that lack it, or the partition that first did.
+    gone: dict[str, set[str]] = {}
+    gone_from: set[str] = set()  # the shards whose database no longer has the table
+    renamed: dict[str, str] = {}  # as the option, for renames that the catalogue has proven
     new_fields: dict[str, datetime] = {}  # nested ones that staging did not name when they came
     uncleaned: set[str] = set()  # private columns whose plain values its models may still have
     credentials: dict[str, Literal["stored", "left out"]] = {}  # columns that are named so
@@ -47,13 +74,19 @@ class TableState(Struct, omit_defaults=True):
     refused: set[str] = set()  # the partitions that may have a refused file
     undone: set[str] = set()  # the partitions that wait for a corrected file
 
+    # These four are each shard's own.
     # By the file that each came with. The one that counts is that of the ledger's last file.
     checkpoints: dict[str, Checkpoint] = {}
-    owner: str = ""  # the sync that alone may write it, as `dag.task`
     proven_at: datetime | None = None  # when it last equalled its source
-    is_respelled: bool = (
-        False  # `elt retype` has made text of values that the source may spell otherwise
-    )
+    # `elt retype` has made text of values that the source may spell otherwise.
+    is_respelled: bool = False
+    origin: Origin = Origin()
+
+    shards: dict[str, list[str]] = {}  # each with the key by which it was loaded
+    unread: set[str] = set()  # shards whose rows have made way for a new key or type
+    history_of: str = ""  # the raw table whose versions it keeps
+    last_gap: Gap | None = None
+    owner: str = ""  # the sync that alone may write it, as `dag.task`
     blank_pages: list[int] | None = None  # after how many pages its API has sent one with no list
     paused_until: datetime | None = None  # by its API. See `pipeline/sync/pauses.py`.
     options: dict[str, Any] = {}  # with which a database's periods were last read
@@ -65,11 +98,41 @@ class TableState(Struct, omit_defaults=True):
     @property
     def incomplete(self) -> str:
         """Why its models must wait, if they must."""
-        return (
-            f"has a command to finish first: `{self.unfinished}`"
-            if self.unfinished
-            else self.lacks_rows
-        )
+        if self.unfinished:
+            return f"has a command to finish first: `{self.unfinished}`"
+        if self.unread:
+            return f"has a new key or type, and has yet to read {', '.join(sorted(self.unread)):.200} again"
+        return self.lacks_rows
+
+    @property
+    def is_synced(self) -> bool:
+        return bool(self.checkpoints or self.shards)
+
+    @property
+    def keys_by_shard(self) -> dict[str, list[str]]:
+        """Of a table with no shards, under the empty name."""
+        own = next(iter(self.checkpoints.values()), None)
+        return self.shards | ({"": own.key} if own else {})
+
+    @property
+    def synced_key(self) -> list[str]:
+        return next(iter(self.keys_by_shard.values()), [])
+
+    @property
+    def is_gone(self) -> bool:
+        """From its database, or from every shard."""
+        return self.gone_from >= ({*self.shards} or {""})
+
+    def note_gone(self, columns: Iterable[str], where: str) -> None:
+        for column in columns:
+            self.gone.setdefault(column, set()).add(where)
+
+    def note_present(self, columns: Collection[str], where: str | None = None) -> None:
+        """In that shard or partition, or everywhere."""
+        for column in self.gone.keys() & columns:
+            self.gone[column].discard(where or "")
+            if where is None or not self.gone[column]:
+                del self.gone[column]
 
     def add_readings(self, readings: Mapping[str, Mapping[str, str]]) -> None:
         for column, options in readings.items():
@@ -106,8 +169,8 @@ class TableState(Struct, omit_defaults=True):
             )
 
 
-def read(table: str) -> TableState:
-    return documents.read(layout.state_folder(table), TableState)
+def read(table: str, shard: str = "") -> TableState:
+    return documents.read(layout.state_folder(table, shard), TableState)
 
 
 def read_all() -> dict[str, TableState]:
@@ -115,12 +178,28 @@ def read_all() -> dict[str, TableState]:
     return {unquote(folder.partition("/")[2]): state for folder, state in found.items()}
 
 
-def change(table: str, edit: Callable[[TableState], object]) -> None:
-    documents.change(layout.state_folder(table), TableState, edit)
+def change(table: str, edit: Callable[[TableState], object], shard: str = "") -> None:
+    documents.change(layout.state_folder(table, shard), TableState, edit)
 
 
-def update(table: str, **fields: Any) -> None:
-    documents.update(layout.state_folder(table), TableState, fields)
+def update(table: str, shard: str = "", **fields: Any) -> None:
+    documents.update(layout.state_folder(table, shard), TableState, fields)
+
+
+def update_each_shard(table: str, **fields: Any) -> None:
+    """Or the table, if it has none."""
+    for shard in read(table).shards or [""]:
+        update(table, shard, **fields)
+
+
+def carry_checkpoint(new: Ref, old_checksum: str) -> None:
+    """For a file that is rewritten, and still has the changes up to the same place."""
+
+    def edit(known: TableState) -> None:
+        if found := known.checkpoints.get(file_id(new.partition, old_checksum)):
+            known.checkpoints[file_id(new.partition, new.checksum)] = found
+
+    change(new.table, edit, shard_of(new.partition))
 
 
 def ranking(table: str) -> Ranking:

@@ -43,7 +43,10 @@ class Removal:
         if self.partitions is None:
             state.update(self.table, **asdict(state.TableState(lacks_rows="is being dropped")))
         elif (known := state.read(self.table)).unfinished == self.command:
-            state.update(self.table, unfinished="", undone=known.undone - {*self.partitions})
+            for partition in self.partitions:
+                known.note_present(known.gone, partition)
+            undone = known.undone - {*self.partitions}
+            state.update(self.table, unfinished="", undone=undone, gone=known.gone)
 
     def remove_table(self) -> None:
         if self.partitions is None:
@@ -52,6 +55,7 @@ class Removal:
                     session.drop(self.table)
             kept = (layout.seen_rows, layout.unlisted_keys, layout.paused_read)
             storage.remove(*(path(self.table) for path in kept))
+            storage.remove(*storage.own_files_under(f"{layout.shards_folder(self.table)}/"))
             if any(self.table in each.tables for each in pipelines.read_all().values()):
                 from elt.pipeline.sync import own_slots  # it imports Postgres's drivers
 
@@ -72,7 +76,7 @@ def plan(table: str, partition: str | None) -> Removal:
         check_no_other_view(table)
         return Removal(command, table, None, len(stored), list(entries.values()))
 
-    if known.checkpoints:
+    if known.is_synced:
         raise Refused(
             f"raw.{table} follows a source, so its partitions go together. Drop the whole table."
         )

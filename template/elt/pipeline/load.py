@@ -15,6 +15,7 @@ from elt.pipeline.run import Run
 from elt.ref import Loaded, Ref
 from elt.tables import file_names
 from elt.tables.partitions import period_in
+from elt.warehouse import earlier_loads
 
 log = logging.getLogger(__name__)
 

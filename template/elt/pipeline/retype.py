@@ -21,7 +21,6 @@ from elt.readers import arrow
 from elt.readers.columns import FileColumns, batch_rows, open_parquet
 from elt.ref import Loaded, Ref
 from elt.tables import names, schema
-from elt.tables.checkpoint import file_id
 from elt.warehouse import together
 from elt.warehouse.ledger import Entry
 from elt.warehouse.replay import as_repair
@@ -43,12 +42,9 @@ def retype(table: str, given: Mapping[str, str], say: Callable[[Loaded], None], 
         files = _all_converted(table, refs, entries, types, how, opened)
         step = state.begin(table, command)
         has_digests = any(FileColumns(each.file).digests for each, _ in files.values())
-        checkpoints = dict(before.checkpoints)
         for each, old in files.values():
             each.version = versions.write(each.ref, each.file, each.note)
-            if found := before.checkpoints.get(file_id(each.ref.partition, old)):
-                checkpoints[file_id(each.ref.partition, each.ref.checksum)] = found
-        state.update(table, checkpoints=checkpoints)
+            state.carry_checkpoint(each.ref, old)
         in_order = together.as_loaded([each for each, _ in files.values()], entries)
         wanted = {column: kind for column in types if (kind := schema.parse_type(types[column]))}
         try:
@@ -66,9 +62,10 @@ def retype(table: str, given: Mapping[str, str], say: Callable[[Loaded], None], 
     def finish(known: state.TableState) -> None:
         known.add_types(wanted)
         known.retyped |= {column: {"type": kind, **how} for column, kind in types.items()}
-        known.is_respelled |= has_digests and schema.TEXT in wanted.values()
         known.unfinished = ""
 
+    if has_digests and schema.TEXT in wanted.values():
+        state.update_each_shard(table, is_respelled=True)
     state.change(table, finish)
 
 

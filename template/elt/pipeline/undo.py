@@ -7,6 +7,7 @@ state keeps loads out.
 import shlex
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 
 from msgspec import structs
 
@@ -18,6 +19,7 @@ from elt.lake.records import LONG_AGO, Record, Version
 from elt.project import settings
 from elt.ref import Ref
 from elt.tables import names
+from elt.tables.partitions import shard_of
 from elt.warehouse import earlier_loads, together
 from elt.warehouse.replay import as_repair
 from elt.wording import counted
@@ -75,14 +77,15 @@ class Undoing:
             raise
         loads = {r.partition for r, each in self.records.items() if each.steps[-1].kind == "load"}
         if loads and not self.is_synced:
-            state.change(self.table, lambda known: known.undone.update(loads))
+            state.change(self.table, partial(_wait_for_corrections, loads))
         elif self.records and not loads and "--partition" not in self.command:
             state.go_back(self.table, self.step)
         for ref in self.records:
             versions.go_back(ref, self.step)
         for ref in set(versions.recorded(self.table)) if was_unfinished else ():
             versions.show(ref)
-        state.update(self.table, unfinished="", step="", lacks_rows="", proven_at=None)
+        state.update_each_shard(self.table, proven_at=None)
+        state.update(self.table, unfinished="", step="", lacks_rows="")
         earlier_loads.put_in_order(self.table)
 
     def _in_warehouse(self) -> None:
@@ -122,33 +125,49 @@ class Undoing:
         return found
 
 
-def plan(table: str, partition: str | None) -> Undoing:
+def _wait_for_corrections(partitions: set[str], known: state.TableState) -> None:
+    known.undone.update(partitions)
+    for partition in partitions:
+        known.note_present(known.gone, partition)
+
+
+def plan(table: str, partition: str | None, shard: str | None = None) -> Undoing:
     """A day or a month also means all of its files, such as `2024-03-01/a.csv`."""
     table = names.table_name(table.removeprefix("raw."))
-    command = shlex.join(["elt", "undo", table, *(["--partition", partition] if partition else [])])
+    flags = [
+        *(["--partition", partition] if partition else []),
+        *(["--shard", shard] if shard else []),
+    ]
+    command = shlex.join(["elt", "undo", table, *flags])
     warehouse.check_lake()
     known, every = state.read(table), versions.records(table)
     if known.unfinished != command:
         known.check_finished(Refused)
+    if shard and shard not in (shards := sorted({shard_of(ref.partition) for ref in every} - {""})):
+        raise Refused(
+            f"raw.{table} has no shard {shard!r}. It has: {', '.join(shards) or 'none':.500}."
+        )
     chosen = {
         ref: record
         for ref, record in every.items()
         if record.steps and partition in (None, ref.partition, ref.partition.partition("/")[0])
+        if shard in (None, shard_of(ref.partition))
     }
     last = max((record.steps[-1] for record in chosen.values()), key=lambda s: s.at, default=None)
-    if known.unfinished:
-        step = known.step
-    elif last:
-        step = last.id
-    else:
+    if not (known.unfinished or last):
         days = settings.number("lake_keep_days")
         raise Refused(
             f"raw.{table}{f' {partition}' if partition else ''} has no load, drop or retype to take back"
             f"{' from the last ' + counted(days, 'day') if days else ''}. `elt status {table}` lists what the lake keeps."
         )
+    step = known.step if known.unfinished or not last else last.id
     chosen = {ref: record for ref, record in chosen.items() if record.steps[-1].id == step}
-    if partition and last and (last.kind == "retype" or known.checkpoints):
-        why = "follows a source" if known.checkpoints else "was retyped last"
+    if shard and last and last.kind != "load":
+        raise Refused(
+            f"The last step of raw.{table} was a {last.kind}, of all its shards. Leave --shard out."
+        )
+    if partition and last and (last.kind == "retype" or known.is_synced):
+        why = "follows a source" if known.is_synced else "was retyped last"
         raise Refused(f"raw.{table} {why}, so its partitions go together. Leave --partition out.")
     for ref, record in chosen.items():
         old, new = record.previous, record.current
@@ -162,7 +181,7 @@ def plan(table: str, partition: str | None) -> Undoing:
                 f"The earlier file of raw.{table} {ref.partition} has other private columns than the table. "
                 "Change the DAG back, and run it with --full."
             )
-    return Undoing(command, table, step, chosen, is_synced=bool(known.checkpoints))
+    return Undoing(command, table, step, chosen, is_synced=known.is_synced)
 
 
 def _rows(version: Version | None) -> str:

@@ -31,6 +31,7 @@ BATCH_ROWS = 20_000
 class Verdict:
     table: str
     key: list[str]
+    shard: str = ""
     rows: int = 0  # in the source
     counts: dict[str, int] = field(
         default_factory=dict
@@ -51,12 +52,16 @@ def compare(
     deletes: bool = True,
     may_repeat: bool = False,
     unlisted: pa.Table = NO_DIGESTS,
+    shard: str = "",
 ) -> Verdict:
     """`data` are the source's rows, in any number of parts. With no key, the whole row is the key.
 
     `unlisted` has digests of the keys that the source has, and leaves out of `data`.
     """
-    table, key = names.table_name(table), [options.stored_name(column) for column in key]
+    table, key = (
+        names.table_name(table),
+        [options.stored_name(column) for column in key[bool(shard) :]],
+    )
     merging.upgrade(warehouse.connect(), table)
     with warehouse.opened(table) as held:
         if not held:
@@ -80,10 +85,12 @@ def compare(
         columns = {c: schema.parse_type(str(kind)) or schema.TEXT for c, kind in columns.items()}
         sets.key = key = key or list(columns)
         theirs = _written(sets.new_file(), columns, (r for f in files for r in _arrays(f, columns)))
-        with warehouse.connect().query(_selecting(table, columns, types, dialect)) as (_, rows):
+        query = _selecting(table, columns, types, dialect)
+        query += f" where {dialect.quote(names.SHARD)} = {dialect.literal(shard)}" if shard else ""
+        with warehouse.connect().query(query) as (_, rows):
             batches = iter(lambda: list(islice(rows, BATCH_ROWS)), [])
             ours = _written(sets.new_file(), columns, (list(zip(*b, strict=True)) for b in batches))
-        verdict = Verdict(table, key, FileColumns(theirs).rows)
+        verdict = Verdict(table, key, shard, FileColumns(theirs).rows)
         sets.db.register("unlisted", unlisted)
         sets.db.execute(
             f"""create table surplus as select key, fingerprint, sum(side) as number from (

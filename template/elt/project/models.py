@@ -1,5 +1,6 @@
 """What a table's staging models do, as far as a load or an erase must know it with no dbt."""
 
+from contextlib import suppress
 from itertools import accumulate
 from typing import Any
 
@@ -26,6 +27,18 @@ def that_may_rank(table: str) -> dict[str, str]:
 
 def has_staging(table: str) -> bool:
     return any((current_project().dbt / "models").rglob(f"stg_{table}.sql"))
+
+
+def optional_columns(table: str) -> set[str]:
+    """Those that its staging model gives to `nulls_for_missing`."""
+    from jinja2 import TemplateError
+
+    found: set[str] = set()
+    for file in (current_project().dbt / "models").rglob(f"stg_{table}.sql"):
+        with suppress(TemplateError, TypeError):  # dbt will say what is wrong
+            text = file.read_text(encoding="utf-8", errors="replace")
+            rendered(text, table, nulls_for_missing=lambda _, columns: found.update(columns))
+    return found
 
 
 def ranking_in(table: str, models: dict[str, str]) -> Ranking:

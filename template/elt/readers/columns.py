@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from decimal import Decimal
 from itertools import pairwise
 from pathlib import Path
@@ -120,10 +121,10 @@ class FileColumns:
         renamed = names.column_names(list(map(rename, names.column_names(fields.names))))
         self.given_names = dict(zip(renamed, fields.names, strict=True))
         self.types: dict[str, Type] = {}
-        for column, field in zip(self.given_names, fields, strict=True):
-            if (kind := type_of(field.type)) is None:
+        for column, given in zip(self.given_names, fields, strict=True):
+            if (kind := type_of(given.type)) is None:
                 raise Refused(
-                    f"Column {field.name!r} is {field.type}, which the loader does not take. "
+                    f"Column {given.name!r} is {given.type}, which the loader does not take. "
                     "Put the file in the lake with `lake.fetch`, which converts it."
                 )
             self.types[column] = kind
@@ -196,3 +197,25 @@ class FileColumns:
 
         ends = (end for (values,) in self.batches([column]) for end in pc.min_max(values).values())
         return max((Decimal(end.as_py()).copy_abs() for end in ends if end.is_valid), default=0)
+
+
+def common_types(table: str, files: Sequence[FileColumns]) -> dict[str, Type]:
+    """Of the table that these would make."""
+    so_far = _Files()
+    for file in files:
+        so_far.types = schema.plan_load(table, so_far, file).types
+        so_far.files.append(file)
+    return so_far.types
+
+
+@dataclass
+class _Files:
+    types: dict[str, Type] = field(default_factory=dict)
+    files: list[FileColumns] = field(default_factory=list)
+
+    def has_values(self, column: str) -> bool:
+        return any(column in file.types and file.has_values(column) for file in self.files)
+
+    def largest(self, column: str) -> int | Decimal:
+        filled = (file for file in self.files if column in file.types and file.has_values(column))
+        return max((file.largest(column) for file in filled), default=0)

@@ -29,12 +29,23 @@ class Rule:
     columns: Sequence[str]  # one, maybe with a path into its JSON, or those of a key
     digests: Collection[str]
     values: Collection[str] = ()  # while a command knows them, which spares a digest of every row
+    shard: str = ""  # in another, the same value is another person's
+
+    @property
+    def needed(self) -> list[str]:
+        return [*self.columns, names.SHARD] if self.shard else list(self.columns)
 
     def fits(self, columns: Collection[str]) -> bool:
-        return all(name in columns or name.partition(".")[0] in columns for name in self.columns)
+        return all(name in columns or name.partition(".")[0] in columns for name in self.needed)
 
     def matches(self, batch: Any) -> pa.Array:
         """For each row of a table whose columns have their stored names."""
+        if not self.shard:
+            return self._has_a_value(batch)
+        is_own = pc.equal(batch[names.SHARD].cast(pa.string()), self.shard)
+        return pc.and_(pc.fill_null(is_own, False), self._has_a_value(batch))
+
+    def _has_a_value(self, batch: Any) -> pa.Array:
         if (name := self.columns[0]) in batch.column_names:
             return self._among(joined(batch, self.columns))
         column, *path = name.split(".")
@@ -106,7 +117,7 @@ def any_of(rules: Sequence[Rule], batch: Any) -> pa.Array:
 def matching(path: Path, rules: Sequence[Rule], also: Collection[str] = ()) -> Iterable[Any]:
     """The rows that match, with only the columns that are needed for that, and those in `also`."""
     file = FileColumns(path)
-    named = {name for rule in rules if rule.fits(file.types) for name in rule.columns}
+    named = {name for rule in rules if rule.fits(file.types) for name in rule.needed}
     wanted = named | {name.partition(".")[0] for name in named} | {*also}
     columns = [name for name in file.types if name in wanted]
     for arrays in file.batches(columns) if named else ():

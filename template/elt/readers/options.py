@@ -150,7 +150,7 @@ class Options:
 
     def is_unread(self, column: str) -> bool:
         """A dropped column is still read if it tells whose rows were erased."""
-        name = [self.stored_name(column)]
+        name = [self.stored_name(column), names.SHARD]
         return self.is_dropped(column) and not any(rule.fits(name) for rule in self.erased)
 
     def is_withheld(self, column: str) -> bool:

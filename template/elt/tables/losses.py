@@ -4,6 +4,7 @@ from elt.errors import Option, Refused
 
 MOST_DELETED = 0.5
 FEW_ROWS = 3  # to lose so many is ordinary, whatever their share
+RECORDS_THAT_TELL = 10  # a field that so many records all had is no optional one
 
 
 def check_share(most: object) -> None:

@@ -12,6 +12,14 @@ LOADED_AT = "_loaded_at"
 # The last two columns of a synced table's files. They stay in the lake: see `pipeline/sync/compare.py`.
 DIGESTS = ["_elt_slot", "_elt_mark"]  # of a row's key, and of all its values
 DELETED = "_elt_deleted"  # true in a row that only says that its key is gone
+SHARD = "_shard"
+# The columns that a table's history adds. See `pipeline/sync/history.py`.
+VALID_FROM, VALID_TO = "_valid_from", "_valid_to"
+ROW_KEY = "_elt_key"  # a digest of the row's key, which all its versions share
+VERSION = "_elt_version"  # it orders them
+ENDS = "_elt_ends"  # true in a row that only ends the version before it
+GAP = "_elt_gap"  # in a row that stands for a time whose versions may be missing: the reason
+OF_HISTORY = (VALID_FROM, VALID_TO, ROW_KEY, VERSION, ENDS, GAP)
 LEDGER = "_loaded_files"
 DELETED_KEYS = "_elt_deleted_keys"
 
@@ -64,7 +72,7 @@ def is_credential(column: str) -> bool:
 
 def width(columns: Iterable[str]) -> int:
     """Without those that a sync adds."""
-    return sum(column not in (DELETED, *DIGESTS) for column in columns)
+    return sum(column not in (DELETED, SHARD, *DIGESTS, *OF_HISTORY) for column in columns)
 
 
 def check_width(columns: int, limit: int = MAX_COLUMNS) -> None:
@@ -102,3 +110,8 @@ def synced_table(into: str, source_table: str) -> str:
     if not source_table.isascii():  # two such names may have the same plain letters
         plain = f"{plain}_{digest(source_table)}".lstrip("_")
     return table_name(into.replace("{table}", plain))
+
+
+def history_table(table: str) -> str:
+    """No source's table gets two underscores in a row, so one named `orders_history` is not in the way."""
+    return table_name(f"{table}__history")

@@ -1,12 +1,15 @@
 """Hours, days and months as partition names: 2024-03-01T09, 2024-03-01 and 2024-03."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta, tzinfo
+from typing import TypeVar
 
 from elt.errors import Refused
 
+_NUMBERED = re.compile(r"(?s)(?:shard=(.+)/)?[0-9]{8}")
+T = TypeVar("T")
 WHOLE_TABLE = "all"
 
 
@@ -102,10 +105,23 @@ def bounds(partition: str) -> tuple[datetime, datetime]:
     return period.start(partition), period.end(partition)
 
 
-def numbered(number: int) -> str:
-    """The name of a synced table's partition."""
-    return f"{number:08}"
+def numbered(number: int, shard: str = "") -> str:
+    """The name of a synced table's partition. Each shard numbers its own."""
+    return f"shard={shard}/{number:08}" if shard else f"{number:08}"
 
 
 def is_numbered(partition: str) -> bool:
-    return bool(re.fullmatch(r"[0-9]{8}", partition))
+    return bool(_NUMBERED.fullmatch(partition))
+
+
+def number_of(partition: str) -> int:
+    return int(partition.rpartition("/")[2])
+
+
+def shard_of(partition: str) -> str:
+    found = _NUMBERED.fullmatch(partition)
+    return (found and found[1]) or ""
+
+
+def of_shard(by_partition: Mapping[str, T], shard: str) -> dict[str, T]:
+    return {name: each for name, each in by_partition.items() if shard_of(name) == shard}

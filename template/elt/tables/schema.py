@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Protocol
 
-from elt.errors import Option, Refused
+from elt.errors import Option, TypeConflict
 from elt.wording import counted
 
 MAX_DIGITS = 38
@@ -109,6 +109,28 @@ def plan_load(name: str, table: Columns | None, file: Columns) -> Plan:
     return plan
 
 
+def conflicts(table: Columns, file: Columns) -> list[str]:
+    """The columns for which `plan_load` would refuse the file."""
+    found = []
+    for column, new in file.types.items():
+        differs = new not in (NULL, table.types.get(column, new))
+        if differs and file.has_values(column) and table.has_values(column):
+            try:
+                _common_type("", column, table, file)
+            except TypeConflict:
+                found.append(column)
+    return found
+
+
+def may_conflict(old: Type, new: Type) -> bool:
+    """Whether no type might hold the values of both."""
+    if old == new or NULL in (old, new) or {old, new} == {DATE, TIMESTAMP}:
+        return False
+    return not {old.kind, new.kind} <= NUMBERS or (
+        DOUBLE in (old, new) and bool(old.scale or new.scale)
+    )
+
+
 def _common_type(name: str, column: str, table: Columns, file: Columns) -> Type:
     old, new = table.types[column], file.types[column]
     if {old, new} == {DATE, TIMESTAMP}:
@@ -127,7 +149,7 @@ def _common_type(name: str, column: str, table: Columns, file: Columns) -> Type:
             if digits <= MAX_DIGITS or all(side.largest(column) < room for side in exact):
                 return Type("decimal", min(digits, MAX_DIGITS), scale)
             why = f"Together they need more than {MAX_DIGITS} digits"
-    raise Refused(
+    raise TypeConflict(
         f"Column {column!r} is {old} in raw.{name} but {new} in the file. {why}, so the table "
         f"is unchanged. To keep both, run `elt retype {name} {shlex.quote(f'{column}=text')}`, and "
         f"then load again. Only if the file means {old}, read it with the option ",

@@ -43,8 +43,7 @@ def build(
     with parsed.opened(project, target) as dbt:
         is_known, held_since = dbt.knows(select), ""
         dbt.selected(select)
-        gone = {table: known.gone for table, known in every_state.items() if known.gone}
-        request = replace(request, gone=gone_columns.find(dbt, gone))
+        request = replace(request, gone=gone_columns.find(project, dbt, every_state))
         # A first look takes no lock, so a run with nothing new waits for nobody.
         job = _choose(dbt, request) if is_known and not full_refresh else None
         if job is None or job.chosen:

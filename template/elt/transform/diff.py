@@ -22,13 +22,14 @@ def of(publisher: Publisher, node: Node, *, is_published: bool) -> dict[str, Any
     rows_before, sums_before = _totals(publisher, f"{live} as _elt_rows where {any_row}", old)
     shared = [name for name in new if name in old]
     key = _key(node, shared)
-    found = {
+    found: dict[str, Any] = {
         "name": f"{live.schema}.{live.name}".removeprefix(settings.schema_prefix()),
         "state": "changed" if old else "new",
         "key": key,
         "columns": {
             "added": [name for name in new if name not in old],
             "removed": [name for name in old if name not in new],
+            "changed": [],
             "retyped": {c: [old[c][1], new[c][1]] for c in shared if old[c][1] != new[c][1]},
         },
         "rows_before": rows_before,
@@ -38,6 +39,7 @@ def of(publisher: Publisher, node: Node, *, is_published: bool) -> dict[str, Any
         "changed": 0,
         "sums": {name: [sums_before.get(name), sums.get(name)] for name in sums | sums_before},
         "examples": [],
+        "downstream": {},
     }
     # When a row was loaded says nothing of the model.
     if compared := [name for name in shared if name != "_loaded_at"]:
@@ -47,7 +49,31 @@ def of(publisher: Publisher, node: Node, *, is_published: bool) -> dict[str, Any
             for relation, one, other, sign in ((own, new, old, 1), (live, old, new, -1))
         ]
         found |= _rows(publisher, " union all ".join(sides), compared, key)
+        if found["examples"]:
+            found["columns"]["changed"] = _differing(publisher, sides, compared, key)
     return found
+
+
+def _differing(
+    publisher: Publisher, sides: list[str], columns: list[str], key: list[str]
+) -> list[str]:
+    """With a key, the columns in which a row that stays has another value. With none, those whose values differ."""
+    both, numbers = (
+        " union all ".join(sides),
+        [n for n, name in enumerate(columns) if name not in key],
+    )
+    by = "".join(f"c{columns.index(name)}, " for name in key)
+    if not numbers:
+        return []
+    # Rows that only one side has would make every column differ.
+    stays = f"sum(sum(side)) over (partition by {by[:-2]}) = 0" if key else "true"
+    counts = (
+        f"(select count(*) from (select sum(side) as more, {stays} as stays from ({both}) as sides "
+        f"group by {by}c{n}) as each_value where more <> 0 and stays) as d{n}"
+        for n in numbers
+    )
+    (found,) = publisher.execute(f"select {', '.join(counts)}")
+    return [columns[n] for n, count in zip(numbers, found, strict=True) if count]
 
 
 def _rows(publisher: Publisher, both: str, columns: list[str], key: list[str]) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from elt import notices, warehouse
-from elt.errors import Refused
+from elt.errors import EltError, Refused
 from elt.project import Project, settings
 from elt.ref import Built
 from elt.transform import diff, failed_rows, hooks, parsed, verdict
@@ -94,6 +94,7 @@ def build(
             differences = [
                 diff.of(publisher, node, is_published=node.live.key in relations) for node in marts
             ]
+        _add_downstream(dbt, marts, differences)
     made = {graph[key].live.key for key in graph.models(graph.nodes)}
     gone = (record.published.keys() & relations.keys()) - made if compares and not select else ()
     differences += map(_removed, filter(_is_mart, gone))
@@ -102,6 +103,29 @@ def build(
         sorted(outcome.published.values()),
         sorted(differences, key=lambda each: each["name"]),
     )
+
+
+def _add_downstream(
+    dbt: parsed.Parsed, marts: list[Node], differences: list[dict[str, Any]]
+) -> None:
+    """For each column that differs, what is made from it."""
+    graph, read = dbt.graph, {}
+    for node, found in zip(marts, differences, strict=True):
+        columns = found["columns"]
+        if named := sorted({*columns["changed"], *columns["retyped"]}):
+            read[node.id] = found, named
+    if not any(graph.models(graph.with_descendants([key])) - {key} for key in read):
+        return
+    from elt.transform.columns import Lineage  # it imports sqlglot
+
+    try:
+        lineage = Lineage(dbt.compile(" ".join(f"{graph[key].name}+" for key in read)), dbt.target)
+    except EltError as error:  # such as a model that asks about a table which is not published yet
+        notices.warn(f"The columns downstream are not known. {error}")
+        return
+    for key, (found, named) in read.items():
+        readers = {c: lineage.downstream([(lineage.relations[key], c)]) for c in named}
+        found["downstream"] = {column: each for column, each in readers.items() if each}
 
 
 def _choose(graph: Graph, selected: set[str], changes: Changes) -> tuple[set[str], Outcome]:
@@ -179,7 +203,7 @@ def _removed(relation: str) -> dict[str, Any]:
     with target.query(f"select count(*) from {target.dialect.relation(relation)}") as (_, found):
         rows = next(found)[0]
     counts = {"rows_before": rows, "rows": 0, "added": 0, "removed": rows, "changed": 0}
-    columns: dict[str, Any] = {"added": [], "removed": [], "retyped": {}}
+    columns: dict[str, Any] = {"added": [], "removed": [], "changed": [], "retyped": {}}
     name = relation.removeprefix(settings.schema_prefix())
     return {
         "name": name,
@@ -189,4 +213,5 @@ def _removed(relation: str) -> dict[str, Any]:
         **counts,
         "sums": {},
         "examples": [],
+        "downstream": {},
     }

@@ -23,7 +23,7 @@ from elt.readers import erasure, private
 from elt.readers.columns import FileColumns, open_parquet
 from elt.readers.erasure import Rule
 from elt.readers.values import describe
-from elt.tables import schema
+from elt.tables import names, schema
 from elt.transform import snapshots
 from elt.transform.lineage import Node, plain
 
@@ -65,7 +65,7 @@ class Keeper(ABC):
 
     def column_for(self, table: str, column: str) -> str | None:
         """By its name, or that with the table's before it. A bare `id` may be another table's, or the model's own."""
-        own = table.rpartition("_")[2]
+        own = table.removesuffix("__history").rpartition("_")[2]
         wanted = [f"{each}{plain(column)}" for each in (table, own, own.removesuffix("s")) if table]
         may_be_another = len(self.node.tables) > 1 or self.node.makes_an_id
         is_clear = table in ("", self.node.name) or plain(column) != "id" or not may_be_another
@@ -79,8 +79,11 @@ class Keeper(ABC):
         for table, rule in rules:
             if table in ("", self.node.name, *self.node.tables):
                 columns = [self.column_for(table, name) for name in rule.columns]
+                shard = rule.shard if names.SHARD in self.columns else ""
+                if shard != rule.shard and table != self.node.name:
+                    continue  # it could be another shard's row, so the user is asked
                 if all(columns):
-                    found.append(replace(rule, columns=list(map(str, columns))))
+                    found.append(replace(rule, columns=list(map(str, columns)), shard=shard))
                 elif rule.fits(self.columns) and "." in rule.columns[0]:
                     found.append(rule)
         return found
@@ -161,7 +164,7 @@ class Keeper(ABC):
 
     def _named_by(self, rules: Sequence[Rule]) -> set[str]:
         return {
-            n if n in self.columns else n.partition(".")[0] for rule in rules for n in rule.columns
+            n if n in self.columns else n.partition(".")[0] for rule in rules for n in rule.needed
         }
 
 
@@ -240,9 +243,9 @@ class History(Keeper):
             f"that person, add {name}.COLUMN=VALUE, with one of: {', '.join(self.columns):.300}."
         )
 
-    def check_can_hide(self, table: str, names: Collection[str]) -> None:
+    def check_can_hide(self, table: str, hidden_now: Collection[str]) -> None:
         """Refuses if these raw columns may be in it under other names."""
-        hidden = {column for name in names for column in self.private_columns(table, name)}
+        hidden = {column for name in hidden_now for column in self.private_columns(table, name)}
         known = {*map(plain, hidden)}
         for each in self.node.tables:
             with warehouse.opened(each) as held:
@@ -264,13 +267,13 @@ class History(Keeper):
         words = {*map(plain, self.node.words)}
         is_used = any(
             plain(n.rpartition(".")[2]) in words and not self.private_columns(table, n)
-            for n in names
+            for n in hidden_now
         )
         doubts = (
             unexplained if is_used else self._text_columns(unexplained, (str, bytes, dict, list))
         )
         question = doubts and self._question(
-            f"It may hold {', '.join(sorted(names))} of raw.{table}, which is private now, in: {', '.join(doubts):.300}."
+            f"It may hold {', '.join(sorted(hidden_now))} of raw.{table}, which is private now, in: {', '.join(doubts):.300}."
         )
         if question:
             raise question

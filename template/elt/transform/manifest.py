@@ -73,7 +73,10 @@ def _node(key: str, given: Mapping[str, Any], place: Place) -> Node:
         node.comments = _comments(given, config.get("persist_docs"))
         own = config.get("unique_key") or given.get("primary_key") or []
         node.key = [name.strip() for name in (own.split(",") if isinstance(own, str) else own)]
-    if (test := given.get("test_metadata")) and test["name"] == "relationships":
+    if (test := given.get("test_metadata")) and test["name"] in (
+        "relationships",
+        "relationships_in_shard",
+    ):
         node.refers = [
             given.get("attached_node"),
             given.get("column_name"),

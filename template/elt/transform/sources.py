@@ -19,6 +19,7 @@ class RawSource:
     freshness: dict[str, Any]
     columns: dict[str, str]  # those with a `data_type`
     is_frozen: bool  # nothing is meant to load it any more
+    optional: set[str]  # the columns that its source may lack
 
 
 def declared_sources(project: Project) -> Iterator[tuple[Path, dict[str, Any]]]:
@@ -36,9 +37,7 @@ def raw_tables(project: Project) -> Iterator[RawSource]:
         schema = str(source.get("schema", source["name"]))
         for table in (source.get("tables") or ()) if schema.rpartition("}")[2] == "raw" else ():
             columns = table.get("columns") or ()
-            is_frozen = bool(
-                ((table | (table.get("config") or {})).get("meta") or {}).get("frozen")
-            )
+            is_frozen = bool(_meta(table).get("frozen"))
             yield RawSource(
                 str(table.get("identifier", table["name"])).lower(),
                 f"source:{source['name']}.{table['name']}+",
@@ -46,7 +45,12 @@ def raw_tables(project: Project) -> Iterator[RawSource]:
                 {} if is_frozen else _freshness(source, table),
                 {str(c["name"]): c["data_type"] for c in columns if c.get("data_type")},
                 is_frozen,
+                {str(each["name"]).lower() for each in columns if _meta(each).get("optional")},
             )
+
+
+def _meta(entry: dict[str, Any]) -> dict[str, Any]:
+    return (entry | (entry.get("config") or {})).get("meta") or {}
 
 
 def _freshness(*levels: dict[str, Any]) -> dict[str, Any]:

@@ -40,10 +40,12 @@ def commit(
         raise
 
     types = FileColumns(found.file).types  # a column may have been read again as text
+    stored = {*types, *map(current.connect().dialect.column, types)}
 
     def remember(known: state.TableState) -> None:
         known.add_types(types)
         known.absent |= found.absent_columns
+        known.note_present(stored if found.is_newest_file else ())
         known.set_hashed(hashed)
         known.private = set(note.private)
         if found.version.note and not note.is_repair:

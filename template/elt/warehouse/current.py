@@ -11,7 +11,7 @@ from elt.project import connections, settings
 from elt.tables import names
 from elt.warehouse import ownership
 from elt.warehouse.contract import Warehouse
-from elt.warehouse.ledger import Entry, Ledger, LedgerWriter
+from elt.warehouse.ledger import Entry, Ledger, LedgerWriter, next_moment
 from elt.warehouse.raw_table import RawTable
 
 # Airflow's own names for a connection to BigQuery.
@@ -90,6 +90,7 @@ def remove(table: str, partition: str | None = None) -> None:
         is_there = (found := RawTable.find(session, table)) and found.is_ours
         with session.transaction():
             session.lock_tables()
+            held = Ledger(session).entries(table).get(partition) if is_there and partition else None
             if is_there and partition:
                 session.remove(table, partition)
             elif is_there:
@@ -97,3 +98,6 @@ def remove(table: str, partition: str | None = None) -> None:
             if not partition:
                 LedgerWriter(session).forget_deleted_keys(table)
             LedgerWriter(session).forget(table, partition)
+            left = Ledger(session).entries(table) if held and held.key and held.rows else {}
+            if left and held and held.key:  # its keys are gone with no tombstones
+                LedgerWriter(session).record_merged(table, held.key, None, next_moment(left))

@@ -15,7 +15,6 @@ from elt.lake.records import Version
 from elt.project import paths
 from elt.readers.columns import FileColumns
 from elt.tables import schema
-from elt.tables.checkpoint import file_id
 from elt.warehouse import current, earlier_loads, together
 from elt.warehouse.replay import as_repair
 
@@ -80,14 +79,8 @@ def _follow_the_lake(
         if not files:
             return
 
-        def carry_over(known: state.TableState) -> None:
-            for ref in (each.ref for each in files):
-                if old := known.checkpoints.get(
-                    file_id(ref.partition, entries[ref.partition].checksum)
-                ):
-                    known.checkpoints[file_id(ref.partition, ref.checksum)] = old
-
-        state.change(table, carry_over)
+        for each in files:
+            state.carry_checkpoint(each.ref, entries[each.ref.partition].checksum)
         in_order = together.as_loaded(files, entries)
         together.replace_partitions(current.connect(), table, in_order, (), types, earlier)
     earlier_loads.put_in_order(table)

@@ -68,6 +68,19 @@ def check_no_column_is_renamed(
     )  # fmt: skip
 
 
+def dropped_columns(ref: Ref, table: RawTable, file: FileColumns, note: Note) -> list[str] | None:
+    """Those that the file lacks, and the newest one so far has values in. None if this is an older one, or empty."""
+    is_dated = bool(partitions.period_in(ref.partition))
+    last = table.newest_load(by_name=is_dated)
+    if not (file.rows and last) or (is_dated and _date(ref.partition) < _date(last.partition)):
+        return None
+    left_out = {*note.private, names.DELETED}
+    absent = [c for c in table.types if c not in file.types and c not in left_out]
+    if note.is_sparse and last.rows < losses.RECORDS_THAT_TELL:
+        return []
+    return table.filled_in(last.partition, absent, wholly=note.is_sparse) if absent else []
+
+
 def check_is_no_error_message(name: str, table: RawTable, file: FileColumns) -> None:
     """An error message that came with status 200 reads as a file with columns of its own."""
     is_empty = not (file.rows or file.types)
@@ -86,3 +99,7 @@ def check_is_no_error_message(name: str, table: RawTable, file: FileColumns) -> 
             Option("force", True),
             ".",
         )
+
+
+def _date(partition: str) -> str:
+    return partition.partition("/")[0]

@@ -1,9 +1,9 @@
 """`raw._loaded_files`: a row for each loaded partition, written in the load's transaction."""
 
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 from elt.errors import Refused
 from elt.migrations.ledger import FORMAT
@@ -32,6 +32,15 @@ def rows_of(entries: Collection[Entry]) -> int:
     """Of a table. One that is merged into has fewer than its files."""
     merged = [each.table_rows for each in entries if each.table_rows is not None]
     return merged[0] if merged else sum(each.rows for each in entries)
+
+
+def next_moment(entries: Mapping[str, Entry]) -> datetime:
+    """Later than all loads, also on a machine whose clock is behind: `changed_keys` goes by it."""
+    after = (
+        max(each.loaded_at, each.grows_since) + timedelta(microseconds=1)
+        for each in entries.values()
+    )
+    return max([datetime.now(UTC), *after])
 
 
 class Ledger:
@@ -106,11 +115,13 @@ class Ledger:
     def paths(self) -> set[str]:
         return {path for (path,) in self.session.execute(f"select path from {self.name}")}
 
-    def last_filled(self, table: str) -> str | None:
+    def last_filled(self, table: str, *, by_name: bool = False) -> Entry | None:
         """The partition with rows that was loaded last. A merged table has no such part to go to."""
-        order = f"order by {self.dialect.loaded_at_column} desc limit 1"
-        found = self.select(f"{self._where(table)} and row_count > 0 {order}")
-        return found[0].partition if found and not found[0].key else None
+        column = self.dialect.partition_column if by_name else self.dialect.loaded_at_column
+        found = self.select(
+            f"{self._where(table)} and row_count > 0 order by {column} desc limit 1"
+        )
+        return found[0] if found and not found[0].key else None
 
     def _where(self, table: str, partition: str | None = None) -> str:
         literal, column = self.dialect.literal, self.dialect.partition_column

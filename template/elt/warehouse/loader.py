@@ -21,7 +21,7 @@ from elt.ref import Loaded
 from elt.tables import names, partitions, schema
 from elt.warehouse import current, guards, merging, ownership, together
 from elt.warehouse.contract import Warehouse
-from elt.warehouse.ledger import Entry, Ledger, LedgerWriter
+from elt.warehouse.ledger import Entry, Ledger, LedgerWriter, next_moment
 from elt.warehouse.raw_table import RawTable
 from elt.warehouse.revisions import Revisions
 from elt.warehouse.sessions import Load, StartAgain, Writer
@@ -35,6 +35,7 @@ class _Seen:
     doubt: Refused | None  # about its columns
     key: list[str] = field(default_factory=list)  # if it is merged into its table
     way: merging.Way | None = None
+    gone: list[str] | None = None  # columns that the source has dropped, if this is its newest file
 
 
 def load(target: Warehouse, candidate: Candidate) -> Loaded:
@@ -76,7 +77,8 @@ def _act(
     if seen.way == "replay" and merging.upgrade(target, ref.table, seen.key):
         raise StartAgain
     verdict = None if note.replaces_table or seen.key else revisions.judge(seen.near)
-    others = sorted(seen.near.keys() - {ref.partition}) if note.replaces_table else []
+    own = partitions.of_shard(seen.near, partitions.shard_of(ref.partition))
+    others = sorted(own.keys() - {ref.partition}) if note.replaces_table else []
     others = verdict.replaces if verdict else others
     if verdict and verdict.left_out:
         with versions.removing([ref]):
@@ -103,14 +105,16 @@ def _act(
     path, moment = candidate.file, datetime.now(UTC)
     if seen.way:
         path = merging.new_rows(candidate, seen.key, seen.way, seen.near)
-        moment = merging.next_moment(seen.near)
+        moment = next_moment(seen.near)
     file = FileColumns(path, target.dialect.column)
     load = Load(ref, file, moment, note.origin, before, lake, held.loaded_at if held else None)
-    if seen.way and (note.has_new_keys or note.replaces_table or not seen.near):
-        load = replace(load, has_new_keys=not file.count(names.DELETED))
+    if seen.way and (note.has_new_keys or note.replaces_table or not own):
+        load = replace(load, has_new_keys=not file.count(names.DELETED), is_first=not own)
     if held and held.checksum == note.extends:
         load = replace(load, grows_since=held.grows_since)
     leaving = [layout.place(ref.table, name) for name in others]
+    if gone := seen.gone:  # before any of their nulls can be read
+        state.change(ref.table, lambda known: known.note_gone(gone, ref.partition))
     with versions.removing(leaving), opened() as session:
 
         def check() -> None:
@@ -120,6 +124,7 @@ def _act(
         plan = _replace(session, load, candidate, seen, others, check)
     candidate.changed_types = bool(plan.widen or plan.retype)
     candidate.absent_columns = {c: str(t) for c, t in plan.types.items() if c not in file.types}
+    candidate.is_newest_file = seen.gone is not None
     changes = [f"it takes the place of {name}" for name in others if verdict]
     changes += [
         f"column {given!r} is named {column}"
@@ -153,8 +158,10 @@ def _look(session: Writer, candidate: Candidate, revisions: Revisions) -> _Seen:
     if held and held.checksum == ref.checksum:
         return seen
     seen.texts = table.text_among(note.inferred)
+    file = FileColumns(candidate.file, session.dialect.column)
+    if not (note.is_sync or note.is_repair or seen.key):
+        seen.gone = guards.dropped_columns(ref, table, file, note)
     if not (seen.texts or note.force):
-        file = FileColumns(candidate.file, session.dialect.column)
         try:
             guards.check_is_no_error_message(ref.table, table, file)
             if last := ref.partition if held and held.rows else table.last_partition:
@@ -218,7 +225,8 @@ def _put(session: Writer, step: merging.Step, seen: _Seen, others: list[str]) ->
     load, plan, _ = step
     table, was_merged = load.ref.table, any(each.key for each in seen.near.values())
     if seen.way == "replace" or (was_merged and not seen.way):
-        session.clear(table)
+        has_other_shards = seen.near.keys() - {*others, load.ref.partition}
+        session.clear(table, partitions.shard_of(load.ref.partition) if has_other_shards else "")
     if seen.way:
         return merging.apply(session, table, plan, [step], seen.way)
     if was_merged:
@@ -254,8 +262,12 @@ def _plan(session: Writer, load: Load, candidate: Candidate) -> schema.Plan:
                 plan.types.setdefault(session.dialect.column(column), kind)
         return plan
     except Refused:
-        is_alone = note.is_full and Ledger(session).entries(name).keys() == {load.ref.partition}
-        if not (table and (note.replaces_table or is_alone)):
+        held = Ledger(session).entries(name).keys()
+        is_alone = note.is_full and held == {load.ref.partition}
+        is_one_shard = {*map(partitions.shard_of, held)} <= {
+            partitions.shard_of(load.ref.partition)
+        }
+        if not (table and ((note.replaces_table and is_one_shard) or is_alone)):
             raise
         return schema.plan_load(name, _Emptied(table.types), load.file)
 

@@ -4,17 +4,17 @@ A load of the log's next file merges that into the table. Any other change of th
 """
 
 from collections.abc import Mapping, Sequence
-from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from elt.lake import layout, versions
 from elt.migrations import synced_tables
-from elt.tables import schema
+from elt.tables import partitions, schema
 from elt.tables.names import DELETED
 from elt.tables.schema import Plan
+from elt.warehouse import validity
 from elt.warehouse.contract import Warehouse
-from elt.warehouse.ledger import Entry, Ledger, LedgerWriter
+from elt.warehouse.ledger import Entry, Ledger, LedgerWriter, next_moment
 from elt.warehouse.raw_table import RawTable
 from elt.warehouse.sessions import Load, Writer
 
@@ -39,6 +39,7 @@ def way_of(file: "Candidate", key: list[str], entries: Entries) -> Way:
         return "replace"
     if any(each.key != key for each in entries.values()):
         return "replay"
+    entries = partitions.of_shard(entries, partitions.shard_of(partition))
     if held and note.compacts == f"{held.checksum} {entries[max(entries)].checksum}":
         return "compact"
     # A file that is restored no longer says that it took the place of all others.
@@ -66,15 +67,6 @@ def new_rows(file: "Candidate", key: list[str], way: Way, entries: Entries) -> P
     return file.file if file.note.key else synced_tables.last_of_each_key(file.file, key)
 
 
-def next_moment(entries: Entries) -> datetime:
-    """Later than all loads, also on a machine whose clock is behind: `changed_keys` goes by it."""
-    after = (
-        max(each.loaded_at, each.grows_since) + timedelta(microseconds=1)
-        for each in entries.values()
-    )
-    return max([datetime.now(UTC), *after])
-
-
 def apply(session: Writer, table: str, plan: Plan, steps: Sequence[Step], way: Way) -> int | None:
     """In the ledger's transaction. Returns how many rows the table has gained, if that is known."""
     session.prepare_merge(table, plan, [load for load, _, _ in steps])
@@ -84,6 +76,8 @@ def apply(session: Writer, table: str, plan: Plan, steps: Sequence[Step], way: W
             _keep_deleted_keys(session, load, own, staged)
         gained.append(session.merge(load, own, staged) if load.file.rows else 0)
     session.index_key(table, plan)
+    if plan.key == validity.KEY:
+        validity.end_versions(session, table, [load for load, _, _ in steps], way == "append")
     return None if None in gained else sum(filter(None, gained))
 
 

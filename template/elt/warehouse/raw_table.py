@@ -5,7 +5,7 @@ from decimal import Decimal
 from functools import cached_property
 
 from elt.tables import schema
-from elt.warehouse.ledger import Ledger
+from elt.warehouse.ledger import Entry, Ledger
 from elt.warehouse.sessions import Reader
 
 
@@ -59,7 +59,10 @@ class RawTable:
 
     @cached_property
     def last_partition(self) -> str | None:
-        return Ledger(self._session).last_filled(self._table)
+        return found.partition if (found := self.newest_load()) else None
+
+    def newest_load(self, *, by_name: bool = False) -> Entry | None:
+        return Ledger(self._session).last_filled(self._table, by_name=by_name)
 
     def largest(self, column: str) -> int | Decimal:
         name = self.dialect.quote(column)

@@ -16,6 +16,7 @@ from elt.lake.candidate import Candidate
 from elt.lake.row_sets import RowSets
 from elt.migrations import synced_tables
 from elt.readers.columns import FileColumns
+from elt.tables.partitions import number_of
 from elt.warehouse.ledger import Entry
 
 
@@ -57,7 +58,7 @@ class Replay:
         if not sides:
             return []
         rows = " union all ".join(
-            f"select {int(name)} as part, key, fingerprint, {side} as side from {sets.rows(file)}"
+            f"select {number_of(name)} as part, key, fingerprint, {side} as side from {sets.rows(file)}"
             for side, (name, file) in zip(
                 [-1] * len(old) + [1] * len(self.files), sides, strict=True
             )

@@ -36,6 +36,7 @@ class Load:
     replaces: datetime | None = None  # when the partition was last loaded, if it was
     grows_since: datetime | None = None  # see the ledger's `Entry`
     has_new_keys: bool = False  # the table that it is merged into has none of them
+    is_first: bool = False  # of its table, or of its shard
 
     def check_staged(self, rows: int) -> None:
         """A bulk loader may skip rows, or a whole file, and still report success."""
@@ -150,18 +151,20 @@ class Writer(Reader):
             f"row_number() over (partition by {', '.join(key)} order by {latest}) as recency "
             f"from {dialect.raw(table)} as _elt_log"
         )
-        target, own = self._aliased(table)
+        target, own = self.aliased(table)
         same = " and ".join(f"_elt_old.{name} = {own}.{column}" for column, name in place.items())
         self.execute(
             f"delete from {target} where exists (select 1 from ({ranked}) as _elt_old "
             f"where {same} and (_elt_old.recency > 1 or _elt_old.gone is not null))"
         )
 
-    def clear(self, table: str) -> None:
-        self.execute(f"delete from {self.dialect.raw(table)} where true")
+    def clear(self, table: str, shard: str = "") -> None:
+        dialect = self.dialect
+        where = f"{dialect.quote(names.SHARD)} = {dialect.literal(shard)}" if shard else "true"
+        self.execute(f"delete from {dialect.raw(table)} where {where}")
 
     def _deleting(self, table: str, keys: str, types: Mapping[str, Type]) -> str:
-        target, own = self._aliased(table)
+        target, own = self.aliased(table)
         sides = (
             [
                 part
@@ -175,8 +178,8 @@ class Writer(Reader):
             f"delete from {target} where exists (select 1 from ({keys}) as _elt_new where {same})"
         )
 
-    def _aliased(self, table: str) -> tuple[str, str]:
-        """For a `delete`: what it deletes from, and how its conditions name that."""
+    def aliased(self, table: str) -> tuple[str, str]:
+        """For a `delete` or an `update`: what it changes, and how its conditions name that."""
         if self.dialect.aliases_in_delete:
             return self.dialect.rows_of(table), "_elt_rows"
         return self.dialect.raw(table), self.dialect.quote(table)

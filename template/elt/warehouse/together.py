@@ -4,19 +4,18 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
-from decimal import Decimal
 from pathlib import Path
 
 from elt.errors import EltError, Refused
 from elt.lake import layout
 from elt.lake.candidate import Candidate
-from elt.readers.columns import FileColumns
+from elt.readers.columns import FileColumns, common_types
 from elt.ref import Ref
 from elt.tables import names, schema
 from elt.tables.schema import Plan, Type
 from elt.warehouse import merging, ownership
 from elt.warehouse.contract import Warehouse
-from elt.warehouse.ledger import Entry, Ledger, LedgerWriter
+from elt.warehouse.ledger import Entry, Ledger, LedgerWriter, next_moment
 from elt.warehouse.raw_table import RawTable
 from elt.warehouse.replay import Replay
 from elt.warehouse.sessions import Load, Writer
@@ -90,7 +89,7 @@ def _add_replay(
 def _commit(session: Writer, change: _Change) -> None:
     table, dialect, ledger = change.table, session.dialect, LedgerWriter(session)
     held, entries = RawTable.find(session, table), ledger.entries(table)
-    plan, now = _plan(session, table, held, change.types), merging.next_moment(entries)
+    plan, now = _plan(session, table, held, change.types), next_moment(entries)
     plan.key = list(map(dialect.column, change.key))
     loads = []
     for number, each in enumerate(change.files):
@@ -205,22 +204,4 @@ def _filled(load: Load, plan: Plan) -> list[str]:
 
 
 def types_for(table: str, files: list[Candidate]) -> dict[str, Type]:
-    """Of the table that these would make."""
-    so_far = _Files()
-    for file in (FileColumns(each.file) for each in files):
-        so_far.types = schema.plan_load(table, so_far, file).types
-        so_far.files.append(file)
-    return so_far.types
-
-
-@dataclass
-class _Files:
-    types: dict[str, Type] = field(default_factory=dict)
-    files: list[FileColumns] = field(default_factory=list)
-
-    def has_values(self, column: str) -> bool:
-        return any(column in file.types and file.has_values(column) for file in self.files)
-
-    def largest(self, column: str) -> int | Decimal:
-        filled = (file for file in self.files if column in file.types and file.has_values(column))
-        return max((file.largest(column) for file in filled), default=0)
+    return common_types(table, [FileColumns(each.file) for each in files])

@@ -22,7 +22,7 @@
 {# Goes at the end of a select: adds the raw table's columns that are not among the known ones.
    One whose name the select has `taken` for another column gets `_raw` at its end. #}
 {% macro other_columns(relation, known, taken=[]) -%}
-    {%- set ours = ['_partition', '_loaded_at', '_elt_row', '_elt_deleted'] -%}
+    {%- set ours = ['_partition', '_loaded_at', '_elt_row', '_elt_deleted', '_elt_key', '_elt_version', '_elt_ends', '_elt_gap'] -%}
     {%- set left_out = [] -%}
     {%- for name in known + ours -%} {%- do left_out.append(_stored_name(name)) -%} {%- endfor -%}
     {%- for column in _column_names(relation) if column not in left_out -%}

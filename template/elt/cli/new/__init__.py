@@ -10,7 +10,7 @@ from typing import Any
 from elt.airflow import pools
 from elt.cli.new import dag_file
 from elt.cli.new.dbt_files import Staging, sources_file
-from elt.cli.new.survey import Request, Survey, column_of, survey
+from elt.cli.new.survey import Request, Survey, choose_histories, column_of, survey
 from elt.cli.parser import reader_options
 from elt.errors import Refused
 from elt.lake.records import LOAD_OPTIONS
@@ -22,7 +22,7 @@ from elt.tables.partitions import DAY, HOUR
 from elt.transform.sources import declared_sources
 
 
-def main(args: Namespace) -> None:
+def main(args: Namespace) -> int | None:
     name = args.name
     if not re.fullmatch(r"[a-z][a-z0-9_]{0,39}", name):
         raise Refused(
@@ -33,6 +33,8 @@ def main(args: Namespace) -> None:
         from elt.cli.new import update
 
         return update.main(args)
+    if args.dry_run:
+        raise Refused("--dry-run goes with --update.")
     if not args.source:
         raise Refused("Say where the data is, with --from.")
     args.key = [column for given in args.key for column in given.split(",")]
@@ -60,16 +62,20 @@ def main(args: Namespace) -> None:
             _check_unused(project, each.name, [], is_dag=False)
     found = surveys[0]
     found.options |= for_load
+    history = choose_histories(surveys, request)
     for each in surveys:
         _drop_nested_credentials(each, found.options, is_alone=len(surveys) == 1)
     order_by = args.order_by and column_of(found, args.order_by)
     models = {each.name: Staging(name, each, order_by) for each in surveys}
+    for staging in models.values():
+        staging.neighbours = models
+        staging.avoid(models)
     files = {
-        dag: dag_file.render(name, request, surveys),
+        dag: dag_file.render(name, request, surveys, history),
         folder / "_sources.yml": sources_file(name, surveys, request.every),
     }
     for staging in models.values():
-        for path, text in staging.files(folder, models).items():
+        for path, text in staging.files(folder).items():
             is_taken = path in files or (path.stem[4:] != staging.name and path.stem[4:] in models)
             if is_taken or (
                 path.stem[4:] not in models and any((project.dbt / "models").rglob(path.name))
@@ -79,7 +85,9 @@ def main(args: Namespace) -> None:
                 )
             else:
                 files[path] = text
-    extracts = "sync" not in found.kind or any(each.is_large for each in surveys)
+    extracts = (
+        "sync" not in found.kind or request.has_shards or any(each.is_large for each in surveys)
+    )
     needs_pool = (
         extracts
         and pools.layout() == "per_source"
@@ -110,6 +118,7 @@ def main(args: Namespace) -> None:
     if found.kind == "python_sync":
         print(f"Fill in `records` in dags/{name}.py. Until then, a run loads a made-up row.")
     print(f"Next: uv run elt run {name}" + (f" --from {found.start}" if found.start else ""))
+    return None
 
 
 def _surveys(name: str, request: Request, options: dict[str, Any]) -> list[Survey]:

@@ -14,16 +14,17 @@ from elt.tables.partitions import MONTH
 AS_SURVEYED = "table key kind source query date_column record options skip"
 
 
-def render(name: str, request: Request, surveys: list[Survey]) -> str:
+def render(name: str, request: Request, surveys: list[Survey], history: bool | list[str]) -> str:
     found = surveys[0]
     ours = [] if request.every == "hour" else ["monthly" if found.period == MONTH else "daily"]
     text = fill(
         f"{found.kind}.py",
         name=name,
         request=request,
+        history=history,
         tables={each.table: each.key or None for each in surveys},
         resources={each.name: each.resource for each in surveys},
-        is_large=any(each.is_large for each in surveys),
+        is_large=not request.has_shards and any(each.is_large for each in surveys),
         overlap=OVERLAP // timedelta(minutes=1),
         with_options=", **OPTIONS" if found.options else "",
         every=found.period.name,

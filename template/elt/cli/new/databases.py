@@ -1,6 +1,8 @@
 """Looks at a database's tables or query, for `elt new`."""
 
 import re
+from collections.abc import Container
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -8,37 +10,97 @@ from typing import Any
 import sqlalchemy as sa
 
 from elt import readers
-from elt.cli.new.survey import SAMPLE_ROWS, Request, Survey, column_of, columns_in, note_credentials
-from elt.errors import Option, Refused
+from elt.cli.new.survey import (
+    SAMPLE_ROWS,
+    Request,
+    Survey,
+    column_of,
+    columns_in,
+    note_credentials,
+    our_column,
+)
+from elt.errors import EltError, Option, Refused
 from elt.lake import private_columns
 from elt.lake.row_sets import RowSets
+from elt.pipeline.sync import shards
 from elt.pipeline.sync.options import check_private_names, options_for
+from elt.pipeline.sync.plans import slot_owner
 from elt.pipeline.sync.shares import LARGE_ROWS
 from elt.readers.columns import FileColumns
 from elt.sources.database import Rows, Selection, Table, catalogue
 from elt.sources.database.server import Server, server_for
 from elt.tables import names
+from elt.tables.schema import TEXT
 from elt.wording import counted
 
 
 def survey(name: str, request: Request, options: dict[str, Any], folder: Path) -> list[Survey]:
     """One for each table. `options` gains the types that the sample has shown to be needed."""
     _check(request)
-    server = server_for(request.source.partition(":")[2])
-    with server.kept_open():
-        sources, notes = _sources(server, name, request, options)
+    with ExitStack() as opened:
+        sources, notes = dict[str, Rows](), list[str]()
+        places = reachable(request, opened, notes)
+        for server, schema in places:  # each table is looked at in the first shard that has it
+            found, said = _sources(
+                server,
+                name,
+                replace(request, schema=schema),
+                options,
+                sources,
+                is_one=not places[1:],
+            )
+            sources, notes = sources | found, notes + said
+        if not sources:
+            raise Refused(notes[-1])
         if not request.is_update:  # a private column may be in a table that is there already
-            check_private_names(sources, options)
-        surveys = [_survey(table, sources, request, options, folder / table) for table in sources]
-        if request.log:
-            notes += _check_log(name, surveys, sources)
+            check_private_names(list(sources.items()), options)
+        surveys = [
+            survey_table(table, sources, request, options, folder / table) for table in sources
+        ]
+        for server in dict.fromkeys(server for server, _ in places) if request.log else ():
+            notes += [
+                note for note in _check_log(server, name, surveys, sources) if note not in notes
+            ]
+    if request.has_shards:
+        notes.append(
+            f"It has {counted(len(places), 'shard')}, which the column {names.SHARD} names."
+        )
     if request.cursor and not any(each.cursor for each in surveys):
         raise Refused(f"No table has both a key and the column {request.cursor!r}. Check the name.")
     surveys[0].notes += notes
     return surveys
 
 
-def _survey(
+def reachable(
+    request: Request, opened: ExitStack, notes: list[str]
+) -> list[tuple[Server, str | None]]:
+    """Each shard's server and schema. A source with no shards is one. A note names each that is down."""
+    given, found, errors = request.connections, list[tuple[Server, str | None]](), []
+    conn_ids = [given] if isinstance(given, str) else given
+    if len({*conn_ids}) < len(conn_ids):
+        raise Refused("A connection is named twice, so its rows would count twice. Name each once.")
+    for server in map(server_for, conn_ids):
+        try:
+            opened.enter_context(server.kept_open())
+            with server.session():
+                found += [(server, each) for each in shards.schemas(server, request.schema)]
+        except Refused:
+            raise
+        except EltError as error:
+            errors.append(error)
+    if not found:
+        raise (
+            errors[0]
+            if errors
+            else Refused(
+                f"{', '.join(conn_ids)} has no schema like {request.schema}. Check the pattern."
+            )
+        )
+    notes += [f"One shard could not be looked at. {error}" for error in errors]
+    return found
+
+
+def survey_table(
     table: str, sources: dict[str, Rows], request: Request, options: dict[str, Any], folder: Path
 ) -> Survey:
     rows, kind = sources[table], "sync_query" if request.query else "sync"
@@ -55,7 +117,11 @@ def _survey(
     if isinstance(rows, Table):
         is_plain = request.schema or not rows.schema
         found.table = rows.name if is_plain else f"{rows.schema}.{rows.name}"
-        _add_details(found, rows, sources)
+        _add_details(found, rows, sources, is_shard=request.has_shards)
+        if request.has_shards:
+            found.columns.insert(
+                0, our_column(names.SHARD, TEXT, "The database or schema that has the row.")
+            )
         is_cut = found.sampled_rows >= SAMPLE_ROWS // 10
         found.is_large = (
             is_cut and len(found.key) == 1 and (rows.estimated_rows() or 0) >= 2 * LARGE_ROWS
@@ -63,7 +129,9 @@ def _survey(
     return found
 
 
-def _check_log(name: str, surveys: list[Survey], sources: dict[str, Rows]) -> list[str]:
+def _check_log(
+    source: Server, name: str, surveys: list[Survey], sources: dict[str, Rows]
+) -> list[str]:
     from elt.sources.database.log import (  # they import Postgres's drivers
         publication,
         slots,
@@ -71,13 +139,11 @@ def _check_log(name: str, surveys: list[Survey], sources: dict[str, Rows]) -> li
     )
 
     named = {raw: each for raw, each in sources.items() if isinstance(each, Table)}
-    if (
-        not named
-        or (source := next(iter(named.values())).server).connection.conn_type != "postgres"
-    ):
+    if not named or source.connection.conn_type != "postgres":
         raise Refused("--log is for tables in Postgres. Leave it out.")
     slots.check(server := slots.with_log(source))
-    prefix, needs_publication = slots.prefix_for(name), slots.best_plugin(server) == slots.PGOUTPUT
+    owner = slot_owner(name, source.conn_id) if surveys[0].has_shards else name
+    prefix, needs_publication = slots.prefix_for(owner), slots.best_plugin(server) == slots.PGOUTPUT
     keys = {found.name: found.key for found in surveys}
     covered = tables.covered(server, named, keys, prefix if needs_publication else "")
     notes = [
@@ -108,6 +174,10 @@ def _check_log(name: str, surveys: list[Survey], sources: dict[str, Rows]) -> li
 def _check(request: Request) -> None:
     if bool(request.table or request.schema) == bool(request.query):
         raise Refused("Say what to copy from the connection, with --table, --schema or --query.")
+    if request.has_shards and (request.query or request.date_column or request.order_by):
+        raise Refused(
+            "Shards go with --table or --schema, and not with --query, --date-column or --order-by."
+        )
     is_synced = request.cursor or request.has_several_tables or request.log
     if is_synced and (request.date_column or request.order_by):
         raise Refused(
@@ -116,7 +186,13 @@ def _check(request: Request) -> None:
 
 
 def _sources(
-    server: Server, name: str, request: Request, options: dict[str, Any]
+    server: Server,
+    name: str,
+    request: Request,
+    options: dict[str, Any],
+    known: Container[str],
+    *,
+    is_one: bool,
 ) -> tuple[dict[str, Rows], list[str]]:
     """By the name of the raw table. Of a whole schema, one that cannot be read is left out, with a note."""
     conn_id = server.conn_id
@@ -125,26 +201,28 @@ def _sources(
         return {name: rows}, []
     listed = request.table or catalogue.tables(server, request.schema or "")
     if not listed:
-        raise Refused(f"The schema {request.schema} has no tables that {conn_id} may see.")
+        return {}, [f"The schema {request.schema} has no tables that {conn_id} may see."]
     sources: dict[str, Rows] = {}
     left_out: list[Refused] = []
     for given in dict.fromkeys(listed):
         table = Table(conn_id, given, schema=request.schema)
-        table.server = server
+        table.server, raw_table = server, names.synced_table(request.into(name), table.name)
+        if raw_table in known:
+            continue
         try:
             nothing = Selection(table, table.names(), limit=0)
             nothing.read(readers.Options(row_security=options.get("row_security", False)))
         except Refused as error:
-            if request.table:
+            if request.table and is_one:
                 raise
             left_out.append(Refused(f"{given} is left out: ", *error.args))
             continue
-        if (raw_table := names.synced_table(request.into(name), table.name)) in sources:
+        if raw_table in sources:
             raise Refused(
                 f"Two tables would become raw.{raw_table}. Copy {given} under another NAME."
             )
         sources[raw_table] = table
-    if not sources:
+    if left_out and is_one and not sources:
         raise left_out[0]
     return sources, [error.with_flags() for error in left_out]
 
@@ -166,7 +244,7 @@ def _sample(found: Survey, rows: Rows, is_one_of_several: bool, folder: Path) ->
                 raise Refused(f"{found.name}: ", *error.args) from None
             # SQLite's times may have an offset, whatever their column says.
             kind = "timestamptz" if declared.get(column) == "timestamp" and not given else "text"
-            named = f"{getattr(rows, 'name', '')}.{column}" if is_one_of_several else column
+            named = f"{getattr(rows, 'known_as', '')}.{column}" if is_one_of_several else column
             found.options.setdefault("types", {})[named] = kind
             notes[column] = (
                 f"raw.{found.name} gets {column} as {kind}. {str(error).split('. ')[0]}."
@@ -233,14 +311,18 @@ def _cut_by_date(found: Survey, rows: Rows, given: str) -> None:
             )
 
 
-def _add_details(found: Survey, table: Table, sources: dict[str, Rows]) -> None:
+def _add_details(found: Survey, table: Table, sources: dict[str, Rows], *, is_shard: bool) -> None:
     details = catalogue.details(table.server, table.schema, table.name)
     ours, targets = options_for(table, found.name, found.options), {}
     tables = {name: each for name, each in sources.items() if isinstance(each, Table)}
     for reference in details.references:
         column, target = map(names.column_name, (reference.column, reference.target))
         for raw_table, other in tables.items():
-            if other.name != reference.table or reference.schema not in (None, other.schema):
+            if other.name != reference.table or reference.schema not in (
+                None,
+                other.schema,
+                table.schema if is_shard else None,
+            ):
                 continue
             theirs = options_for(other, raw_table, found.options)
             if ours.is_dropped(column) or theirs.is_dropped(target):

@@ -3,7 +3,8 @@
 import json
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cache
 from itertools import chain, count
@@ -12,7 +13,7 @@ from pathlib import Path
 import duckdb
 
 from elt.cli.new.nesting import Shape
-from elt.cli.new.survey import SampledColumn, Survey, looks_like_an_id
+from elt.cli.new.survey import SampledColumn, Survey, looks_like_an_id, our_column
 from elt.cli.new.templating import fill
 from elt.tables import names, schema
 
@@ -53,10 +54,17 @@ class Staging:
     def __init__(self, source_name: str, found: Survey, order_by: str | None) -> None:
         self.source_name, self.found, self.order_by = source_name, found, order_by
         self.name, self.key = found.name, found.key
+        self.model_name = self.name  # with no `stg_`
+        self.is_history = False
+        self.neighbours: Mapping[
+            str, Staging
+        ] = {}  # the models that its relationship tests may name
         self.clean: dict[str, str] = {}
         own = {column.name for column in found.columns}
         for position, column in enumerate(found.columns, 1):
-            name = plain = self._plain_name(column.spelled, position)
+            name = plain = (
+                column.name if column.is_ours else self._plain_name(column.spelled, position)
+            )
             while name in self.clean.values() or name in own - {column.name}:
                 name = f"{name}_{position}"
             if name != plain:
@@ -66,11 +74,25 @@ class Staging:
             self.clean[column.name] = name
 
         self._typed: dict[str, list[str]] = {}  # by model, the fields that a value may not fit
+        self._history_name = f"{self.name}_history"
         self._inside = self._fields_of(
             self.name,
             {c.name: (self.clean[c.name].removesuffix("_value"), c.shape) for c in found.columns},
             {*self.clean.values(), *own},
         )
+
+    def avoid(self, taken: Collection[str]) -> None:
+        """The source may have a table of its own that is named as this one's history would be."""
+        if self.found.has_history and self._history_name in taken:
+            self._history_name = names.history_table(self.name)
+            self.found.notes.append(
+                f"The history of {self.name} is stg_{self._history_name}, since its usual name is taken."
+            )
+
+    def history(self) -> "Staging":
+        found = Staging(self.source_name, history_of(self.found), None)
+        found.model_name, found.is_history = self._history_name, True
+        return found
 
     def _fields_of(
         self, model: str, shapes: Mapping[str, tuple[str, Shape | None]], taken: set[str]
@@ -84,7 +106,7 @@ class Staging:
                 if kind not in ("text", "json"):
                     self._typed.setdefault(model, []).append(name)
                 selected.append(
-                    f"{{{{ json_field({_jinja_text(column)}, {_jinja_list(path)}{typed}) }}}} as {self._raw(name)}"
+                    f"{{{{ json_field({jinja_text(column)}, {_jinja_list(path)}{typed}) }}}} as {self._raw(name)}"
                 )
         return selected
 
@@ -100,6 +122,7 @@ class Staging:
         columns = self.found.columns
         unique = [c.name for c in columns if c.unique and looks_like_an_id(c.name)][:1]
         key = {self.clean[c]: f"parent_{self.clean[c]}" for c in self.key or unique}
+        key = {names.SHARD: names.SHARD} | key if key and self.found.has_shards else key
         models: dict[str, str] = {}
         for column in columns:
             for path, shape in column.shape.lists.items() if column.shape else ():
@@ -136,7 +159,7 @@ class Staging:
         models[name] = fill(
             "list.sql",
             parent=parent,
-            arguments=f"{_jinja_text(column)}, {_jinja_list(path)}, keep={_jinja_list(key)}",
+            arguments=f"{jinja_text(column)}, {_jinja_list(path)}, keep={_jinja_list(key)}",
             columns=[
                 self._raw(kept.get(old, old))
                 + f" as {self._raw(new)}" * (kept.get(old, old) != new)
@@ -152,15 +175,26 @@ class Staging:
             below = {kept: kept for kept in key.values()} | {"item_position": position}
             self._add_list(models, name, inner[each], (), inside, below)
 
-    def files(self, folder: Path, models: Mapping[str, "Staging"]) -> dict[Path, str]:
+    def files(self, folder: Path) -> dict[Path, str]:
         texts = {f"{name}.sql": text for name, text in self.lists().items()}
         texts |= {
             f"{name}.yml": fill(
-                "staging.yml", name=name, description="", columns=[], typed=self._typed_in(name)
+                "staging.yml",
+                name=name,
+                description="",
+                columns=[],
+                typed=self._typed_in(name),
+                has_shards=False,
             )
             for name in self._typed
         }
-        texts |= {f"{self.name}.sql": self.model(), f"{self.name}.yml": self.properties(models)}
+        texts |= {f"{self.name}.sql": self.model(), f"{self.name}.yml": self.properties()}
+        if self.found.has_history:
+            history = self.history()
+            texts[f"{history.model_name}.sql"] = history.model()
+            texts[f"{history.model_name}.yml"] = fill(
+                "history.yml", name=history.model_name, table=self.name
+            )
         return {folder / f"stg_{name}": text for name, text in texts.items()}
 
     def _typed_in(self, model: str) -> list[str]:
@@ -178,17 +212,18 @@ class Staging:
 
     def _raw(self, column: str) -> str:
         """A raw column's name in SQL. dbt renders the file, and each warehouse has its own quotes."""
-        if re.fullmatch(r"[a-z][a-z0-9_]*", column) and column not in reserved_words():
+        is_plain = re.fullmatch(r"[a-z][a-z0-9_]*", column) and column not in reserved_words()
+        if is_plain or column in (names.SHARD, names.VALID_FROM, names.VALID_TO):
             return column
-        return f"{{{{ quoted({_jinja_text(column)}) }}}}"
+        return f"{{{{ quoted({jinja_text(column)}) }}}}"
 
-    def _selected(self, column: str) -> str:
+    def selected(self, column: str, *, as_it_is: bool = False) -> str:
         raw, clean = self._raw(column), self._raw(self.clean[column])
-        return raw if raw == clean else f"{raw} as {clean}"
+        return raw if raw == clean or as_it_is else f"{raw} as {clean}"
 
     def _in_a_key(self, column: str) -> str:
         is_text = any(c.name == column and c.type == schema.TEXT for c in self.found.columns)
-        return f"{{{{ text_key({_jinja_text(column)}) }}}}" if is_text else self._raw(column)
+        return f"{{{{ text_key({jinja_text(column)}) }}}}" if is_text else self._raw(column)
 
     def _latest_first(self) -> list[str]:
         order = [f"{self._raw(self.order_by)} desc nulls last"] if self.order_by else []
@@ -214,15 +249,16 @@ class Staging:
         return fill(
             "staging.sql",
             why_no_cte=WHY_NO_CTE,
+            is_history=self.is_history,
             name=self.name,
             source_name=self.source_name,
             stored_rows=STORED_ROWS.format([self.clean[column] for column in ranked]),
             changed_keys=changed_keys(self.name, {self.clean[column]: column for column in ranked}),
             # A live source gains columns without asking, and they should show at once.
-            known=[_jinja_text(name) for name in known] if "sync" in self.found.kind else [],
-            taken=list(map(_jinja_text, taken)),
-            columns=[self._selected(column) for column in self.clean] + self._inside,
-            optional=[_jinja_text(c.name) for c in self.found.columns if not c.in_every_file],
+            known=[jinja_text(name) for name in known] if "sync" in self.found.kind else [],
+            taken=list(map(jinja_text, taken)),
+            columns=[self.selected(column) for column in self.clean] + self._inside,
+            optional=[jinja_text(c.name) for c in self.found.columns if not c.in_every_file],
             key=[self._raw(column) for column in ranked],
             partition_by=list(map(self._in_a_key, self.key)),
             latest=self._latest_first(),
@@ -248,9 +284,9 @@ class Staging:
             is_required, is_unique = column is first_filled or dates_the_row, False
         return [test for test, holds in (("not_null", is_required), ("unique", is_unique)) if holds]
 
-    def properties(self, models: Mapping[str, "Staging"]) -> str:
+    def properties(self) -> str:
         def as_staged(table: str, column: str) -> tuple[str, str]:
-            return table, _yaml_name(models[table].clean[column])
+            return table, _yaml_name(self.neighbours[table].clean[column])
 
         columns = [
             {
@@ -269,15 +305,27 @@ class Staging:
             description=description,
             columns=columns,
             typed=self._typed_in(self.name),
+            has_shards=self.found.has_shards,
         )
+
+
+def history_of(found: Survey) -> Survey:
+    """Its fields of JSON stay packed, since an earlier value may not fit today's type."""
+    columns = [replace(each, shape=None, refers_to=None) for each in found.columns]
+    columns += [
+        our_column(name, schema.TIMESTAMPTZ, "") for name in (names.VALID_FROM, names.VALID_TO)
+    ]
+    return replace(
+        found, name=names.history_table(found.name), columns=columns, has_history=False, notes=[]
+    )
 
 
 def changed_keys(table: str, key: Mapping[str, str]) -> str:
     """`key` has each column's name in staging, and in the raw table."""
-    pairs = (f"{_jinja_text(name)}: {_jinja_text(raw)}" for name, raw in key.items())
+    pairs = (f"{jinja_text(name)}: {jinja_text(raw)}" for name, raw in key.items())
     is_renamed = any(name != raw for name, raw in key.items())
     columns = f"{{{', '.join(pairs)}}}" if is_renamed else _jinja_list(key)
-    return f"{{{{ changed_keys({_jinja_text(table)}, {columns}) }}}}"
+    return f"{{{{ changed_keys({jinja_text(table)}, {columns}) }}}}"
 
 
 def sources_file(
@@ -291,7 +339,8 @@ def sources_file(
             "freshness": _freshness(each, every) if watches and each is watched else None,
             "columns": _declared_columns(each),
         }
-        for each in surveys
+        for own in surveys
+        for each in ([own, history_of(own)] if own.has_history else [own])
     ]
     return fill("sources.yml", name=name, yaml_name=_yaml_name(name), tables=tables)
 
@@ -307,6 +356,8 @@ def _declared_columns(found: Survey) -> list[tuple[str, str]]:
     types = {
         each.name: schema.TEXT if each.type == schema.NULL else each.type for each in found.columns
     }
+    if found.columns[-1].is_ours and names.VALID_TO in types:
+        types |= {names.ENDS: schema.BOOLEAN, names.GAP: schema.TEXT}
 
     def spelled(text: str) -> str:
         is_plain = re.fullmatch(r"[a-z_][a-z0-9_]*", text)
@@ -340,10 +391,10 @@ def _yaml_name(name: str) -> str:
     return f'"{name}"' if is_no_text else name
 
 
-def _jinja_text(text: str) -> str:
+def jinja_text(text: str) -> str:
     """A Jinja string that no pass over the file can mistake for a tag."""
     return "'" + re.sub(r"""['"{}%#\\]""", lambda match: f"\\x{ord(match[0]):02x}", text) + "'"
 
 
 def _jinja_list(texts: Iterable[str]) -> str:
-    return f"[{', '.join(map(_jinja_text, texts))}]"
+    return f"[{', '.join(map(jinja_text, texts))}]"

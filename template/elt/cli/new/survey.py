@@ -15,6 +15,7 @@ from elt import readers, sources
 from elt.cli.new.nesting import Shape, shapes_in
 from elt.errors import Missing, Refused
 from elt.lake import private_columns
+from elt.pipeline.sync.plans import is_pattern
 from elt.project import current_project
 from elt.readers.columns import FileColumns
 from elt.tables import names, schema
@@ -42,6 +43,7 @@ class Request:
     cursor: str | None = None
     deletes: bool = False
     log: bool = False
+    history: list[str] | None = None  # empty for all tables
     query: str | None = None
     date_column: str | None = None
     every: str | None = None
@@ -54,6 +56,19 @@ class Request:
     @property
     def period(self) -> Period:
         return MONTH if self.every == "month" else DAY
+
+    @property
+    def connections(self) -> str | list[str]:
+        """A list if each is a shard."""
+        given = self.source.partition(":")[2]
+        return (
+            [each.strip() for each in given.split(",") if each.strip()] if "," in given else given
+        )
+
+    @property
+    def has_shards(self) -> bool:
+        is_database = self.source.startswith("connection:")
+        return is_database and (isinstance(self.connections, list) or is_pattern(self.schema))
 
     @property
     def has_several_tables(self) -> bool:
@@ -74,6 +89,7 @@ class SampledColumn:
     comment: str = ""
     refers_to: tuple[str, str] | None = None  # a raw table and its column
     shape: Shape | None = None  # of its JSON
+    is_ours: bool = False  # the sync adds it
 
 
 @dataclass
@@ -93,6 +109,7 @@ class Survey:
     comment: str = ""
     key: list[str] = field(default_factory=list)
     cursor: str = ""
+    has_history: bool = False
     sampled_rows: int = 0
     is_large: bool = False  # so that its first read is worth sharing
     record: dict[str, Any] = field(default_factory=dict)  # what a new generator yields
@@ -102,6 +119,12 @@ class Survey:
     @property
     def patience(self) -> timedelta:
         return PATIENCE[self.period] + self.lateness
+
+    @property
+    def has_shards(self) -> bool:
+        return (
+            "sync" in self.kind and self.columns[0].name == names.SHARD and self.columns[0].is_ours
+        )
 
     @property
     def partitioned(self) -> bool:
@@ -296,6 +319,38 @@ def columns_in(samples: list[Path]) -> list[SampledColumn]:
         )
         for each in seen.values()
     ]
+
+
+def our_column(name: str, kind: schema.Type, comment: str) -> SampledColumn:
+    return SampledColumn(name, name, kind, True, True, False, comment, is_ours=True)
+
+
+def choose_histories(surveys: list[Survey], request: Request) -> bool | list[str]:
+    """Returns the DAG's option."""
+    if request.history is None:
+        return False
+    if "sync" not in surveys[0].kind:
+        raise Refused(
+            "--history is for tables that follow a database or an API. For others, use a dbt snapshot."
+        )
+    known = {each.table or each.name: each for each in surveys}
+    chosen = []
+    for given in (name for each in request.history for name in each.split(",")):
+        same = [n for n, each in known.items() if names.fold(given) in (names.fold(n), each.name)]
+        if not same:
+            raise Refused(f"--history names {given}, which is none of: {', '.join(known):.500}.")
+        chosen.append(given if given in same else same[0])
+    for name in chosen or known:
+        known[name].has_history = bool(known[name].key)
+        if not known[name].key:
+            if chosen or len(known) == 1:
+                raise Refused(
+                    f"{name} has no key to tell its rows apart, so it can have no history. Give --key."
+                )
+            known[name].notes.append(
+                f"{name} has no key to tell its rows apart, so it gets no history."
+            )
+    return chosen or True
 
 
 def _columns_of(file: FileColumns) -> Iterator[SampledColumn]:

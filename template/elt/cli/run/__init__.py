@@ -17,6 +17,7 @@ from elt.cli.output import destination
 from elt.deploy import embedded
 from elt.errors import EltError, Refused
 from elt.pipeline.extract import Source
+from elt.pipeline.sync.plans import ONLY_SHARDS
 from elt.project import Project, setup
 
 FURTHEST_ZONE = timedelta(hours=14)  # ahead of UTC
@@ -76,6 +77,10 @@ def _requests(dag: Any, args: Namespace) -> list[Request]:
     from elt.airflow.tasks import DEFER_DBT
 
     params = _params(dag, args.param) | ({notices.FULL: True} if args.full else {})
+    if args.shard:
+        if ONLY_SHARDS not in dag.params:
+            raise Refused(f"{dag.dag_id} has no shards. Leave --shard out.")
+        params[ONLY_SHARDS] = args.shard
     if not (args.first or args.last):
         return [Request(dag.dag_id, datetime.now(UTC), params)]
     planned = (

@@ -6,7 +6,7 @@
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -15,17 +15,18 @@ from typing import Any, TypeVar
 import msgspec
 import pyarrow as pa
 
-from elt import readers, warehouse
-from elt.errors import Option, Refused
+from elt import notices, readers, warehouse
+from elt.errors import BadKey, MassDelete, Option, Refused
 from elt.lake import private_columns, state
 from elt.lake.row_sets import RowSets
-from elt.pipeline.sync.commits import READ_AGAIN, Entries
+from elt.migrations import synced_tables
+from elt.pipeline.sync.commits import Entries
 from elt.pipeline.sync.partitions import SMALL_ROWS, Partitions
-from elt.pipeline.sync.plans import ALLOW_MASS_DELETE
+from elt.pipeline.sync.plans import ALLOW_MASS_DELETE, Place
 from elt.readers import arrow
 from elt.readers.columns import FileColumns
 from elt.ref import Synced
-from elt.tables import losses, names, schema
+from elt.tables import losses, schema
 from elt.tables.checkpoint import Checkpoint
 from elt.tables.names import DELETED
 from elt.tables.partitions import numbered
@@ -38,7 +39,7 @@ P = TypeVar("P", bound=msgspec.Struct)
 class Changelog(Partitions):
     def __init__(
         self,
-        table: str,
+        place: Place,
         sets: RowSets,
         options: readers.Options,
         most_deleted: float,
@@ -47,28 +48,38 @@ class Changelog(Partitions):
         is_full: bool,
     ) -> None:
         """`sets` has the key. Hold `paths.table_lock` for this, and for all that commits."""
-        table, key = names.table_name(table), sets.key
         losses.check_share(most_deleted)
-        if withheld := list(filter(options.is_withheld, key)):
-            raise Refused(f"A sync needs its key, but {private_columns.left_out(table, withheld)}")
-        if any(map(options.is_dropped, key)):
+        if withheld := list(filter(options.is_withheld, sets.key)):
+            raise Refused(
+                f"A sync needs its key, but {private_columns.left_out(place.table, withheld)}"
+            )
+        if any(map(options.is_dropped, sets.key)):
             raise Refused("No column of the key can be dropped.")
-        self.most_deleted, self._was_full = most_deleted, is_full
+        self.most_deleted = most_deleted
         self.reached = ""  # for the run's output, such as a cursor's value
         self._may_repeat = self._is_proven_now = False
         self._hashed: dict[str, bool] = {}
-        self.source_columns: set[str] = set()  # where the source can list them
+        self.source_columns: set[str] = set()  # that it is known to have now
         self._checked: set[str] = set()  # for their hashes
         self._texts: set[str] = set()  # that this run has read as text
-        super().__init__(table, sets, options, known_entries, is_full=is_full)
+        super().__init__(place, sets, options, known_entries, is_full=is_full)
         found = self._state.checkpoints.get(self._last_id, Checkpoint())
         self._has_same_key = found.key == self.key
-        if found != Checkpoint() and not (self._has_same_key or self.is_full):
-            raise Refused(
-                f"raw.{table} has {'the key ' + ', '.join(found.key) if found.key else 'no key'}, and the "
-                f"DAG now names another. Change it back, or {READ_AGAIN}."
-            )
+        # The key by which the table was loaded, if the DAG now names another.
+        self.old_key = None if self._has_same_key or found == Checkpoint() else found.key
+        self.was_full = self.is_full
         self.checkpoint = replace(Checkpoint() if self.is_full else found, key=self.key)
+
+    @property
+    def is_respelled(self) -> bool:
+        return self._state.is_respelled
+
+    def start_again(self, why: str) -> None:
+        """All rows will be read, and will take the place of the table's in one load."""
+        self.changes.append(f"read again, because {why}")
+        self.is_full = self.was_full = self.replaces_types = True
+        self.checkpoint = Checkpoint(self.key)
+        synced_tables.name_keys(self.table)
 
     def position(self, kind: type[P]) -> P:
         """The source's own, as of the table's last load. If there is none, it has its defaults."""
@@ -82,16 +93,25 @@ class Changelog(Partitions):
                 replace(self.checkpoint, position=_stored(position), is_proven=is_proven)
             )
 
-    def end(self) -> None:
+    def end(self, origin: state.Origin | None = None) -> None:
         """The source has been read to its end, and all of that has committed."""
 
         def edit(known: state.TableState) -> None:
             known.set_hashed(self._hashed)
-            known.gone -= self.source_columns
-            known.is_respelled &= not self._was_full
-            known.lacks_rows, known.proven_at = "", self._state.proven_at
+            known.note_present(self.source_columns, self.shard)
+            known.gone_from.discard(self.shard)
+            known.unread.discard(self.shard)
+            known.lacks_rows = ""
+            if not self.shard:
+                edit_own(known)
+
+        def edit_own(known: state.TableState) -> None:
+            known.is_respelled &= not self.was_full
+            known.proven_at, known.origin = self._state.proven_at, origin or known.origin
 
         state.change(self.table, edit)
+        if self.shard:
+            state.change(self.table, edit_own, self.shard)
 
     def is_proof_due(self, every: timedelta | None) -> bool:
         """A run that comes a little early counts, or a daily proof would be made every other day."""
@@ -109,7 +129,7 @@ class Changelog(Partitions):
 
     def result(self) -> Synced:
         changes = list(dict.fromkeys(self.changes))
-        return Synced(self.table, self.changed, self.deleted, self.reached, changes)
+        return Synced(self.table, self.changed, self.deleted, self.reached, changes, self.shard)
 
     def latest(self, data: Any) -> Path:
         """A file with the last record of each key, for `append` or `make_equal`."""
@@ -147,8 +167,8 @@ class Changelog(Partitions):
             }
         for column in self.sets.key if file.rows else ():
             if column not in file.types or any(v.null_count for (v,) in file.batches([column])):
-                raise Refused(
-                    f"A row for raw.{self.table} has no {column}, so it cannot be told from others. "
+                raise BadKey(
+                    f"A row for raw.{self.name} has no {column}, so it cannot be told from others. "
                     "Nothing of this read was loaded. Choose a ",
                     Option("key"),
                     " that every row has, or leave such rows out at the source.",
@@ -161,28 +181,32 @@ class Changelog(Partitions):
     def check_hashes(self, columns: Iterable[str]) -> None:
         """Once for each column, since it may have to ask the warehouse."""
         if new := {*columns} - self._checked:
-            before, replaced = state.read(self.table).hashed, self.ledger if self.is_full else ()
+            before = state.read(self.table).hashed
+            replaced = warehouse.entries(self.table) if self.is_full else ()
             self._hashed |= earlier_loads.check_hashes(
                 self.table, before, self.options.hashed, sorted(new), replaced
             )
+            self.changes_hashes = self.is_full and bool(self._hashed)
             self._checked |= new
 
     def check_loss(self, gone: int, held: int) -> None:
         if gone > max(self.most_deleted * held, 1):
-            raise Refused(
-                f"{gone:,} of the {held:,} rows of raw.{self.table} have vanished from the source. None was "
+            raise MassDelete(
+                f"{gone:,} of the {held:,} rows of raw.{self.name} have vanished from the source. None was "
                 f"removed here. Check the source. If that is right, run the DAG once with --param {ALLOW_MASS_DELETE}=true. "
                 "For a table that is often emptied, set `most_deleted=1` in the DAG."
             )
 
     def check_no_rename(self, lost: Sequence[str], gained: Sequence[str]) -> None:
         """`lost` are filled columns that the source no longer has."""
-        if lost and gained and not self.is_full:
+        kept = {*map(self.options.stored_name, self.options.keep_columns)}
+        gained = [column for column in gained if column not in kept]
+        if lost and gained and not notices.is_full_run():
             raise Refused(
-                f"The source of raw.{self.table} has lost {', '.join(lost):.200}, and has gained "
+                f"The source of raw.{self.name} has lost {', '.join(lost):.200}, and has gained "
                 f"{', '.join(gained):.200}. Nothing was loaded. If a column was renamed, give the option ",
                 Option("renamed", dict(zip(gained, lost, strict=False))),
-                f". If these are other columns, {READ_AGAIN}, or give ", Option("force", True), ".",
+                ". If these are other columns, name the new ones in ", Option("keep_columns", list(gained)), ".",
             )  # fmt: skip
 
     def fill(self, files: Iterable[Path]) -> None:
@@ -192,7 +216,7 @@ class Changelog(Partitions):
             return
         is_first = not self.ledger
         for file in files:
-            if FileColumns(file).rows >= SMALL_ROWS and not self.ledger:
+            if FileColumns(file).rows >= SMALL_ROWS and not (self.ledger or self.shard):
                 state.update(self.table, lacks_rows="has not been read to its end")
             if self._may_repeat:
                 self._check_keys_are_new(file)
@@ -287,6 +311,8 @@ class Changelog(Partitions):
         if last and not (rows or for_its_columns):
             return
         deleted = FileColumns(file).count(DELETED)
+        if self.appended is not None:
+            self.appended.append(file)
         if last and (
             both := self.ledger[last][1] < SMALL_ROWS and self._joined(self._download(last), file)
         ):
@@ -299,7 +325,10 @@ class Changelog(Partitions):
     def _by_partition(self, listed: str) -> dict[str, str]:
         """SQL for the positions that a table lists."""
         parts = self.sets.db.execute(f"select distinct part from {listed} order by 1").fetchall()
-        return {numbered(n): f"select position from {listed} where part = {n}" for (n,) in parts}
+        return {
+            numbered(n, self.shard): f"select position from {listed} where part = {n}"
+            for (n,) in parts
+        }
 
     def _replace_all(self, file: Path) -> None:
         """In one load, so that no reader sees the table empty."""
@@ -320,11 +349,10 @@ class Changelog(Partitions):
         """If both are small."""
         files = FileColumns(earlier), FileColumns(later)
         is_small = sum(file.rows * file.row_bytes for file in files) < SMALL_BYTES
-        return (
-            self.sets.joined(earlier, later)
-            if is_small and max(f.rows for f in files) < SMALL_ROWS
-            else None
-        )
+        with suppress(Refused):  # the load will say why
+            if is_small and max(file.rows for file in files) < SMALL_ROWS:
+                return self.sets.joined(earlier, later)
+        return None
 
     def _few(self, files: list[Path]) -> list[Path]:
         """So that a run's changes and deletes are most often one load."""
@@ -347,10 +375,10 @@ class Changelog(Partitions):
         db.execute(f"insert into taken_keys select key from {self.sets.rows(file)}")
 
     def _shared_key(self) -> Refused:
-        return Refused(
-            f"Rows for raw.{self.table} share their {', '.join(self.key)}, and all but one of "
+        return BadKey(
+            f"Rows for raw.{self.name} share their {', '.join(self.key)}, and all but one of "
             "each would be lost. Mend the source. Or put the columns that tell them apart in "
-            f"the DAG's key and in the staging model, and {READ_AGAIN}."
+            "the DAG's key."
         )
 
 

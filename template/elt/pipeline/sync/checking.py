@@ -18,16 +18,17 @@ def compare(plan: Sync, name: str) -> verify.Verdict:
                 [readers.file_to_parquet(data, table.options).path] if data.stat().st_size else []
             )
         return verify.compare(
-            name,
+            plan.place(name).table,
             parts,
             table.key,
             table.options,
             deletes=table.deletes,
             may_repeat=table.may_repeat,
             unlisted=table.unlisted(),
+            shard=plan.place(name).shard,
         )
 
 
 def repair(plan: Sync, name: str) -> None:
-    state.update(name, proven_at=None)
+    state.update(*plan.place(name), proven_at=None)
     engine.sync(plan).check()  # all tables, so that they stay of one moment

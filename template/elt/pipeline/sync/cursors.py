@@ -68,7 +68,7 @@ def unseen(log: Changelog, file: Path, last: Cursor, since: Any) -> Path:
         "false" if since is None else f"try_cast(cursor as {kind}) < {row_sets.literal(since)}"
     )
     db.execute(f"insert into seen select fingerprint from {rows} where ({is_older}) is not true")
-    is_there = last.seen and storage.get(layout.seen_rows(log.table), before)
+    is_there = last.seen and storage.get(layout.seen_rows(log.table, log.shard), before)
     if not (is_there and layout.checksum(before) == last.seen):
         return file
     new = f"select position from {rows} anti join {row_sets.read(before)} using (fingerprint)"
@@ -78,5 +78,5 @@ def unseen(log: Changelog, file: Path, last: Cursor, since: Any) -> Path:
 def save_seen(log: Changelog) -> str:
     """Returns the file's checksum."""
     log.sets.db.execute(f"copy seen to {row_sets.literal(seen := log.sets.new_file())}")
-    storage.put(layout.seen_rows(log.table), seen)
+    storage.put(layout.seen_rows(log.table, log.shard), seen)
     return layout.checksum(seen)

@@ -1,5 +1,6 @@
 """A database's tables, or a query, as a sync's source."""
 
+import logging
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -10,21 +11,24 @@ from typing import TYPE_CHECKING, Any
 from msgspec import Struct, structs
 
 from elt import notices, readers
-from elt.errors import EltError
-from elt.lake import pipelines, private_columns
-from elt.pipeline.sync import compare, cursors
+from elt.errors import EltError, Missing, Refused
+from elt.lake import pipelines, private_columns, state
+from elt.lake.row_sets import RowSets
+from elt.lake.state import Origin, TableState
+from elt.pipeline.sync import compare, cursors, drift
 from elt.pipeline.sync.changelog import Changelog
 from elt.pipeline.sync.column_cursor import ColumnCursor
 from elt.pipeline.sync.compare import Compared
 from elt.pipeline.sync.cursors import Cursor
-from elt.pipeline.sync.options import check_private_names, options_for
+from elt.pipeline.sync.drift import Drift
+from elt.pipeline.sync.options import check_private_names, own_options
 from elt.pipeline.sync.plans import DatabasePlan, How
 from elt.pipeline.sync.reader import Reader
-from elt.pipeline.sync.source import Run, Source, Table
+from elt.pipeline.sync.source import Earlier, Logged, Run, Source, Table
 from elt.sources import database
 from elt.sources.database import Rows, catalogue
 from elt.tables import names
-from elt.tables.names import DELETED
+from elt.tables.names import DELETED, SHARD
 
 if TYPE_CHECKING:
     from elt.pipeline.sync.wal import Following
@@ -51,12 +55,16 @@ class Database(Source):
         self.plan, self.how, self.folder, self.rows = plan, how, folder, shared_sources(plan)
         self.server = next(iter(self.rows.values())).server
         self.wal: Following | None = None
+        self.histories: dict[str, dict[str, Any]] = {}  # where each has come to in the log
 
     def table(self, name: str) -> "DatabaseTable":
         return DatabaseTable(self, name)
 
     def begin(self, run: Run, tables: list[str]) -> list[str]:
-        check_private_names(self.rows, self.how.reading)
+        with self.server.session():  # a server that is down is waited for once
+            pass
+        sources = [(self.plan.place(name).table, rows) for name, rows in self.rows.items()]
+        check_private_names(sources, self.how.reading)
         if self.how.cursor and not self.how.log and "verify" not in self.plan.options:
             notices.warn(
                 f"Each run compares all rows, so it has no use for the cursor {self.how.cursor}. To use it between daily "
@@ -65,47 +73,109 @@ class Database(Source):
         return tables
 
     @contextmanager
-    def moment(self, tables: Mapping[str, Table[Any]]) -> Iterator[None]:
+    def moment(self, tables: Mapping[str, Any]) -> Iterator[None]:
         if self.how.log:
             from elt.pipeline.sync.wal import Following  # it imports Postgres's drivers
 
-            self.wal = Following(self.plan, self.server, {name: self.rows[name] for name in tables})
+            self.wal = Following(
+                self.plan, self.server, {name: each.reader for name, each in tables.items()}
+            )
         with self.server.snapshot():
             if self.wal:
-                self.wal.read(self.folder)
+                self.wal.read(self.folder, {n: p for n, p in self.histories.items() if n in tables})
             yield
 
     def was_migrated(self, name: str) -> bool:
         if not (isinstance(rows := self.rows[name], database.Table) and "described" in vars(rows)):
             return False
         with suppress(EltError):
-            return self.plan.sources()[name].names() != rows.names()
+            return (
+                database.Table(rows.conn_id, rows.name, schema=rows.schema).names() != rows.names()
+            )
         return True
 
     def end(self, *, has_failed: bool) -> None:
         if self.wal:
-            self.wal.advance(has_failed=has_failed)
-        if (plan := self.plan).schema:
-            others = set(catalogue.tables(self.server, plan.schema)) - set(plan.tables.values())
-            left_out = pipelines.read(plan.name).left_out
-            left_out = sorted(others) if left_out is None else left_out
-            pipelines.update(plan.name, left_out=left_out, gained=sorted(others - set(left_out)))
+            self.wal.advance(has_failed=has_failed or self.plan.is_partial)
+        first = next(iter(self.rows.values()))
+        if (plan := self.plan).schema and isinstance(first, database.Table) and first.schema:
+            ours = {getattr(rows, "name", "") for rows in self.rows.values()} | {
+                *plan.tables.values()
+            }
+            with suppress(Missing):  # each of its tables has said so
+                others = set(catalogue.tables(self.server, first.schema)) - ours
+                left_out = pipelines.read(plan.name).left_out
+                left_out = sorted(others) if left_out is None else left_out
+                pipelines.update(
+                    plan.name, left_out=left_out, gained=sorted(others - set(left_out))
+                )
 
 
 class DatabaseTable(Table[Position]):
     position, may_repeat = Position, False
 
     def __init__(self, source: Database, name: str) -> None:
-        self.source, self.how, self.rows = source, source.how, source.rows[name]
-        key = source.plan.keys[name]
-        self.named = options_for(self.rows, name, self.how.reading)
-        options = sync_options(self.rows, name, key, self.named)
+        self.source, self.how, self.rows, self.name = source, source.how, source.rows[name], name
+        self.place, key = source.plan.place(name), source.plan.keys[name]
+        whole = state.read(self.place.table)
+        own = state.read(*self.place) if self.place.shard else whole
+        self._locate(own)
+        self.drift = Drift(self.rows, self.place, whole, own)
+        given = own_options(self.rows, whole, self.how.reading, self.drift.renamed)
+        self.named = private_columns.options_for(self.place.table, given, whole)
+        options = sync_options(
+            self.rows, self.place.table, key, self.named, is_shard=bool(self.place.shard)
+        )
         super().__init__(key, options, str(self.rows), deletes=self.how.deletes or not key)
+        self.own_key = self.key
+        self.key = [SHARD, *self.key] if self.key and self.place.shard else self.key
+        why = self.how.read_again.get(source.plan.tables.get(name, name), "")
+        self.catalogue = self.drift.now(options, self.own_key, why)
+        self.is_reshaped = self.catalogue.types != own.origin.types
+
+    def _locate(self, own: TableState) -> None:
+        if not isinstance(rows := self.rows, database.Table):
+            return
+        listed = {name.rpartition(".")[2] for name in self.source.plan.tables.values()}
+        try:
+            drift.locate(rows, own.origin, self.how.renamed_tables, listed)
+        except Missing:
+            if not own.checkpoints:
+                raise
+            state.change(self.place.table, lambda known: known.gone_from.add(self.place.shard))
+            raise Missing(
+                f"{rows.conn_id} no longer has the table {rows.known_as}. Its rows stay in raw.{self.place}. "
+                f"If it was dropped or renamed, run: elt new {self.source.plan.name.partition('+')[0]} --update"
+            ) from None
+
+    def why_read_again(self) -> str:
+        why = self.catalogue.read_again
+        return why if why != self.drift.before.read_again else ""
+
+    def explained(self, error: Refused) -> Refused:
+        if not (changes := self.drift.causes_of(error, self.catalogue, self.options, self.own_key)):
+            return error
+        logging.getLogger(__name__).info("%s", error)
+        return Refused(
+            f"In the source of raw.{self.place}, {', and '.join(changes)}. Its rows stay as they were. "
+            f"To follow that, run: elt new {self.source.plan.name.partition('+')[0]} --update"
+        )
+
+    def described(self) -> Origin:
+        return self.catalogue
 
     def prepare(self, log: Changelog, since: Position) -> None:
-        how, options = self.how, self.options
+        how, options, now = self.how, self.options, self.catalogue
+        self.drift.check_private(now, self.named)
         self.reader = Reader(self.rows, log)
-        self.reader.check_columns(since.columns, self.named, force=how.force)
+        if not how.force:
+            log.check_no_rename(*self.drift.unlike_other_shards(now))
+        before = since.columns or list(self.drift.before.types)
+        is_sure = how.force or self.drift.is_proven(now)
+        self.reader.check_columns(before, self.named, are_other_columns=is_sure)
+        log.changes += self.drift.remember_renames()
+        if now.name != (self.drift.before.name or now.name):
+            log.changes.append(f"the source has renamed {self.drift.before.name} to {now.name}")
         read = (column for column in self.reader.spelled if not options.is_dropped(column))
         log.check_hashes(c for c in read if log.is_full or c in options.hashed)
         # Of several tables, some may lack the cursor. With a comparison in each run, none needs it.
@@ -116,6 +186,14 @@ class DatabaseTable(Table[Position]):
             column = cursors.stored_column(how.cursor, self.key, options)
             self.cursor = ColumnCursor(self.reader, since.cursor.of(column), how.overlap)
 
+    def follow_versions(self, place: dict[str, Any]) -> None:
+        self.source.histories[self.name] = place
+
+    def versions(self, sets: RowSets, earlier: Earlier) -> Logged | None:
+        with self.rows.server.row_security(self.options.row_security):
+            wal = self.source.wal
+            return wal.versions(self.reader, sets, earlier, deletes=self.deletes) if wal else None
+
     def everything(self) -> Rows:
         return self.rows
 
@@ -125,7 +203,7 @@ class DatabaseTable(Table[Position]):
             return None
         with self.rows.server.row_security(self.options.row_security):
             if wal and wal.go_on(self.reader, since.wal, since.compared.rows, deletes=self.deletes):
-                return structs.replace(since, wal=wal.position(log.table))
+                return structs.replace(since, wal=wal.position(log.name))
             if self.cursor and self.cursor.can_go_on:
                 return structs.replace(since, cursor=self.cursor.go_on())
         return None
@@ -141,15 +219,20 @@ class DatabaseTable(Table[Position]):
                 log.make_equal(*reader.files([]), deletes=self.deletes)
             if not (is_new or log.changed) and {*columns} - {*since.columns}:
                 log.append(next(reader.files(["1 = 0"])), for_its_columns=True)
-        return Position(columns, compared, cursor, wal.position(log.table) if wal else [])
+        return Position(columns, compared, cursor, wal.position(log.name) if wal else [])
 
 
 def sync_options(
-    source: Rows, table: str, key: Sequence[str] | None, named: readers.Options
+    source: Rows,
+    table: str,
+    key: Sequence[str] | None,
+    named: readers.Options,
+    *,
+    is_shard: bool = False,
 ) -> readers.Options:
     options = private_columns.for_source(names.table_name(table), source, named)
-    tombstones = dict.fromkeys([DELETED] * bool(key), "boolean")
-    return replace(options, types={**options.types, **tombstones})
+    ours = ({DELETED: "boolean"} if key else {}) | ({SHARD: "text"} if is_shard else {})
+    return replace(options, types={**options.types, **ours})
 
 
 def shared_sources(plan: DatabasePlan) -> Mapping[str, Rows]:

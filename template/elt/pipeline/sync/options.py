@@ -1,6 +1,6 @@
 """One DAG's reader options serve all its tables. A column is named alone, or as `table.column`."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -8,14 +8,18 @@ from elt import readers
 from elt.errors import Option, Refused
 from elt.lake import private_columns, state
 from elt.lake.records import LOAD_OPTIONS
+from elt.lake.state import TableState
+from elt.pipeline.sync import drift
 from elt.sources.database import Rows
 from elt.tables import names
 
 
-def own_options(source: Rows, table: str, given: Mapping[str, Any]) -> dict[str, Any]:
-    """Of the columns that the options name, those that this table has or has had."""
-    name, known = getattr(source, "name", ""), state.read(table).source_columns
-    has = {*map(names.column_name, [*source.names(), *source.unreadable()]), *known}
+def own_options(
+    source: Rows, known: TableState, given: Mapping[str, Any], proven: Mapping[str, str]
+) -> dict[str, Any]:
+    """Of the columns that the options name, those that this table has or has had. `proven` are renames."""
+    name = getattr(source, "known_as", "")
+    has = {*map(names.column_name, [*source.names(), *source.unreadable()]), *known.source_columns}
 
     def own(columns: Iterable[str]) -> dict[str, str]:
         plain = {
@@ -29,9 +33,8 @@ def own_options(source: Rows, table: str, given: Mapping[str, Any]) -> dict[str,
         }
 
     found = dict(given)
-    found["renamed"] = {
-        new: given["renamed"][each] for each, new in own(given.get("renamed", {})).items()
-    }
+    said = {new: given["renamed"][each] for each, new in own(given.get("renamed", {})).items()}
+    found["renamed"] = {**proven, **said}
     has.update(map(names.column_name, found["renamed"].values()))
     found["types"] = {
         column: given["types"][each] for each, column in own(given.get("types", {})).items()
@@ -44,23 +47,27 @@ def own_options(source: Rows, table: str, given: Mapping[str, Any]) -> dict[str,
 
 
 def options_for(source: Rows, table: str, given: Mapping[str, Any]) -> readers.Options:
-    return private_columns.options_for(names.table_name(table), own_options(source, table, given))
+    """For a table that is not read by a sync's run, which knows more of its renames."""
+    known = state.read(table)
+    own = own_options(source, known, given, drift.renames(source, known, known.origin))
+    return private_columns.options_for(names.table_name(table), own, known)
 
 
-def check_private_names(sources: Mapping[str, Rows], given: Mapping[str, Any]) -> None:
+def check_private_names(sources: Sequence[tuple[str, Rows]], given: Mapping[str, Any]) -> None:
     """Each private column must be in some table, or a misspelt name would pass for another's."""
 
-    def is_in(table: str, column: str) -> bool:
-        with suppress(Refused):  # a table that has gone fails only its own task
-            own = own_options(sources[table], table, renamed | {"drop_columns": [column]})
+    def is_in(table: str, rows: Rows, column: str) -> bool:
+        known = state.read(table)
+        with suppress(Refused):  # a table that has gone fails alone
+            own = own_options(rows, known, renamed | {"drop_columns": [column]}, {})
             return bool(own["drop_columns"])
-        return names.column_name(column.rpartition(".")[2]) in state.read(table).source_columns
+        return names.column_name(column.rpartition(".")[2]) in known.source_columns
 
     readers.Options.of({name: v for name, v in given.items() if name not in LOAD_OPTIONS})
     renamed = {"renamed": given.get("renamed", {})}
     for option in ("drop_columns", "hash_columns"):
         for column in given.get(option, ()):
-            if not any(is_in(table, column) for table in sources):
+            if not any(is_in(table, rows, column) for table, rows in sources):
                 raise Refused(
                     f"No table has the column {column!r}. Correct it in ", Option(option), "."
                 )

@@ -6,6 +6,7 @@ Once the table has doubled, rows that later ones have replaced are removed, olde
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
@@ -17,8 +18,11 @@ from elt.lake.records import Note
 from elt.lake.row_sets import RowSets
 from elt.migrations import synced_tables
 from elt.pipeline.sync.commits import READ_AGAIN, Commits, Entries, Load, files_of
+from elt.pipeline.sync.plans import Place
+from elt.readers.columns import FileColumns
+from elt.tables import names, schema
 from elt.tables.checkpoint import Checkpoint, file_id
-from elt.tables.partitions import WHOLE_TABLE, is_numbered, numbered
+from elt.tables.partitions import WHOLE_TABLE, is_numbered, number_of, numbered, of_shard
 from elt.warehouse import forgetting, merging
 
 SMALL_ROWS = 50_000  # up to here, the last partition takes more rows
@@ -29,7 +33,7 @@ class Partitions:
 
     def __init__(
         self,
-        table: str,
+        place: Place,
         sets: RowSets,
         options: readers.Options,
         known_entries: Entries | None,
@@ -37,22 +41,28 @@ class Partitions:
         is_full: bool,
     ) -> None:
         """`known_entries` is what the ledger said as the run began. It counts if the lake agrees."""
-        self.table, self.sets, self.options = table, sets, options
+        (table, shard), self.name = place, str(place)
+        self.table, self.shard, self.sets, self.options = table, shard, sets, options
         self.key = list(sets.key)
         self.is_full = is_full
+        # Either lets its rows take the place of other shards' too.
+        self.replaces_types = self.changes_hashes = False
         if known_entries is None:
             warehouse.check_lake()
-        self._state = state.read(table)
-        self._state.check_finished(EltError)
-        forgetting.follow_private(table, options.private, options.hashed)
-        self.ledger, self._is_merged = (
-            files_of(known_entries or {}),
-            _is_merged(known_entries or {}),
-        )
+        self._whole = whole = state.read(table)
+        whole.check_finished(EltError)
+        self._state = state.read(table, shard) if shard else whole
+        if is_hidden := not options.private <= whole.private:
+            forgetting.follow_private(table, options.private, options.hashed)
+        own = of_shard(known_entries or {}, shard)
+        self.ledger, self._is_merged = files_of(own), _is_merged(own)
         has_one_checkpoint = {*self._state.checkpoints} == {self._last_id} - {""}
-        is_cleaned = self._state == state.read(table)
-        if known_entries is None or not (
-            has_one_checkpoint and is_cleaned and self._in_lake() == {*self.ledger}
+        in_lake = self._in_lake()
+        if (
+            known_entries is None
+            or is_hidden
+            or not has_one_checkpoint
+            or in_lake != {*self.ledger}
         ):
             self.ledger = self._read_ledger()
         # A whole copy makes way for numbered partitions.
@@ -61,13 +71,24 @@ class Partitions:
         self.origin = ""
         self.changes: list[str] = []
         self.changed = self.deleted = 0
-        self.commits = Commits(table, options, self.changes)
-        self._catch_up()
+        self.appended: list[Path] | None = None  # what this run has added, if a history wants that
+        self.commits = Commits(place, options, self.changes)
+        has_caught_up = self._catch_up(in_lake)
         if self.key and not (self._is_merged or self.is_full):
             merging.upgrade(warehouse.connect(), table, self.key)
         if self.is_full:
             synced_tables.name_keys(table)
-        self._state = state.read(table)
+        if is_hidden or has_caught_up:
+            self._state = state.read(table, shard)
+
+    @property
+    def digest(self) -> str:
+        """Of all its files."""
+        return names.digest(repr(sorted(self.ledger.items())), 16)
+
+    def files(self) -> dict[int, Path]:
+        """By the partition's number."""
+        return {number_of(name): self._download(name) for name in sorted(self.ledger)}
 
     def note_compact(self) -> None:
         """No row of the log takes the place of another."""
@@ -86,9 +107,11 @@ class Partitions:
         """SQL for the rows of the partitions from `start` on, or for those that a table lists."""
 
         def rows(name: str) -> str:
-            listed = f"file_row_number in (select position from {among} where part = {int(name)})"
+            listed = (
+                f"file_row_number in (select position from {among} where part = {number_of(name)})"
+            )
             found = self.sets.rows(self._download(name), where=listed if among else where)
-            return f"select {int(name)} as part, * from {found}"
+            return f"select {number_of(name)} as part, * from {found}"
 
         names = [name for name in sorted(self.ledger) if name >= start]
         return " union all ".join(map(rows, names)) or f"{rows(max(self.ledger))} where false"
@@ -122,7 +145,10 @@ class Partitions:
     def compact(self) -> None:
         self.find_live(by_key_digest=False)
         for name in sorted(self.ledger):
-            file, dead = self._download(name), f"select position from dead where part = {int(name)}"
+            file, dead = (
+                self._download(name),
+                f"select position from dead where part = {number_of(name)}",
+            )
             live = (
                 f"select position from {self.sets.rows(file)} anti join ({dead}) using (position)"
             )
@@ -138,16 +164,18 @@ class Partitions:
     def rest(self) -> None:
         """Frees all memory and disk that its commits do not need, while other tables are read."""
         self._files.clear()
-        self.sets.free(keep=self.commits.files)
+        self.sets.free(keep={*self.commits.files, *(self.appended or ())})
         pa.default_memory_pool().release_unused()
 
     def _in_lake(self) -> set[str]:
-        return {ref.partition for ref in lake.contents(self.table)}
+        return layout.partitions_among(
+            storage.files_under(layout.table_folder(self.table)), self.shard
+        )
 
     @property
     def _next_partition(self) -> str:
-        numbers = (int(name) for name in self.ledger if is_numbered(name))
-        return numbered(max(numbers, default=0) + 1)
+        numbers = (number_of(name) for name in self.ledger if is_numbered(name))
+        return numbered(max(numbers, default=0) + 1, self.shard)
 
     @property
     def _is_proven(self) -> bool:
@@ -163,24 +191,21 @@ class Partitions:
         return file_id(last, self.ledger[last][0]) if last else ""
 
     def _read_ledger(self) -> dict[str, tuple[str, int]]:
-        self._is_merged = _is_merged(entries := warehouse.entries(self.table))
+        self._is_merged = _is_merged(entries := of_shard(warehouse.entries(self.table), self.shard))
         return files_of(entries)
 
-    def _catch_up(self) -> None:
-        """Load what the lake has and the warehouse lacks, as after a kill or in a new warehouse."""
+    def _catch_up(self, stored: set[str]) -> bool:
+        """Loads what the lake has and the warehouse lacks, as after a kill or in a new warehouse. Returns whether it did."""
         newest = layout.place(self.table, self._next_partition)
-        if (
-            (waiting := versions.read(newest).offered)
-            and waiting.note
-            and waiting.note.replaces_table
-        ):
+        waiting = versions.read(newest).offered
+        if is_replaced := bool(waiting and waiting.note and waiting.note.replaces_table):
             self._load_waiting(newest.partition)
-            self.ledger = self._read_ledger()
-        in_lake = sorted(self._in_lake())
+            self.ledger, stored = self._read_ledger(), self._in_lake()
+        in_lake = sorted(stored)
         other = [name for name in (*in_lake, *self.ledger) if not is_numbered(name)]
         lost = sorted(self.ledger.keys() - set(in_lake))
         if (other or lost) and self.is_full:
-            return
+            return is_replaced
         if other:
             raise Refused(
                 f"raw.{self.table} has the partition {other[0]}, which no sync wrote. Sync into "
@@ -188,7 +213,7 @@ class Partitions:
             )
         if lost:
             raise Refused(
-                f"The lake at {lake.location()} lacks {lost[0]} of raw.{self.table}. Restore the file, "
+                f"The lake at {lake.location()} lacks {lost[0]} of raw.{self.name}. Restore the file, "
                 f"or {READ_AGAIN}."
             )
         is_ahead = self._state.checkpoints.keys() != {self._last_id}
@@ -207,6 +232,7 @@ class Partitions:
             self._load_waiting(name)
         if due:
             self.ledger = self._read_ledger()
+        return is_replaced or bool(due)
 
     def _has_moved_on(self, partition: str) -> bool:
         """In the lake, as after a compaction that a restored warehouse has not seen."""
@@ -264,14 +290,24 @@ class Partitions:
             has_new_keys=has_new_keys,
             replaces_table=self.is_full,
         )
-        load = Load(ref, file, note, dict(self.ledger), saved)
-        self.commits.load(load, is_large=ref.rows >= SMALL_ROWS and partition not in self.ledger)
+        is_large = ref.rows >= SMALL_ROWS and partition not in self.ledger
+        if (self.is_full or not self.ledger) and (self.shard or self._whole.shards):
+            self.commits.claim(self.key, partial(self._is_in_the_way, file))
+            is_large = False  # the next try would load it with no such look at the other shards
+        self.commits.load(Load(ref, file, note, dict(self.ledger), saved), is_large=is_large)
         if self.is_full:
             self.ledger.clear()
         self.ledger[partition] = ref.checksum, ref.rows
         self._files[partition] = file
         if is_last:
             self.save_checkpoint(new)
+
+    def _is_in_the_way(self, file: Path) -> bool:
+        """Whether the other shards' rows keep the table from taking this file."""
+        if self.changes_hashes or not self.replaces_types:
+            return self.changes_hashes
+        with warehouse.opened(self.table) as held:
+            return bool(held and schema.conflicts(held, FileColumns(file, held.dialect.column)))
 
 
 def _is_merged(entries: Entries) -> bool:

@@ -10,14 +10,15 @@ import pyarrow as pa
 import sqlalchemy as sa
 
 from elt import notices, readers, warehouse
-from elt.errors import Option, Refused
+from elt.errors import BadKey, Option, Refused
 from elt.lake import state
 from elt.pipeline.sync.changelog import Changelog
+from elt.pipeline.sync.plans import Place
 from elt.readers import private
 from elt.sources.database import Rows, Selection, Table
 from elt.sources.database.digests import Digests
 from elt.tables import names
-from elt.tables.names import DELETED
+from elt.tables.names import DELETED, SHARD
 
 PART_ROWS = 1_000_000
 
@@ -25,20 +26,29 @@ PART_ROWS = 1_000_000
 class Source:
     """A table or a query, under the names that its raw table has."""
 
-    def __init__(self, source: Rows, table: str, key: list[str], options: readers.Options) -> None:
-        self.source, self.server = source, source.server
-        self.table, self.key, self.options = table, key, options
+    def __init__(
+        self, source: Rows, place: Place, key: list[str], options: readers.Options
+    ) -> None:
+        """In a shard, the raw table's `key` starts with `_shard`, which the source lacks."""
+        self.source, self.server, self.place = source, source.server, place
+        self.key, self.options = key[bool(place.shard) :], options
         has = source.names()
         stored = names.column_names(self.options.with_old_names(has))
         self.spelled = dict(zip(stored, has, strict=True))
         self.need(*self.key)
+        if place.shard and SHARD in self.spelled:
+            raise Refused(
+                f"{source} has a column {SHARD}, which we need to name the shard. Rename it with ",
+                Option("renamed"),
+                ".",
+            )
         primary = source.described.key if isinstance(source, Table) else []
         self.has_unique_key = bool(primary) and {*primary} <= {self.spelled[c] for c in self.key}
 
     def need(self, *columns: str) -> None:
         if absent := [name for name in columns if name not in self.spelled]:
-            raise Refused(
-                f"The source of raw.{self.table} has no column {absent[0]!r}. Correct the key or the "
+            raise BadKey(
+                f"The source of raw.{self.place} has no column {absent[0]!r}. Correct the key or the "
                 f"cursor in the DAG. It has: {', '.join(self.spelled)}."
             )
 
@@ -93,7 +103,13 @@ class Source:
         )
         computed = more.pop("computed", {}) | summed
         columns = list(self.spelled.values())
-        return Selection(rows, columns, _conditions(where), computed=computed, **more)
+        return Selection(
+            rows, columns, _conditions(where), computed=computed, constants=self.constants, **more
+        )
+
+    @property
+    def constants(self) -> dict[str, str]:
+        return {SHARD: self.place.shard} if self.place.shard else {}
 
     def _table(self, sql: str, *columns: str) -> pa.Table:
         batches = [b.rename_columns(list(columns)) for b in self.server.integers(sql, len(columns))]
@@ -102,17 +118,19 @@ class Source:
 
 class Reader(Source):
     def __init__(self, source: Rows, log: Changelog) -> None:
-        super().__init__(source, log.table, log.key, log.options)
+        super().__init__(source, Place(log.table, log.shard), log.key, log.options)
         self.log = log
 
     def files(self, where: Sequence[Any], *, in_parts: bool = False) -> Iterator[Path]:
         """At least one, though it may be empty."""
         rows, total = self.all_of(where), lambda: None if where else self.source.estimated_rows()
-        with notices.progress(f"raw.{self.table}", total) as rows.advance:
+        with notices.progress(f"raw.{self.place}", total) as rows.advance:
             for part in rows.in_parts(PART_ROWS, self.options) if in_parts else [rows]:
                 yield self.log.convert(part, is_unique=self.has_unique_key)
 
-    def check_columns(self, before: list[str], options: readers.Options, *, force: bool) -> None:
+    def check_columns(
+        self, before: list[str], options: readers.Options, *, are_other_columns: bool
+    ) -> None:
         """Rows that are read from now on would lack a column that the others have."""
         log = self.log
         gone = [n for n in before if n not in self.spelled and not options.is_dropped(n)]
@@ -122,7 +140,11 @@ class Reader(Source):
                 f"{self.source.conn_id} may no longer read {', '.join(hidden)}, which raw.{log.table} holds. "
                 "Grant it again, or give the option ", Option("drop_columns", hidden), ".",
             )  # fmt: skip
-        if gone and not force and (gained := [name for name in self.spelled if name not in before]):
+        if (
+            gone
+            and not are_other_columns
+            and (gained := [name for name in self.spelled if name not in before])
+        ):
             with warehouse.opened(log.table) as held:
                 stored = {name: held.dialect.column(name) for name in gone} if held else {}
                 lost = [
@@ -132,7 +154,7 @@ class Reader(Source):
             log.check_no_rename(lost, [n for n in gained if n not in options.old_names.values()])
         log.source_columns = set(self.spelled)
         if gone:  # before any of its nulls can be loaded
-            state.change(log.table, lambda known: known.gone.update(gone))
+            state.change(log.table, lambda known: known.note_gone(gone, log.shard))
         log.changes += [f"column {name} is gone from the source, so it is null" for name in gone]
 
 

@@ -21,6 +21,7 @@ from elt.lake.records import Note
 from elt.pipeline.sync import DatabaseSync
 from elt.pipeline.sync.database import shared_sources, sync_options
 from elt.pipeline.sync.options import options_for
+from elt.pipeline.sync.plans import Place
 from elt.pipeline.sync.reader import PART_ROWS, Source
 from elt.project import paths
 from elt.sources.database import Rows
@@ -33,7 +34,7 @@ PARTS_OF_A_RANGE = 10_000  # so many names of partitions are set aside for each
 
 def read(plan: DatabaseSync, share: int, shares: int) -> int:
     """Returns how many rows it has read, which is none after the first run."""
-    loaded = [t for t, known in state.read_all().items() if known.checkpoints or known.proven_at]
+    loaded = [t for t, known in state.read_all().items() if known.is_synced or known.proven_at]
     sources = {
         t: each
         for t, each in shared_sources(plan).items()
@@ -69,7 +70,9 @@ def _source(plan: DatabaseSync, table: str, rows: Rows) -> Source:
     options = sync_options(
         rows, table, plan.keys[table], options_for(rows, table, plan.how().reading)
     )
-    return Source(rows, table, [options.stored_name(c) for c in plan.keys[table] or ()], options)
+    return Source(
+        rows, Place(table), [options.stored_name(c) for c in plan.keys[table] or ()], options
+    )
 
 
 def _read_range(folder: Path, source: Source, numbered: tuple[int, ...]) -> int:
@@ -80,9 +83,9 @@ def _read_range(folder: Path, source: Source, numbered: tuple[int, ...]) -> int:
         )
         for count, part in enumerate(selection.in_parts(PART_ROWS, options), 1):
             converted = readers.data_to_parquet(part, Path(mkdtemp(dir=folder)), options)
-            private_columns.check(source.table, converted, options)
+            private_columns.check(source.place.table, converted, options)
             place = layout.place(
-                source.table, partitions.numbered(number * PARTS_OF_A_RANGE + count)
+                source.place.table, partitions.numbered(number * PARTS_OF_A_RANGE + count)
             )
             ref = layout.describe(place, converted.path)
             note = Note(

@@ -1,20 +1,43 @@
 """What a kind of source provides. The engine does all else: the lake, the warehouse, retries and guards."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
 import msgspec
 import pyarrow as pa
 
 from elt import readers
-from elt.lake.row_sets import NO_DIGESTS
+from elt.errors import Refused
+from elt.lake.row_sets import NO_DIGESTS, RowSets
+from elt.lake.state import Origin
 from elt.pipeline.sync.changelog import Changelog
 from elt.ref import Synced
 
 P = TypeVar("P", bound=msgspec.Struct)
+
+
+@dataclass
+class Earlier:
+    """The versions that a table's history has already."""
+
+    compared_at: datetime | None  # no new one may begin before that
+    files: Callable[[], dict[int, Path]]
+
+
+@dataclass
+class Logged:
+    """What a source's log says of a table's rows since a place in it, for their history."""
+
+    files: list[Path]  # rows in the order of their commits. See `versions.py`.
+    place: dict[str, Any]  # from which it goes on, as JSON has it
+    at: datetime  # by the source's clock, when it stood still
+    doubt: str = ""  # why rows may have changed with no trace in the log
+    is_broken: bool = False  # it is certain that versions could have been missed
 
 
 class Table(ABC, Generic[P]):
@@ -24,6 +47,8 @@ class Table(ABC, Generic[P]):
     may_repeat: ClassVar[bool] = (
         True  # whether one read may have a key twice. The last row then counts.
     )
+
+    is_reshaped = False  # in this run, so that rows are read again which have not changed
 
     def __init__(
         self, key: Sequence[str] | None, options: readers.Options, origin: str, *, deletes: bool
@@ -53,6 +78,25 @@ class Table(ABC, Generic[P]):
     def prepare(self, log: Changelog, since: P) -> None:
         """Before the source's moment, so this may wait for the warehouse."""
 
+    def why_read_again(self) -> str:
+        """If all of its rows must make way for new ones, which may have other types."""
+        return ""
+
+    def explained(self, error: Refused) -> Refused:
+        """With the change of the source that has caused it."""
+        return error
+
+    def described(self) -> Origin | None:
+        """What its catalogue says, to be kept once all that was read has committed."""
+        return None
+
+    def follow_versions(self, place: dict[str, Any]) -> None:
+        """Before the source's moment, if the table has a history. `place` is that of the last `Logged`."""
+
+    def versions(self, sets: RowSets, earlier: Earlier) -> Logged | None:
+        """After `changes` or `make_equal`. With None, the history gets the rows that this run has seen."""
+        return None
+
     def unlisted(self) -> pa.Table:
         """Digests of the keys that the source has, and leaves out of `everything`."""
         return NO_DIGESTS
@@ -70,7 +114,7 @@ class Source(ABC):
 
     @abstractmethod
     def table(self, name: str) -> Table[Any]:
-        """By its raw table."""
+        """By its name in the plan's `keys`."""
 
     def begin(self, run: Run, tables: list[str]) -> list[str]:
         """Returns those that this run has still to read."""

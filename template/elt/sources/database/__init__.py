@@ -206,6 +206,7 @@ class Table(Rows):
         self.schema, self.name = schema, name
         if schema is None and "." in name:
             self.schema, _, self.name = name.rpartition(".")
+        self.known_as = self.name  # in the DAG's options, also once the source has renamed it
 
     def __str__(self) -> str:
         return f"{'.'.join(filter(None, [self.schema, self.name]))} on {self.conn_id}"
@@ -237,7 +238,7 @@ class Table(Rows):
 
 
 class Selection(Rows):
-    """Some columns and rows of other `Rows`, and after them `empty` columns and `computed` ones."""
+    """Some columns and rows of other `Rows`, and after them `empty` columns, `constants` and `computed` ones."""
 
     def __init__(
         self,
@@ -247,11 +248,13 @@ class Selection(Rows):
         *,
         empty: Sequence[str] = (),
         computed: Mapping[str, str] = {},
+        constants: Mapping[str, str] = {},
         limit: int | None = None,
     ) -> None:
         super().__init__(whole.conn_id, "")
         self.server, self.whole, self.columns = whole.server, whole, columns
         self.conditions, self.empty, self.computed, self.limit = conditions, empty, computed, limit
+        self.constants = constants
 
     def names(self) -> list[str]:
         return list(self.columns)
@@ -267,6 +270,7 @@ class Selection(Rows):
         # A dropped column is not read at all, so the source's user needs no right to it.
         unread = {*self.empty, *(filter(options.is_unread, self.columns) if options else ())}
         listed = [self.server.column(c, as_null=c in unread) for c in (*self.columns, *self.empty)]
+        listed += [self.server.constant(text, name) for name, text in self.constants.items()]
         listed += [self.server.computed(sql, name) for name, sql in self.computed.items()]
         return self.server.select(
             self.whole.origin, *listed, where=self.conditions, limit=self.limit

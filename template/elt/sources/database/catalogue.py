@@ -9,8 +9,8 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from elt.errors import Refused
-from elt.sources.database.server import Server
+from elt.errors import Missing, Refused
+from elt.sources.database.server import Identity, Server
 from elt.tables import schema as types
 
 SIMPLE_TYPES = (
@@ -30,6 +30,8 @@ class Described:
     types: dict[str, str]  # of those columns whose type is clear
     key: list[str]
     unreadable: list[str] = field(default_factory=list)  # the other columns, by the user's grants
+    own_types: dict[str, str] = field(default_factory=dict)  # in the database's words, with no size
+    identity: Identity = field(default_factory=Identity)
 
 
 @dataclass(frozen=True)
@@ -57,15 +59,15 @@ def describe(server: Server, schema: str | None, table: str) -> Described:
             raise
         key = [name for name, (_, is_key) in granted.items() if is_key]
         return Described({name: comment for name, (comment, _) in granted.items()}, {}, key)
-    hidden = server.unreadable_columns(schema, table)
+    identity = server.identity(schema, table)
+    hidden = identity.unreadable
     if hidden and len(hidden) == len(whole.columns):
         raise Refused(
             f"{server.conn_id} may read no column of {table}. Grant its user SELECT on it."
         )
     columns = {name: comment for name, comment in whole.columns.items() if name not in hidden}
-    return Described(
-        columns, whole.types, [] if set(whole.key) & set(hidden) else whole.key, hidden
-    )
+    key = [] if set(whole.key) & set(hidden) else whole.key
+    return Described(columns, whole.types, key, hidden, whole.own_types, identity)
 
 
 def _reflect(server: Server, schema: str | None, table: str) -> Described:
@@ -76,7 +78,7 @@ def _reflect(server: Server, schema: str | None, table: str) -> Described:
             known = [*catalogue.get_table_names(schema), *catalogue.get_view_names(schema)]
             close = get_close_matches(table.lower(), known, n=1)
             close = [name for name in known if name.lower() == table.lower()] or close
-            raise Refused(
+            raise Missing(
                 f"{server.conn_id} has no such table as {'.'.join(filter(None, [schema, table]))}. "
                 + (
                     f"Did you mean {close[0]}?"
@@ -89,6 +91,7 @@ def _reflect(server: Server, schema: str | None, table: str) -> Described:
         {column["name"]: column.get("comment") or "" for column in columns},
         {column["name"]: str(kind) for column in columns if (kind := _our_type(column["type"]))},
         list(key),
+        own_types={column["name"]: type(column["type"]).__name__.lower() for column in columns},
     )
 
 
@@ -106,12 +109,17 @@ def details(server: Server, schema: str | None, table: str) -> Details:
     return found
 
 
+def schemas(server: Server) -> list[str]:
+    with _inspector(server) as catalogue:
+        return sorted(catalogue.get_schema_names())
+
+
 def tables(server: Server, schema: str) -> list[str]:
     """With no views, and no partitions of a table that is listed itself."""
     with _inspector(server) as catalogue:
         known = catalogue.get_schema_names()
         if schema not in known:
-            raise Refused(f"{server.conn_id} has no schema {schema!r}. It has: {', '.join(known)}.")
+            raise Missing(f"{server.conn_id} has no schema {schema!r}. It has: {', '.join(known)}.")
         return sorted(set(catalogue.get_table_names(schema)) - server.partitions(schema))
 
 

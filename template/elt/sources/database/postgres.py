@@ -22,6 +22,7 @@ from elt.sources.database import exact, postgres_locks
 from elt.sources.database.digests import MODULUS, Digests, seed
 from elt.sources.database.server import (
     CursorKind,
+    Identity,
     OwnServer,
     Snapshot,
     Stream,
@@ -67,6 +68,15 @@ TYPES: dict[str, tuple[pa.DataType, str]] = {
     "timestamptz": (exact.UTC_TIME, "{}"),
 }
 INTEGERS = ("int2", "int4", "int8")
+DATABASE = "(select oid from pg_database where datname = current_database())"
+# By its own name, a built-in type has no size. SQL's `character` would mean one character.
+CASTS = """
+select own.oid, case
+    when own.typnamespace = 'pg_catalog'::regnamespace and (own.typcategory = 'A' or own.typname = any(%s))
+        then format('pg_catalog.%%I', own.typname)
+    when own.typcategory <> 'A' then 'text' when item.typtype = 'e' then 'text[]' else format_type(own.oid, null) end
+from pg_type as own left join pg_type as item on item.oid = own.typelem where own.oid = any(%s)
+"""
 READ_ONLY = "set transaction read only"
 REPEATABLE = "set transaction isolation level repeatable read, read only"
 # Each is given a column and a seed. The hash of an int8 folds its halves, and that of a numeric ignores its sign.
@@ -182,13 +192,42 @@ class Postgres(OwnServer):
             ).fetchall()[:1]
         return int(plan.partition(" rows=")[2].split()[0])
 
-    def unreadable_columns(self, schema: str | None, table: str) -> list[str]:
+    def identity(self, schema: str | None, table: str) -> Identity:
         name = ".".join(map(self.quote, filter(None, [schema, table])))
-        query = (
-            f"select attname from pg_attribute where attrelid = {self.literal(name)}::regclass and attnum > 0 "
-            "and not attisdropped and not has_column_privilege(attrelid, attnum, 'select') order by attnum"
+        with self.session() as connection, self.explained():
+            rows = connection.execute(
+                f"select concat({DATABASE}, ' ', attrelid), attname, attnum::text, has_column_privilege(attrelid, attnum, 'select') "
+                "from pg_attribute where attrelid = %s::regclass and attnum > 0 and not attisdropped order by attnum",
+                [name],
+            ).fetchall()
+        hidden = [column for _, column, _, may_read in rows if not may_read]
+        return Identity(rows[0][0] if rows else "", {row[1]: row[2] for row in rows}, hidden)
+
+    def table_named(self, schema: str | None, table_id: str) -> str:
+        is_there = (
+            f"nspname = {self.literal(schema)}" if schema else "pg_table_is_visible(pg_class.oid)"
         )
-        return [row["attname"] for row in self.records(query)]
+        query = (
+            "select relname from pg_class join pg_namespace on pg_namespace.oid = relnamespace "
+            f"where {is_there} and relkind in ('r', 'p', 'v', 'm', 'f') "
+            f"and concat({DATABASE}, ' ', pg_class.oid) = {self.literal(table_id)}"
+        )
+        return next(iter([str(row["relname"]) for row in self.records(query)]), "")
+
+    def casts(self, origin: Any, columns: Sequence[str]) -> list[str]:
+        """For each, a type to which its text can be cast, and that is then read as the column is."""
+        sql = self.select(origin, *map(self.column, columns), limit=0)
+        with self.session() as connection, self.explained():
+            connection.execute(self.begin())
+            found = connection.execute(sql).description
+            listed = connection.execute(CASTS, [list(TYPES), [each.type_code for each in found]])
+            kinds = dict(listed.fetchall())
+        return [
+            f"numeric({each.precision}, {each.scale})"
+            if kinds[each.type_code] == 'pg_catalog."numeric"' and each.precision
+            else kinds[each.type_code]
+            for each in found
+        ]
 
     def digests(
         self,

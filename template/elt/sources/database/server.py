@@ -6,7 +6,7 @@ This class serves any database that has an Airflow provider. Postgres, MySQL and
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date, datetime
 from decimal import Decimal
 from functools import cached_property
@@ -34,6 +34,15 @@ CursorKind = Literal["time", "number"]
 class Stream:
     schema: "pa.Schema"
     batches: "Iterator[pa.RecordBatch]"
+
+
+@dataclass(frozen=True)
+class Identity:
+    """How a database knows a table and its columns, whatever their names. Only Postgres tells."""
+
+    id: str = ""
+    numbers: dict[str, str] = field(default_factory=dict)
+    unreadable: list[str] = field(default_factory=list)  # the columns that this user may not read
 
 
 def server_for(conn_id: str) -> "Server":
@@ -104,9 +113,12 @@ class Server:
     def estimated_rows(self, schema: str | None, table: str) -> int | None:
         return None
 
-    def unreadable_columns(self, schema: str | None, table: str) -> list[str]:
-        """Those that the catalogue lists, and this user may not read."""
-        return []
+    def identity(self, schema: str | None, table: str) -> Identity:
+        return Identity()
+
+    def table_named(self, schema: str | None, table_id: str) -> str:
+        """The present name of the table with that id, if the schema has it."""
+        return ""
 
     def granted_columns(self, schema: str | None, table: str) -> dict[str, tuple[str, bool]]:
         """Where a grant on some columns hides the catalogue: each one's comment, and if it is of the key."""
@@ -185,6 +197,9 @@ class Server:
 
     def computed(self, sql: str, name: str) -> Any:
         return sa.literal_column(sql).label(self._name(name))
+
+    def constant(self, text: str, name: str) -> Any:
+        return self.literal(text).label(self._name(name))
 
     def quote(self, name: str) -> str:
         return str(self.dialect.identifier_preparer.quote(self._name(name)))

@@ -73,6 +73,21 @@ class Lineage:
                     reached |= {(self.relations.get(key, key), name) for name in reader.columns}
         return list(found.values())
 
+    def downstream(self, columns: Collection[Column]) -> list[str]:
+        """A line for each model's column that is made from these, and for what may be."""
+        found = []
+        for each in self.readers(columns):
+            if each.kind == "exposure":
+                found.append(f"the exposure {each.name}")
+            elif each.kind != "test":
+                found += [f"{each.name}.{column}" for column in each.columns]
+                found += (
+                    []
+                    if each.is_followed
+                    else [f"any column of {each.name}, which could not be followed"]
+                )
+        return found
+
     def origins(self, column: Column) -> list[tuple[str, str | None]]:
         """Each node and column from which its value is made. With no column, any of that node's may be."""
         found: dict[tuple[str, str | None], None] = {}

@@ -223,9 +223,9 @@ class PostgresSession(Writer):
             self._gather(table, f"select * from ({latest}) as latest where {is_live}")
         self.index_key(table, plan)
 
-    def clear(self, table: str) -> None:
+    def clear(self, table: str, shard: str = "") -> None:
         self.has_changed_rows = True
-        super().clear(table)
+        super().clear(table, shard)
 
     def drop(self, table: str) -> None:
         views = relations.views_over(self.execute, [raw(table)])

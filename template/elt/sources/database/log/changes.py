@@ -30,6 +30,8 @@ class Changes:
 
     folder: Path
     end: int  # the snapshot has every change up to this place in the log
+    reached: int  # and none after this place
+    snapshot: str
     is_exact: bool = True  # False if that is not known, so that the next run compares too
     unclear: set[str] = field(default_factory=set)  # those that must be compared
     deletes: Counter[str] = field(default_factory=Counter)
@@ -69,11 +71,13 @@ class Changes:
 
 def read(server: Postgres, slot: slots.Slot, tables: Mapping[str, Logged], folder: Path) -> Changes:
     """Call it within the server's snapshot."""
-    is_visible = _visibility(server)
+    (row,) = server.rows("select pg_current_snapshot()::text as snapshot")
+    is_visible = visibility(row["snapshot"])
     # Its commit brings all before it to disk, from where alone the log is read.
     with slots.administering(server, "set local synchronous_commit = local") as db:
         db.execute("select pg_logical_emit_message(true, 'elt', '')")
-    changes = Changes(folder, server.one("select (pg_current_wal_flush_lsn() - '0/0')::int8")[0])
+    (end,) = server.one("select (pg_current_wal_flush_lsn() - '0/0')::int8")
+    changes = Changes(folder, end, end, row["snapshot"])
     kind = decoders.PgOutput if slot.plugin == slots.PGOUTPUT else decoders.TestDecoding
     decoder = kind(tables)
     query = (
@@ -96,9 +100,8 @@ def read(server: Postgres, slot: slots.Slot, tables: Mapping[str, Logged], folde
     return changes
 
 
-def _visibility(server: Postgres) -> Callable[[int], bool]:
+def visibility(snapshot: str) -> Callable[[int], bool]:
     """Tells whether the snapshot has a transaction. The log has only the low 32 bits of its id."""
-    (row,) = server.rows("select pg_current_snapshot()::text as snapshot")
-    _, end, running = row["snapshot"].split(":")
+    _, end, running = snapshot.split(":")
     open_ones = {int(each) % 2**32 for each in running.split(",") if each}
     return lambda xid: xid not in open_ones and 0 < (int(end) - xid) % 2**32 < 2**31

@@ -2,7 +2,7 @@
 
 import re
 import struct
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from elt.sources.database.log.slots import prefix_of
@@ -31,13 +31,8 @@ class TestDecoding:
                 self.by_name.setdefault(name, []).append(table)
 
     def source(self, server: Postgres, slot: str, end: str) -> str:
-        """The plugin decodes every table, so the server leaves out the lines of others."""
-        starts = (f"table {name}".partition(": ")[0] for name in self.by_name)
-        listed = ", ".join(str(server.literal(each)) for each in starts)
-        return (
-            f"pg_logical_slot_peek_changes('{slot}', '{end}', null, 'skip-empty-xacts', '1') where case "
-            f"when starts_with(data, 'table ') then split_part(left(data, 300), ': ', 1) in ({listed}) end"
-        )
+        peek = f"pg_logical_slot_peek_changes('{slot}', '{end}', null, 'skip-empty-xacts', '1')"
+        return f"{peek} where {is_line_of(server, self.by_name)}"
 
     def changes(self, lines: list[Any]) -> Iterator[Change]:
         for line in lines:
@@ -81,10 +76,7 @@ class PgOutput:
         self.places: dict[str, list[int]] = {}  # of the key's columns in a row
 
     def source(self, server: Postgres, slot: str, end: str) -> str:
-        return (
-            f"pg_logical_slot_peek_binary_changes('{slot}', '{end}', null, "
-            f"'proto_version', '1', 'publication_names', '{prefix_of(slot)}')"
-        )
+        return pgoutput(slot, end)
 
     def changes(self, messages: list[Any]) -> Iterator[Change]:
         for message in messages:
@@ -107,13 +99,32 @@ class PgOutput:
             yield Change(table, key, is_delete=message[:1] == b"D")
 
     def _describe(self, table: str, message: bytes) -> None:
-        at, columns = message.index(0, message.index(0, 5) + 1) + 4, []
-        while at < len(message):
-            end = message.index(0, at + 1)
-            columns.append(message[at + 1 : end].decode())
-            at = end + 9
+        columns = columns_in(message)
         wanted = [column.name for column in self.tables[table].key]
         self.places[table] = [columns.index(c) for c in wanted] if {*wanted} <= {*columns} else []
+
+
+def is_line_of(server: Postgres, tables: Iterable[str]) -> str:
+    """`test_decoding` decodes every table, so the server leaves out the lines of others."""
+    starts = (f"table {name}".partition(": ")[0] for name in tables)
+    listed = ", ".join(str(server.literal(each)) for each in starts)
+    return f"case when starts_with(data, 'table ') then split_part(left(data, 300), ': ', 1) in ({listed}) end"
+
+
+def pgoutput(slot: str, end: str) -> str:
+    return (
+        f"pg_logical_slot_peek_binary_changes('{slot}', '{end}', null, "
+        f"'proto_version', '1', 'publication_names', '{prefix_of(slot)}')"
+    )
+
+
+def columns_in(relation: bytes) -> list[str]:
+    at, columns = relation.index(0, relation.index(0, 5) + 1) + 4, []
+    while at < len(relation):
+        end = relation.index(0, at + 1)
+        columns.append(relation[at + 1 : end].decode())
+        at = end + 9
+    return columns
 
 
 def _values(

@@ -19,7 +19,7 @@ with recursive given as (
     select root, root as part from given
     union select root, inhrelid from tree join pg_inherits on inhparent = part
 ), parts as (
-    select root, part, format('%I.%I', nspname, relname) as name, relreplident,
+    select root, part, relfilenode, format('%I.%I', nspname, relname) as name, relreplident,
         relpersistence = 'p' and relkind in ('r', 'p') and relreplident in ('d', 'f')
             and (part = root or relispartition) as is_logged,
         concat_ws(' ', part, relfilenode, pg_class.xmin, pg_namespace.xmin,
@@ -39,6 +39,8 @@ select json_build_object(
     'has_generated_identity', exists (
         select from pg_attribute where attrelid = root and attgenerated <> '' and not attisdropped
         and (attnum = any(indkey) or exists (select from parts where parts.root = given.root and relreplident = 'f'))),
+    'files', md5(array(select concat(part, ' ', relfilenode) from parts where parts.root = given.root order by part)::text),
+    'generated', array(select attgenerated from pg_attribute where attrelid = root and attgenerated <> '' and not attisdropped),
     'shape', md5(concat(
         array(select shape from parts where parts.root = given.root order by part),
         array(select enumlabel from pg_enum join pg_type on pg_type.oid = enumtypid
@@ -68,6 +70,8 @@ class Logged(msgspec.Struct):
     parts: list[str]  # its own name, and those of its partitions
     key: list[KeyColumn]
     has_generated_identity: bool
+    files: str  # it changes when the table is emptied, rewritten or replaced
+    generated: list[str]  # the kind of each such column: `s` for stored, `v` for virtual
     shape: str  # while this stays, the log has every change of its rows
 
 
