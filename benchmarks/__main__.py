@@ -8,6 +8,7 @@ from pathlib import Path
 from benchmarks import (
     apis,
     building,
+    changing,
     databases,
     erasing,
     loading,
@@ -46,6 +47,9 @@ PARTS: dict[str, Callable[[Bench], None]] = {
     "runs": runs.small_runs,
     "large-table": runs.large_table,
     "many-tables": runs.many_tables,
+    "shards": changing.shards,
+    "row-history": changing.history,
+    "lineage": building.lineage,
     "demo": runs.demo,
     "pools": pools.light_dag_under_a_flood,
 }

@@ -136,3 +136,34 @@ def many_models(bench: Bench) -> None:
 
         warm, cold = bench.medians(*(partial(published, is_parsed=each) for each in (True, False)))
         report("`elt build` of one small mart among 500", warm, "with dbt's parse deleted", cold)
+
+
+def lineage(bench: Bench) -> None:
+    shapes = {
+        "that all read the column": lambda n: (
+            f"select * from {{{{ ref('m0') }}}} where pulocationid > {n}"
+        ),
+        "in 25 chains": lambda n: (
+            f"select * from {{{{ ref('m{max(n - 25, 0)}') }}}} where pulocationid > {n}"
+        ),
+    }
+    for number, (shape, model) in enumerate(shapes.items()):
+        marts = {"m0": SUMMARY.format(n=0)} | {f"m{n}": model(n) for n in range(1, 499)}
+        with _project(bench, f"lineage-{number}", "duckdb", marts) as project:
+            project.elt(
+                "load",
+                next(project.path.parent.glob("template/template/sample/*/yellow*2025*")),
+                "--table",
+                "trips",
+            )
+            parse = "exec", "dbt", "parse", "--no-partial-parse"
+            traced = partial(cost_of, project, "elt", "lineage", "trips.pulocationid")
+            first = traced()
+            again, parsed = bench.medians(traced, partial(cost_of, project, "elt", *parse))
+            report(
+                f"`elt lineage` among 500 models {shape}, the first time, once",
+                first,
+                "`dbt parse`",
+                parsed,
+            )
+            report("The same, again", again, "`dbt parse`", parsed)

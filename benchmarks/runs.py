@@ -37,7 +37,7 @@ def shop(bench: Bench, name: str, source: Any, **answers: Any) -> Any:
     return project
 
 
-def _after(server: Any, source: Any, statements: list[str], project: Any) -> Callable[[], Cost]:
+def after(server: Any, source: Any, statements: list[str], project: Any) -> Callable[[], Cost]:
     def run() -> Cost:
         execute(server, source, *statements)
         return typed(project, "run", "shop")
@@ -58,7 +58,7 @@ def small_runs(bench: Bench) -> None:
         printed = "import json, os; print(json.dumps({**os.environ}))"
         variables = json.loads(project.elt("exec", "python", "-c", printed).stdout)
         ours: dict[str, Callable[[], Cost]] = {
-            "`elt run` with 100 changed rows": _after(
+            "`elt run` with 100 changed rows": after(
                 server, source, [changes("orders", 100_000)], project
             ),
             "`elt run` with nothing new": partial(typed, project, "run", "shop"),
@@ -94,7 +94,7 @@ def large_table(bench: Bench) -> None:
                 project.write("dbt/models/marts/by_key.sql", BY_KEY)
                 typed(project, "run", "shop")
                 change = changes("orders", rows, is_silent=False)
-                runs.append(_after(server, source, [change], project))
+                runs.append(after(server, source, [change], project))
             large, small = bench.medians(*runs)
             measured = f"100 changes among 10,000,000 rows, into {warehouse}, with {way}"
             report(measured, large, "among 100,000", small)
@@ -113,7 +113,7 @@ def many_tables(bench: Bench) -> None:
             firsts[count] = Cost(
                 typed(project, *NEW).seconds + typed(project, "run", "shop").seconds
             )
-            runs[count] = _after(server, source, [changes(f"t{n}", 100) for n in range(3)], project)
+            runs[count] = after(server, source, [changes(f"t{n}", 100) for n in range(3)], project)
         report("`elt new` and the first run, 200 tables, once", firsts[200], "20", firsts[20])
         many, few = bench.medians(runs[200], runs[3])
         report("`elt run`, 3 of 200 tables changed", many, "3 tables", few)

@@ -250,7 +250,7 @@ def test_shards_are_named_erased_and_updated_with_the_edits_kept(shards):
     shards.edit(stg, "    email,\n", "    lower(email) as email, -- mine\n")
     commit(shards.path)
     shards.edit(stg, "    {{ json_field('aboutthem', ['mood']) }} as about_them_mood,\n", "")
-    shards.edit("dags/shop.py", '"orders": ["id"],', '"orders": ["id"],  # mine too\n')
+    shards.edit("dags/shop.py", '"orders": ["id"]', '"orders": ["id"],  # mine too\n')
     shards.write(
         "dbt/models/marts/places.sql",
         "select _shard, id, district from {{ ref('stg_shop_customers') }}",
@@ -309,8 +309,9 @@ def test_shards_are_named_erased_and_updated_with_the_edits_kept(shards):
     )
     for name in ("places", "noted", "earlier"):
         (shards.path / f"dbt/models/marts/{name}.sql").unlink()
-    shards.elt("new", "shop", "--update")
+    shards.elt("new", "shop", "--update", "--history", "orders")
     shards.elt("run", "shop")
+    assert shards.sql("select count(amount) from staging.stg_shop_orders_history") == ["6"]
     assert "-- mine" in shards.read(stg) and "# mine too" in shards.read("dags/shop.py")
     assert "about_them_mood" not in shards.read(stg)
     assert shards.sql("select distinct about_them_size from staging.stg_shop_customers") == ["2"]

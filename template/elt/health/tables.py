@@ -120,8 +120,8 @@ def _status(loads: list[Entry], known: state.TableState) -> TableStatus:
         )
     if fields := new_fields.waiting(table, known):
         notes.append(
-            f"raw.{table} has gained {', '.join(fields):.300}. To get such a field as a column, add a line "
-            f"with json_field to stg_{table}, or to the model of its list."
+            f"raw.{table} has gained {', '.join(fields):.300}. To get such a field as a column, run "
+            f"`elt new NAME --update` for its DAG, or add a line with json_field to stg_{table}."
         )
     if known.incomplete and not known.unfinished:
         notes.append(f"raw.{table} {known.incomplete}, so its models wait.")

@@ -46,9 +46,8 @@ class Build:
             selection.left_out(selected),
         )
         self.changes = Changes(graph, record, relations)
-        stale = self.changes.stale_among(
-            complete, forced=None if request.full_refresh else reports.failing()
-        )
+        forced = {*reports.failing(), *request.gone.failures}
+        stale = self.changes.stale_among(complete, forced=None if request.full_refresh else forced)
         due, unguarded = selection.tests_due(complete, graph.models(stale))
         # These have no table, and are recorded under their ids.
         self._alone = {key for key in stale if key in unguarded or graph[key].kind == "function"}

@@ -22,6 +22,9 @@ from elt.tables import names, schema
 from elt.tables.coverage import FIRST_RUN_PERIODS, PATIENCE, WEEKDAYS
 from elt.tables.partitions import DAY, MONTH, Period
 
+NO_HISTORY = (
+    "--history is for tables that follow a database or an API. For others, use a dbt snapshot."
+)
 SAMPLE_FILES = 10
 SAMPLE_ROWS = 100_000
 SECRET_PARAMETER = re.compile(
@@ -330,9 +333,7 @@ def choose_histories(surveys: list[Survey], request: Request) -> bool | list[str
     if request.history is None:
         return False
     if "sync" not in surveys[0].kind:
-        raise Refused(
-            "--history is for tables that follow a database or an API. For others, use a dbt snapshot."
-        )
+        raise Refused(NO_HISTORY)
     known = {each.table or each.name: each for each in surveys}
     chosen = []
     for given in (name for each in request.history for name in each.split(",")):

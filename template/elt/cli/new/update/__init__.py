@@ -13,7 +13,8 @@ from typing import Any
 
 from elt.airflow import plans
 from elt.cli.console import loaded_airflow
-from elt.cli.new.update import fields, speeding, tables
+from elt.cli.new.survey import NO_HISTORY
+from elt.cli.new.update import dag_text, fields, speeding, tables
 from elt.cli.new.update.edits import Edits
 from elt.cli.run import find_dag
 from elt.errors import Refused
@@ -27,6 +28,7 @@ def main(args: Namespace) -> int:
     edits = Edits(args.project, name, dag.fileloc)
     syncs = [each for each in map(plans.of, dag.tasks) if isinstance(each, Sync | ShardedSync)]
     _speed_up(edits, syncs)
+    _choose_histories(edits, syncs, args.history)
     of_tables = [
         each for each in syncs if isinstance(each, DatabaseSync | ShardedSync) and each.tables
     ]
@@ -57,6 +59,32 @@ def main(args: Namespace) -> int:
     elif edits.steps and not args.dry_run:
         print(f"Next: uv run elt run {name}")
     return 1 if edits.left else 0
+
+
+def _choose_histories(edits: Edits, syncs: list[Any], asked: list[str] | None) -> None:
+    if asked is not None and not syncs:
+        raise Refused(NO_HISTORY)
+    for plan in syncs[:1]:
+        known = {getattr(plan, "tables", {}).get(table, table): table for table in plan.keys}
+        before = chosen = plan.options.get("history", False)
+        if asked is not None and before is not True:
+            named = [name for each in asked for name in each.split(",")]
+            if unfit := [name for name in named if not plan.keys.get(known.get(name))]:
+                raise Refused(
+                    f"--history names {unfit[0]}, which is no table with a key. The DAG has: {', '.join(known):.500}."
+                )
+            chosen = list(dict.fromkeys([*(before or ()), *named])) if named else True
+        if chosen != before:
+            edits.steps.append("Keep the history from the next run on")
+            edits.in_dag(
+                f"give the sync history={chosen!r}", dag_text.set_option, "history", chosen
+            )
+        edits.keeps_all_histories = chosen is True
+        edits.histories = {
+            t
+            for name, t in known.items()
+            if plan.keys[t] and (chosen is True or name in (chosen or ()))
+        }
 
 
 def _speed_up(edits: Edits, syncs: list[Any]) -> None:

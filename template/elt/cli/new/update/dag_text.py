@@ -1,9 +1,9 @@
-"""Edits the values that a DAG gives to `sync_tables`, and leaves all other text as it is."""
+"""Edits the values that a DAG gives to its sync, and leaves all other text as it is."""
 
 import ast
 from typing import Any
 
-CALL = "sync_tables"
+CALLS = {"sync_tables", "sync_query", "sync_api", "sync_records"}
 
 
 class NotPlain(Exception):
@@ -22,6 +22,12 @@ def set_in_option(text: str, option: str, key: str, value: Any) -> str:
     """For an option that is a dict."""
     found = _option(text, option, ast.Dict)
     return _set_entry(text, found, key, value) if found else _add_option(text, option, {key: value})
+
+
+def set_option(text: str, option: str, value: Any) -> str:
+    if not (found := _option(text, option, ast.Constant | ast.List)):
+        return _add_option(text, option, value)
+    return f"{text[: _offset(text, found)]}{value!r}{text[_offset(text, found, end=True) :]}"
 
 
 def add_to_option(text: str, option: str, item: str) -> str:
@@ -44,9 +50,7 @@ def _call(text: str) -> tuple[ast.Call, dict[str, Any]]:
             variables |= {getattr(each, "id", ""): node.value for each in targets}
     calls = (node for node in ast.walk(tree) if isinstance(node, ast.Call))
     named = [
-        each
-        for each in calls
-        if CALL in (getattr(each.func, "id", ""), getattr(each.func, "attr", ""))
+        each for each in calls if getattr(each.func, "id", getattr(each.func, "attr", "")) in CALLS
     ]
     if not named:
         raise NotPlain

@@ -2,11 +2,13 @@
 
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
 from elt.cli.new import dag_file
+from elt.cli.new.update import dag_text
 from elt.project import Project, paths
 from elt.transform import sources
 
@@ -18,6 +20,8 @@ class Edits:
         self.steps: list[str] = []  # what it does
         self.notes: list[str] = []
         self.left: list[str] = []  # what only a person can do
+        self.histories: set[str] = set()  # the raw tables that have one, or get one now
+        self.keeps_all_histories = False
         self._texts: dict[Path, str | None] = {}  # None for one that goes
         self._declared = list(sources.raw_tables(project))
 
@@ -33,6 +37,13 @@ class Edits:
     def remove(self, file: Path) -> None:
         if self[file]:
             self._texts[file] = None
+
+    def in_dag(self, by_hand: str, edit: Callable[..., str], *given: Any) -> None:
+        """`edit` is one of `dag_text.py`. `by_hand` says the same to a person."""
+        try:
+            self[self.dag] = edit(self[self.dag], *given)
+        except dag_text.NotPlain:
+            self.left.append(f"in {self.shown(self.dag)}, {by_hand}. The DAG computes that value.")
 
     def shown(self, file: Path) -> Path:
         return file.relative_to(self.project.root)

@@ -55,6 +55,7 @@ def add_from_the_lake(edits: Edits, table: str) -> None:
         if known.is_synced:
             remove_column(edits, models, table, column)
     add(edits, models, new)
+    models.add_history(new)
 
 
 def remove_column(edits: Edits, models: Models, table: str, column: str) -> None:

@@ -92,6 +92,22 @@ class Models:
             )
         return []
 
+    def add_history(self, new: Staging) -> None:
+        """If the DAG keeps one, and dbt does not know of it yet."""
+        edits = self.edits
+        if self.history_source or self.table not in edits.histories:
+            return
+        new.found.has_history = True
+        new.avoid([file.stem.removeprefix("stg_") for file in edits.models("stg_*.sql")])
+        history = new.history()
+        edits.steps.append(f"{self.table}: add stg_{history.model_name}")
+        edits[edits.folder / f"_source_{history.name}.yml"] = sources_file(
+            edits.name, [history.found], None, watches=False
+        )
+        for file, text in new.files(edits.folder).items():
+            if file.stem == f"stg_{history.model_name}":
+                edits[file] = text
+
     def set_type(self, column: str, new: Staging) -> None:
         if self.source:
             file, path = (

@@ -90,7 +90,7 @@ class Update:
                     self._alone(table, self._remove, table)
             for column, kind in self.options.get("types", {}).items():
                 if self.how.reading.get("types", {}).get(column) != kind:
-                    self._edit_dag(
+                    self.edits.in_dag(
                         f"give the sync types={{{column!r}: {kind!r}}}",
                         dag_text.set_in_option,
                         "types",
@@ -104,14 +104,6 @@ class Update:
         except Refused as error:
             self.edits.left.append(f"{name}: {error}")
 
-    def _edit_dag(self, by_hand: str, edit: Callable[..., str], *given: Any) -> None:
-        try:
-            self.edits[self.edits.dag] = edit(self.edits[self.edits.dag], *given)
-        except dag_text.NotPlain:
-            self.edits.left.append(
-                f"in {self.edits.shown(self.edits.dag)}, {by_hand}. The DAG computes that value."
-            )
-
     def _take_flags(self) -> None:
         """What the user says of changes that the catalogue does not prove."""
         for new, old in self.args.read_renamed:
@@ -123,14 +115,14 @@ class Update:
             for column in getattr(self.args, f"read_{option}") or ():
                 self.options[option] = [*self.options.get(option, ()), column]
                 self.edits.steps.append(f"Add {column} to {option}")
-                self._edit_dag(
+                self.edits.in_dag(
                     f"add {column!r} to {option}", dag_text.add_to_option, option, column
                 )
 
     def _rename_table(self, old: str, new: str) -> None:
         self.renamed_tables[new] = old
         self.edits.steps.append(f"{old}: the source calls it {new} now. It keeps its name here")
-        self._edit_dag(
+        self.edits.in_dag(
             f"give the sync renamed_tables={{{new!r}: {old!r}}}",
             dag_text.set_in_option,
             "renamed_tables",
@@ -143,7 +135,7 @@ class Update:
         self.edits.steps.append(
             f"{new}: the source has renamed {old} to that. It keeps its name here"
         )
-        self._edit_dag(
+        self.edits.in_dag(
             f"give the sync renamed={{{new!r}: {old!r}}}",
             dag_text.set_in_option,
             "renamed",
@@ -191,7 +183,7 @@ class Update:
             } <= has:
                 del self.options["renamed"][new]
                 self.edits.steps.append(f"{rows.known_as}: {old} is a column of its own again")
-                self._edit_dag(
+                self.edits.in_dag(
                     f"take {new!r} out of renamed", dag_text.remove_from_option, "renamed", new
                 )
 
@@ -274,7 +266,9 @@ class Update:
         found = databases.survey_table(
             table, self.sources | {table: seen.rows}, self.request, self.options, folder
         )
-        found.has_history = self.how.history is True and bool(found.key) and table in self.added
+        found.has_history = (
+            self.edits.keeps_all_histories and bool(found.key) and table in self.added
+        )
         return found
 
     def _has_column(self, table: str, column: str, added: dict[str, str]) -> bool:
@@ -300,7 +294,7 @@ class Update:
         given, key = self.added[table], new.key or None
         edits.steps.append(f"{given}: add the table")
         edits.notes += new.found.notes
-        self._edit_dag(f"add {given!r}: {key} to its tables", dag_text.set_table, given, key)
+        self.edits.in_dag(f"add {given!r}: {key} to its tables", dag_text.set_table, given, key)
 
     def _remove(self, table: str) -> None:
         edits, given = self.edits, self.plan.tables[table]
@@ -328,15 +322,15 @@ class Update:
         edits.steps.append(
             f"{given}: remove the table. Its rows stay until you run: elt drop {table}"
         )
-        self._edit_dag(f"take {given!r} out of its tables", dag_text.remove_table, given)
+        self.edits.in_dag(f"take {given!r} out of its tables", dag_text.remove_table, given)
         if not isinstance(self.how.history, bool):
-            self._edit_dag(
+            self.edits.in_dag(
                 f"take {given!r} out of history", dag_text.remove_from_option, "history", given
             )
         for option in ("drop_columns", "hash_columns"):
             for column in self.options.get(option, ()):
                 if self._is_only_in(table, column):
-                    self._edit_dag(
+                    self.edits.in_dag(
                         f"take {column!r} out of {option}",
                         dag_text.remove_from_option,
                         option,
@@ -399,6 +393,7 @@ class Update:
         for column in lost:
             fields.remove_column(edits, models, given, column)
         fields.add(edits, models, new)
+        models.add_history(new)
 
     def _check_no_rename(self, table: str, lost: list[str], gained: list[str]) -> None:
         seen, given = self.seen[table], self.plan.tables[table]
@@ -439,7 +434,7 @@ class Update:
             self.edits.steps.append(
                 f"{given}: its key becomes {', '.join(primary) or 'none'}, so the next run reads it again"
             )
-            self._edit_dag(
+            self.edits.in_dag(
                 f"give {given!r} the key {primary or None}",
                 dag_text.set_table,
                 given,
@@ -452,7 +447,7 @@ class Update:
         why += " again" * is_done
         if reasons and self.how.read_again.get(given) != why:
             self.edits.steps.append(f"{given}: the next run reads it again, because {why}")
-            self._edit_dag(
+            self.edits.in_dag(
                 f"give the sync read_again={{{given!r}: {why!r}}}",
                 dag_text.set_in_option,
                 "read_again",
