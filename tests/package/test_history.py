@@ -49,7 +49,7 @@ def filled(source):
     return source
 
 
-@pytest.mark.parametrize("into", parameters("duckdb", "postgres", *CLOUDS))
+@pytest.mark.parametrize("into", parameters("duckdb", "postgres", *CLOUDS, slow=CLOUDS))
 def test_with_no_log_it_has_each_version_that_a_run_saw(source_of, store_of, full_run, into):
     source, store = filled(source_of("sqlite")), store_of(into)
     run()

@@ -47,7 +47,7 @@ def theirs(source, *names, columns="id, v"):
 
 
 @pytest.mark.parametrize("key", [["id"], None])
-@pytest.mark.parametrize("into", parameters("duckdb", "postgres", *CLOUDS))
+@pytest.mark.parametrize("into", parameters("duckdb", "postgres", *CLOUDS, slow=CLOUDS))
 def test_each_shard_is_followed_guarded_and_taken_back_alone(
     source_of, store_of, full_run, into, key
 ):

@@ -527,8 +527,12 @@ def test_a_text_key_of_two_columns(source_of, store_of, small, home, kind, hashe
     ("change", "how", "message"),
     [
         ("insert into s values (null, 'x', '2024-04-01')", {}, "has no id"),
-        ("alter table s rename column id to number", {}, "no column 'id'"),
-        ("select 1", {"key": ["v"]}, "has the key id"),
+        (
+            "alter table s rename column id to number",
+            {},
+            "the primary key is now number, and was id",
+        ),
+        ("select 1", {"key": ["v"]}, "share their v"),
         ("select 1", {"cursor": "v", "verify": None}, "neither a timestamp nor a number"),
         (
             "select 1",
@@ -554,7 +558,7 @@ def test_a_key_that_stops_being_unique_is_refused(source_of, store_of, deletes):
         "alter table s drop constraint s_pkey, add primary key (id, v)",
         "insert into s values (0, 'twin', '2024-04-01')",
     )
-    with pytest.raises(Refused, match="share their id"):
+    with pytest.raises(Refused, match="primary key is now id, v"):
         sync(deletes=deletes)
     assert latest(store)[0] == (0, "a")
 
@@ -628,7 +632,7 @@ def test_a_key_that_changes_only_its_case_is_one_row(source_of, store_of):
 
 
 def test_a_renamed_column_is_refused_and_then_followed(source_of, store_of):
-    source, store = filled(source_of("postgres")), store_of("duckdb")
+    source, store = filled(source_of("mysql")), store_of("duckdb")
     sync()
     source(
         "alter table s rename v to w",
@@ -650,7 +654,7 @@ def test_a_full_run_takes_new_types_and_hashes_in_one_load(
         "update s set v = '1'",
         "alter table s alter v type int using v::int",
     )
-    with pytest.raises(Refused, match="--full"):
+    with pytest.raises(Refused, match="v has changed from text to integer"):
         sync()
     with full_run():
         sync()
