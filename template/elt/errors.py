@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
+from typing import Any, Self
 
 # In the words of DuckDB and SQLite, whose errors have no number.
 NO_ROOM = ("No space left on device", "Disk quota exceeded", "File too large", "or disk is full")
@@ -104,6 +104,12 @@ class BadKey(Refused):
 
 class TypeConflict(Refused):
     """No type would hold both the table's values and the new ones."""
+
+
+class NeedsAdministrator(Refused):
+    @classmethod
+    def to_run(cls, why: str, statements: list[str]) -> Self:
+        return cls("\n  ".join([f"{why} Have an administrator run this there:", *statements]))
 
 
 class Undone(Refused):

@@ -10,7 +10,7 @@ from warehouse_under_test import CLOUDS, parameters
 from elt import Refused, lake, warehouse
 from elt.lake import state
 from elt.pipeline import undo
-from elt.pipeline.sync import DatabaseSync, engine, wal_versions
+from elt.pipeline.sync import DatabaseSync, engine, numbered_rows
 from elt.warehouse.commit import restore
 
 LONG = "(select string_agg(md5(n::text || '{}'), '') from generate_series(1, 400) as n)"
@@ -68,7 +68,7 @@ def test_with_no_log_it_has_each_version_that_a_run_saw(source_of, store_of, ful
 def test_the_log_gives_each_committed_version_with_its_large_values(
     source_of, store_of, only_pgoutput, monkeypatch, plugin, identity
 ):
-    monkeypatch.setattr(wal_versions, "ROWS_IN_A_QUERY", 3)
+    monkeypatch.setattr(numbered_rows, "ROWS_IN_A_PART", 3)
     source, store = source_of("postgres"), store_of("duckdb")
     only_pgoutput(source) if plugin == "pgoutput" else None
     source(

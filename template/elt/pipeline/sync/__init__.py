@@ -9,8 +9,8 @@ checking.py       `elt verify`
 plans.py          a sync's options, and what a DAG says of each kind of source
 options.py        which of a DAG's options are for which table
 
-database.py       a database. It finds changes by compare.py, column_cursor.py or wal.py, and reads by reader.py
-wal_versions.py   each committed version of a row, from Postgres's log
+database.py       a database. It finds changes by compare.py, column_cursor.py or logs.py, and reads by reader.py
+wal.py            Postgres's log, with wal_versions.py for a history. binlog.py is MySQL's, and numbered_rows.py serves both
 drift.py          what a migration has done to a table, by the database's catalogue
 shards.py         the same tables in several databases or schemas
 shares.py         the first read of a large table, by several tasks

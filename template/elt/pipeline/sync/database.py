@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec import Struct, structs
 
@@ -21,24 +21,23 @@ from elt.pipeline.sync.column_cursor import ColumnCursor
 from elt.pipeline.sync.compare import Compared
 from elt.pipeline.sync.cursors import Cursor
 from elt.pipeline.sync.drift import Drift
+from elt.pipeline.sync.logs import Log
 from elt.pipeline.sync.options import check_private_names, own_options
 from elt.pipeline.sync.plans import DatabasePlan, How
 from elt.pipeline.sync.reader import Reader
 from elt.pipeline.sync.source import Earlier, Logged, Run, Source, Table
 from elt.sources import database
 from elt.sources.database import Rows, catalogue
+from elt.sources.database.server import MYSQL, Server
 from elt.tables import names
 from elt.tables.names import DELETED, SHARD
-
-if TYPE_CHECKING:
-    from elt.pipeline.sync.wal import Following
 
 
 class Position(Struct, frozen=True):
     columns: list[str] = []
     compared: Compared = Compared()
     cursor: Cursor = Cursor()
-    wal: list[str] = []  # see `Following.position`
+    wal: list[str] = []  # see `Log.position`
 
 
 @contextmanager
@@ -54,7 +53,7 @@ class Database(Source):
     def __init__(self, plan: DatabasePlan, how: How, folder: Path) -> None:
         self.plan, self.how, self.folder, self.rows = plan, how, folder, shared_sources(plan)
         self.server = next(iter(self.rows.values())).server
-        self.wal: Following | None = None
+        self.wal: Log | None = None
         self.histories: dict[str, dict[str, Any]] = {}  # where each has come to in the log
 
     def table(self, name: str) -> "DatabaseTable":
@@ -75,14 +74,17 @@ class Database(Source):
     @contextmanager
     def moment(self, tables: Mapping[str, Any]) -> Iterator[None]:
         if self.how.log:
-            from elt.pipeline.sync.wal import Following  # it imports Postgres's drivers
-
-            self.wal = Following(
-                self.plan, self.server, {name: each.reader for name, each in tables.items()}
+            self.wal = _log_of(self.server)(
+                self.plan, self.server, {n: each.reader for n, each in tables.items()}
             )
         with self.server.snapshot():
             if self.wal:
-                self.wal.read(self.folder, {n: p for n, p in self.histories.items() if n in tables})
+                histories = {
+                    name: place for name, place in self.histories.items() if name in tables
+                }
+                self.wal.read(
+                    self.folder, {name: each.since.wal for name, each in tables.items()}, histories
+                )
             yield
 
     def was_migrated(self, name: str) -> bool:
@@ -167,7 +169,7 @@ class DatabaseTable(Table[Position]):
     def prepare(self, log: Changelog, since: Position) -> None:
         how, options, now = self.how, self.options, self.catalogue
         self.drift.check_private(now, self.named)
-        self.reader = Reader(self.rows, log)
+        self.reader, self.since = Reader(self.rows, log), since
         if not how.force:
             log.check_no_rename(*self.drift.unlike_other_shards(now))
         before = since.columns or list(self.drift.before.types)
@@ -220,6 +222,17 @@ class DatabaseTable(Table[Position]):
             if not (is_new or log.changed) and {*columns} - {*since.columns}:
                 log.append(next(reader.files(["1 = 0"])), for_its_columns=True)
         return Position(columns, compared, cursor, wal.position(log.name) if wal else [])
+
+
+def _log_of(server: Server) -> Any:
+    """Each imports its own drivers."""
+    if server.connection.conn_type in MYSQL:
+        from elt.pipeline.sync.binlog import BinaryLog
+
+        return BinaryLog
+    from elt.pipeline.sync.wal import Following
+
+    return Following
 
 
 def sync_options(

@@ -7,14 +7,13 @@ lake that was lost, with all its records, is still known to a new lake in the sa
 from collections.abc import Iterable, Sequence
 
 from elt import notices
-from elt.errors import EltError, Refused
+from elt.errors import EltError, NeedsAdministrator, Refused
 from elt.lake import identity, pipelines, storage
 from elt.lake.pipelines import Held, Pipeline
 from elt.project import connections, settings
 from elt.readers import private
 from elt.sources.database.log import slots
 from elt.sources.database.log.publication import Publication
-from elt.sources.database.log.slots import NeedsAdministrator
 from elt.sources.database.log.tables import Logged
 from elt.sources.database.postgres import Postgres
 from elt.tables import names

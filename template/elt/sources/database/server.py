@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 FETCH_ROWS = 5000
 OWN_MODULES = {"postgres": "postgres", "mysql": "mysql", "mariadb": "mysql", "sqlite": "sqlite"}
+MYSQL = ("mysql", "mariadb")
 CursorKind = Literal["time", "number"]
 
 

@@ -3,22 +3,17 @@
 import re
 import struct
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from elt.sources.database.log.slots import prefix_of
-from elt.sources.database.log.tables import Key, Logged
+from elt.sources.database.log.tables import Logged
 from elt.sources.database.postgres import Postgres
+from elt.sources.database.written import Change, Key
 
 NAME = r"""(?:(?:"[^"]*")++|[^ ".:\[]++)"""
 LINE = re.compile(rf"table ({NAME}\.{NAME}): (\w+):( old-key:)?")
 FIELD = re.compile(rf""" ({NAME})\[((?:"[^"]*"|[^":])+)\]:(?:B?((?:'[^']*')++)|(\S+))""")
 NEW_ROW = " new-tuple:"
-
-
-class Change(NamedTuple):
-    table: str  # the raw one
-    key: Key | None  # None if the log does not say which row it was
-    is_delete: bool = False
 
 
 class TestDecoding:

@@ -7,7 +7,7 @@ may stay in ours, and ours must go as soon as no slot needs it.
 from collections.abc import Collection
 from typing import Any
 
-from elt.errors import Refused
+from elt.errors import NeedsAdministrator, Refused
 from elt.sources.database.log import slots
 from elt.sources.database.log.tables import Logged
 from elt.sources.database.postgres import Postgres
@@ -38,7 +38,7 @@ order by 1
 """
 
 
-class Harms(slots.NeedsAdministrator):
+class Harms(NeedsAdministrator):
     """The application's statements fail now."""
 
 
@@ -87,7 +87,7 @@ class Publication:
             if harmed
             else f"{which} is no longer needed, and after a migration it could make updates fail."
         )
-        kind = Harms if harmed else slots.NeedsAdministrator
+        kind = Harms if harmed else NeedsAdministrator
         return kind.to_run(why, [f"{each};" for each in statements])
 
     def _harmed_tables(self) -> list[str]:
@@ -107,9 +107,7 @@ class Publication:
                 if dry_run:
                     db.rollback()
         except Refused:
-            raise slots.NeedsAdministrator.to_run(
-                why, [f"{each};" for each in statements]
-            ) from None
+            raise NeedsAdministrator.to_run(why, [f"{each};" for each in statements]) from None
 
     def _described(self) -> dict[str, Any] | None:
         query = (

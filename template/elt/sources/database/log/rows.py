@@ -8,20 +8,9 @@ from typing import NamedTuple
 from elt.sources.database.log import decoders, slots
 from elt.sources.database.log.decoders import FIELD, LINE, NEW_ROW
 from elt.sources.database.postgres import Postgres
+from elt.sources.database.written import UNCHANGED, Values, Written
 
-UNCHANGED = (
-    True  # in the place of a large value, which the log leaves out if an update has left it alone
-)
 EPOCH = datetime(2000, 1, 1, tzinfo=UTC)
-Values = dict[str, str | bool | None]  # by the names that the columns had then
-
-
-class Written(NamedTuple):
-    table: str
-    xid: int
-    at: datetime
-    old: Values  # at least its key, if it was deleted or its key has changed
-    new: Values | None  # None if it was deleted
 
 
 class Wanted(NamedTuple):

@@ -5,11 +5,11 @@ import re
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import psycopg
 
-from elt.errors import EltError, Refused
+from elt.errors import EltError, NeedsAdministrator, Refused
 from elt.sources.database.postgres import Postgres
 from elt.sources.database.server import Server, server_for
 from elt.tables import names
@@ -30,9 +30,7 @@ class Slot:
 def with_log(server: Server | str) -> Postgres:
     """A server, or the id of its connection."""
     if not isinstance(found := server_for(server) if isinstance(server, str) else server, Postgres):
-        raise Refused(
-            f"Only Postgres has a log to follow, and {found.conn_id} is none. Leave `log` out."
-        )
+        raise Refused(f"{found.conn_id} has no log that we can follow. Leave `log` out.")
     return found
 
 
@@ -78,12 +76,6 @@ def check(server: Postgres) -> None:
         lacking.append(f"alter role {user} replication; -- on RDS: grant rds_replication to {user}")
     if lacking:
         raise NeedsAdministrator.to_run(f"{server.conn_id} cannot give its log yet.", lacking)
-
-
-class NeedsAdministrator(Refused):
-    @classmethod
-    def to_run(cls, why: str, statements: list[str]) -> Self:
-        return cls("\n  ".join([f"{why} Have an administrator run this there:", *statements]))
 
 
 def best_plugin(server: Postgres) -> str:

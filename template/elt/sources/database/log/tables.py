@@ -6,9 +6,8 @@ import msgspec
 
 from elt.sources.database import Rows, Table
 from elt.sources.database.postgres import Postgres
+from elt.sources.database.written import Key
 from elt.tables import names
-
-Key = tuple[str, ...]
 
 # It reads only the catalogue's own tables, so in a snapshot it tells of that moment, and locks nothing.
 # The shape follows all that can change rows, or their names, and leave no row in the log.
