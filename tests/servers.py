@@ -27,6 +27,7 @@ from elt.project.connection_formats import Connection
 FROM_CONDA = Path("/var/tmp/copier-elt-servers")  # see scripts/install-servers
 POSTGRES_18 = FROM_CONDA / "postgresql-18/bin/initdb"
 GIT_TOKEN = "token-of-a-private-template"
+MONGOD = FROM_CONDA / "mongodb-8/bin/mongod"
 REAL_MYSQL = FROM_CONDA / "mysql-server-9/bin/mysqld"
 
 
@@ -249,7 +250,7 @@ def mysql_server(certificate=None, mysqld=None):
             tls = [f"--ssl-{name}={folder}/tls.pem" for name in ("cert", "key", "ca")]
         if mysqld:
             subprocess.run([*command, "--initialize-insecure"], check=True, **as_owner)
-            command += ["--mysqlx=off", "--skip-log-bin"]
+            command += ["--mysqlx=off"]
         elif certificate:
             install = [find_program("mariadb-install-db"), *command[1:3], "--skip-test-db"]
             subprocess.run(
@@ -263,10 +264,47 @@ def mysql_server(certificate=None, mysqld=None):
             "--bind-address=127.0.0.1",
             f"--port={server.port}",
             "--innodb-flush-log-at-trx-commit=0",
+            *("--log-bin=binlog", "--binlog-format=row", "--sync-binlog=0"),
         ]
         with running(command, signal.SIGKILL, **as_owner):
             wait_for(server.answers, "MySQL", 60)
             yield server
+
+
+@contextmanager
+def mongo_server(*, is_replica_set):
+    """It has `connection`, and a `client`."""
+    import pymongo
+
+    port = free_port()
+    with server_folder() as (folder, as_owner):
+        command = [
+            MONGOD,
+            f"--dbpath={folder}",
+            "--bind_ip=127.0.0.1",
+            f"--port={port}",
+            "--nounixsocket",
+        ]
+        command += [
+            "--wiredTigerCacheSizeGB=0.5",
+            "--setParameter=diagnosticDataCollectionEnabled=false",
+        ]
+        command += ["--replSet=tests"] * is_replica_set
+        with (
+            running(command, signal.SIGKILL, **as_owner),
+            pymongo.MongoClient(
+                "127.0.0.1", port, directConnection=True, serverSelectionTimeoutMS=60_000
+            ) as client,
+        ):
+            if is_replica_set:
+                client.admin.command(
+                    "replSetInitiate",
+                    {"_id": "tests", "members": [{"_id": 0, "host": f"127.0.0.1:{port}"}]},
+                )
+            wait_for(lambda: client.admin.command("hello")["isWritablePrimary"], "MongoDB", 60)
+            yield SimpleNamespace(
+                client=client, connection=Connection("mongodb", "127.0.0.1", port)
+            )
 
 
 @contextmanager

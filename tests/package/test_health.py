@@ -102,7 +102,7 @@ def test_a_stale_source_is_announced_once_for_each_silence(project, monkeypatch)
             else datetime.now(UTC) - timedelta(days)
         )
         loaded = [tables.TableStatus(name, 1, 1, at, None) for name in ("t", "quiet")]
-        freshness.announce({"stale": list(freshness.stale(project, loaded)), "logs": []})
+        freshness.announce({"stale": list(freshness.stale(project, loaded, [])), "logs": []})
 
     monkeypatch.setenv("ELT_ALERT_URL", f"json://127.0.0.1:{free_port()}")
     look(None)  # nobody listens, so this one is still owed
@@ -114,7 +114,7 @@ def test_a_stale_source_is_announced_once_for_each_silence(project, monkeypatch)
     assert server.alerts[0]["title"] == "Stale: raw.t"
 
 
-@pytest.mark.parametrize("url", ["hush://hush", "json://hush:hush@127.0.0.1:{port}/hush"], [])
+@pytest.mark.parametrize("url", ["hush://hush", "json://hush:hush@127.0.0.1:{port}/hush"])
 def test_an_alert_that_cannot_be_sent_only_warns_and_keeps_its_url_secret(url, monkeypatch, caplog):
     monkeypatch.setenv("ELT_ALERT_URL", url.format(port=free_port()))
     assert not alerts.send("title", "body")

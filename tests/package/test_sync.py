@@ -136,12 +136,12 @@ class Shop:
 
 
 @contextmanager
-def written_to_meanwhile(source, request, is_on):
+def written_to_meanwhile(source, is_on):
     """Two rows that one transaction changes together, and whose values always sum to 0."""
     if not is_on:
         yield
         return
-    stop, server = threading.Event(), request.getfixturevalue(source.kind)
+    stop, server = threading.Event(), source.server
 
     def write():
         with closing(server.connect(source.connection.schema)) as db:
@@ -160,11 +160,12 @@ def written_to_meanwhile(source, request, is_on):
 
 SOME = [
     ("postgres", "duckdb", "number", True),
-    ("mysql", "postgres", "text", False),
+    ("mysql", "postgres", "text", True),
     ("sqlite", "duckdb", "none", False),
 ]
 EVERY = [
     *itertools.product(KINDS, ["duckdb"], ("number", "text", "none"), [False]),
+    *itertools.product(["mysql", "mysql9"], ["duckdb"], ("number", "text"), [True]),
     *itertools.product(["postgres"], ["postgres"], ("number", "text", "none"), [True]),
 ]
 
@@ -209,7 +210,7 @@ def test_whatever_happens_the_table_ends_equal_to_the_source(
             for ref in lake.contents():
                 restore(ref)
         shop.change()
-        with written_to_meanwhile(source, request, kind != "sqlite"):
+        with written_to_meanwhile(source, kind != "sqlite"):
             engine.sync(plan).check()
         listed = ", ".join(shop.columns)
         held = store.rows(f"select {listed} from raw.t") if key == "none" else latest(store, listed)

@@ -19,6 +19,7 @@ from elt.airflow import pools
 from elt.deploy import programs, shipping
 from elt.errors import Refused
 from elt.project import BUNDLED, BUNDLED_DAGS, Project, env_file, package, paths, settings
+from elt.project.extras import PACKAGE, among
 from elt.transform import environment
 
 CONTENTS = "contents.txt"  # so that the next bundle replaces these files and no others
@@ -100,7 +101,10 @@ def _gather(project: Project, bundle: Path, *, with_example: bool) -> None:
     theirs = tomllib.loads((project.root / "pyproject.toml").read_text(encoding="utf-8"))
     ours = package.declared()
     extras, kind = ours["optional-dependencies"], settings.setting("warehouse")
-    needed = [*ours["dependencies"], *extras[kind], *_own_packages(theirs)]
+    drivers = [
+        each for name in sorted(among(theirs["project"]["dependencies"])) for each in extras[name]
+    ]
+    needed = [*ours["dependencies"], *extras[kind], *drivers, *_own_packages(theirs)]
     _write_lines(bundle / "requirements.txt", needed)
     for folder in (bundle, copy):
         _write_lines(folder / environment.REQUIREMENTS, extras["dbt"] + extras[f"dbt-{kind}"])
@@ -123,7 +127,9 @@ def _own_packages(declared: dict[str, Any]) -> list[str]:
     sources = declared.get("tool", {}).get("uv", {}).get("sources", {})
     elsewhere, kept = set(map(canonicalize_name, sources)), []
     for line in declared["project"]["dependencies"]:
-        if (name := canonicalize_name(Requirement(line).name)) in elsewhere:
+        if (name := canonicalize_name(Requirement(line).name)) == PACKAGE:
+            continue
+        if name in elsewhere:
             print(
                 f"warning: {name} does not come from PyPI, so requirements.txt leaves it out. "
                 "Install it on that Airflow yourself.",

@@ -164,9 +164,7 @@ def build() -> ArgumentParser:
         "--cursor", metavar="COLUMN", help="a time or a number that grows with each change of a row"
     )
     flag("--deletes", action="store_true", help="follow deleted rows, as is the default")
-    flag(
-        "--log", action="store_true", help="for Postgres: follow its write-ahead log, with no scan"
-    )
+    flag("--log", action="store_true", help="follow the database's log of changes, with no scan")
     tables: dict[str, Any] = {"action": "extend", "nargs": "*", "metavar": "TABLE"}
     flag("--history", **tables, help="keep each version of each row, in all tables or in these")
     flag("--since-param", metavar="PARAM", help="of an API: the parameter that takes the cursor")

@@ -26,9 +26,10 @@ from elt.pipeline.sync import shards
 from elt.pipeline.sync.options import check_private_names, options_for
 from elt.pipeline.sync.plans import slot_owner
 from elt.pipeline.sync.shares import LARGE_ROWS
+from elt.project import current_project, extras
 from elt.readers.columns import FileColumns
 from elt.sources.database import Rows, Selection, Table, catalogue
-from elt.sources.database.server import Server, server_for
+from elt.sources.database.server import MYSQL, Server, server_for
 from elt.tables import names
 from elt.tables.schema import TEXT
 from elt.wording import counted
@@ -132,15 +133,53 @@ def survey_table(
 def _check_log(
     source: Server, name: str, surveys: list[Survey], sources: dict[str, Rows]
 ) -> list[str]:
-    from elt.sources.database.log import (  # they import Postgres's drivers
+    named = {raw: each for raw, each in sources.items() if isinstance(each, Table)}
+    if not named or source.connection.conn_type not in ("postgres", *MYSQL):
+        raise Refused("--log is for tables in Postgres, MySQL, MariaDB or MongoDB. Leave it out.")
+    check = _check_wal if source.connection.conn_type == "postgres" else _check_binlog
+    covered, notes = check(source, name, surveys, named)
+    if others := [table.name for raw, table in named.items() if raw not in covered]:
+        notes.append(
+            f"The log cannot name their rows by a primary key, so these are compared in each run: {', '.join(others)}."
+        )
+    return notes
+
+
+def _check_binlog(
+    server: Any, name: str, surveys: list[Survey], named: dict[str, Table]
+) -> tuple[Container[str], list[str]]:
+    from elt.sources.database.binlog import positions, tables  # they import MySQL's driver
+
+    (found := positions.Positions(server)).check()
+    extras.add(current_project(), "mysql-log")
+    keys = {each.name: [c.spelled for c in each.columns if c.name in each.key] for each in surveys}
+    covered = tables.covered(server, named, keys)
+    notes = [
+        "The server keeps nothing for us. Let it keep its binary log for longer than the time between two runs."
+    ]
+    if below := [each.name[1] for each in covered.values() if each.cascades_from]:
+        notes.append(
+            f"The log may lack what a foreign key cascades. So after a delete of a parent, these are compared: {', '.join(below)}."
+        )
+    if "ON" in (
+        found.settings.get("binlog_transaction_compression"),
+        found.settings.get("log_bin_compress"),
+    ):
+        notes.append(
+            "The server compresses its log, so each run that meets a compressed change compares all tables."
+        )
+    return {raw for raw, each in covered.items() if found.is_logged(each.name[0])}, notes
+
+
+def _check_wal(
+    source: Server, name: str, surveys: list[Survey], named: dict[str, Table]
+) -> tuple[Container[str], list[str]]:
+    from elt.sources.database.log import (
         publication,
         slots,
         tables,
-    )
+    )  # they import Postgres's drivers
 
-    named = {raw: each for raw, each in sources.items() if isinstance(each, Table)}
-    if not named or source.connection.conn_type != "postgres":
-        raise Refused("--log is for tables in Postgres. Leave it out.")
     slots.check(server := slots.with_log(source))
     owner = slot_owner(name, source.conn_id) if surveys[0].has_shards else name
     prefix, needs_publication = slots.prefix_for(owner), slots.best_plugin(server) == slots.PGOUTPUT
@@ -164,11 +203,7 @@ def _check_log(
             "So that no slot can ever fill the source's disk, have an administrator run: "
             "alter system set max_slot_wal_keep_size = '10GB'; select pg_reload_conf();"
         )
-    if others := [table.name for raw, table in named.items() if raw not in covered]:
-        notes.append(
-            f"The log cannot name their rows by a primary key, so these are compared in each run: {', '.join(others)}."
-        )
-    return notes
+    return covered, notes
 
 
 def _check(request: Request) -> None:

@@ -221,6 +221,8 @@ class DatabaseTable(Table[Position]):
                 log.make_equal(*reader.files([]), deletes=self.deletes)
             if not (is_new or log.changed) and {*columns} - {*since.columns}:
                 log.append(next(reader.files(["1 = 0"])), for_its_columns=True)
+        if wal:
+            wal.reread = []
         return Position(columns, compared, cursor, wal.position(log.name) if wal else [])
 
 

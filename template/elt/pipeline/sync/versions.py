@@ -115,6 +115,23 @@ def committed(
     ]
 
 
+def unlike(sets: RowSets, logged: list[Path], read: list[Path], columns: Collection[str]) -> int:
+    """How many keys have a last logged version that is not the row which was then read from their table."""
+    if not (logged and read):
+        return 0
+    sides = [
+        " union all ".join(
+            f"select key, position, if(is_deleted, '', fingerprint) as state from {sets.rows(f, compared=columns)}"
+            for f in files
+        )
+        for files in (logged, read)
+    ]
+    last = f"select key, arg_max(state, position) as state from ({sides[0]}) group by key"
+    return sets.count(
+        f"from ({last}) as logged join ({sides[1]}) as reread using (key) where logged.state <> reread.state"
+    )
+
+
 def _filled(sets: RowSets, file: Path, lacking: Lacking, earlier: dict[int, Path]) -> Path:
     """A row whose earlier version was erased is left out too."""
     columns = sorted({column for _, some in lacking.values() for column in some})

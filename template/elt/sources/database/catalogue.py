@@ -109,6 +109,28 @@ def details(server: Server, schema: str | None, table: str) -> Details:
     return found
 
 
+def cascades(server: Server, schema: str, table: str) -> list[tuple[str | None, str, list[str]]]:
+    """The schemas and tables whose deletes or updates change this one, each with the columns whose updates do."""
+    with _inspector(server) as catalogue:
+        keys = catalogue.get_foreign_keys(table, schema)
+    found = []
+    for key in keys:
+        follows = {
+            on
+            for on in ("ondelete", "onupdate")
+            if key["options"].get(on, "").upper().startswith(("CASCADE", "SET"))
+        }
+        if follows:
+            found.append(
+                (
+                    key["referred_schema"],
+                    key["referred_table"],
+                    key["referred_columns"] if "onupdate" in follows else [],
+                )
+            )
+    return found
+
+
 def schemas(server: Server) -> list[str]:
     with _inspector(server) as catalogue:
         return sorted(catalogue.get_schema_names())

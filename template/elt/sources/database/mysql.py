@@ -227,6 +227,20 @@ class MySQL(OwnServer):
 
         return exact.stream(columns, arrays(), options)
 
+    def typed(
+        self, sql: str, values: Sequence[Sequence[bytes | None]], options: "Options"
+    ) -> pa.Table:
+        """As `stream` would read these values of the query's columns, had the server sent them."""
+        fields = self._describe(sql)
+        columns = [
+            exact.Column(each.name, _type_of(each)[0]).as_declared(options) for each in fields
+        ]
+        arrays = list(
+            map(_decoded, (pa.array(each, pa.binary()) for each in values), fields, columns)
+        )
+        stream = exact.stream(columns, [arrays], options)
+        return pa.Table.from_batches(stream.batches, stream.schema)
+
     def _batches(self, sql: str) -> Iterator[list[bytes]]:
         with self.reading(sql) as connection:
             watch = self._watch
