@@ -6,17 +6,20 @@ import shutil
 import signal
 import tempfile
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from py_compile import PycInvalidationMode
 
 import pytest
 from projects import REPOSITORY, Project, copy_template
-from servers import POSTGRES_18, REAL_MYSQL, mysql_server, postgres_server
+from servers import POSTGRES_18, REAL_MYSQL, mongo_server, mysql_server, postgres_server
 from source_under_test import Source
 from stand_ins import warehouses
 from stand_ins.shims import loopback_only
 from warehouse_under_test import ACCOUNT, in_its_words, variables_for
+
+from elt.project.connection_formats import as_json
 
 gc.set_threshold(100_000)  # as `elt` does; with Airflow imported, each collection is slow
 
@@ -78,6 +81,30 @@ def postgres18():
 def mysql9():
     with mysql_server(mysqld=REAL_MYSQL) as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def lone_mongo():
+    with mongo_server(is_replica_set=False) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def replica_set():
+    with mongo_server(is_replica_set=True) as server:
+        yield server
+
+
+@pytest.fixture
+def mongo_of(request, monkeypatch):
+    """Gives an empty database of `lone_mongo` or `replica_set`, as the connection `ops`."""
+
+    def make(kind):
+        server, name = request.getfixturevalue(kind), f"d{os.urandom(4).hex()}"
+        monkeypatch.setenv("AIRFLOW_CONN_OPS", as_json(replace(server.connection, schema=name)))
+        return server.client[name]
+
+    return make
 
 
 @pytest.fixture

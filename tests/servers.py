@@ -289,7 +289,7 @@ def mongo_server(*, is_replica_set):
             "--wiredTigerCacheSizeGB=0.5",
             "--setParameter=diagnosticDataCollectionEnabled=false",
         ]
-        command += ["--replSet=tests"] * is_replica_set
+        command += ["--replSet=tests", "--setParameter=enableTestCommands=1"] * is_replica_set
         with (
             running(command, signal.SIGKILL, **as_owner),
             pymongo.MongoClient(

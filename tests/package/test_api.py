@@ -17,7 +17,7 @@ from elt import lake, warehouse
 from elt.cli.new import probing
 from elt.errors import EltError, Later, Refused
 from elt.health import tables
-from elt.pipeline.sync import ApiSync, checking
+from elt.pipeline.sync import ApiSync, checking, oauth
 from elt.pipeline.sync.engine import sync
 from elt.sources.api import Resource
 from elt.sources.api.client import Client
@@ -61,7 +61,7 @@ def api(monkeypatch, store_of):
 
 @pytest.mark.parametrize("style", FOUND)
 def test_each_way_of_paging_is_found_and_loses_no_record_that_shifts(api, style):
-    found = probing.probe(Client("api"), Resource(style, [], ""), style, None)
+    found = probing.probe(Client("api", oauth.refreshed), Resource(style, [], ""), style, None)
     assert (found.paging, found.records, found.total) == FOUND[style]
 
     def one_goes_and_one_comes(number):
@@ -75,7 +75,7 @@ def test_each_way_of_paging_is_found_and_loses_no_record_that_shifts(api, style)
 
 def test_the_first_page_is_never_taken_for_all(api):
     with pytest.raises(Refused, match=r"Cannot tell whether .* --paging none"):
-        probing.probe(Client("api"), Resource("all", [], ""), "all", None)
+        probing.probe(Client("api", oauth.refreshed), Resource("all", [], ""), "all", None)
     with pytest.raises(Refused, match="has more pages"):
         api.run("link", paging="none")
     with pytest.raises(EltError, match="one page twice"):
@@ -122,7 +122,7 @@ def test_a_secret_that_comes_back_is_neither_shown_nor_stored(api):
     api.records[0]["url"] = "/1?key=hush%2Fa%2Bb"
     api.run("token")
     assert api.store.rows("select max(url) from raw.t") == [("/1?key=***",)]
-    assert Client("api").masked(r"hush\/a+b, hush2") == "***, ***"
+    assert Client("api", oauth.refreshed).masked(r"hush\/a+b, hush2") == "***, ***"
 
 
 def test_a_private_field_gets_past_neither_by_another_name_nor_as_text(read):
@@ -331,7 +331,9 @@ def test_what_real_apis_say_in_their_own_ways(api):
         return 200, {"data": api.records[page * 3 - 3 : page * 3], "pagination": total | more}
 
     api.before = counted_once
-    found = probing.probe(Client("api"), Resource("first", ["id"], ""), "first", None)
+    found = probing.probe(
+        Client("api", oauth.refreshed), Resource("first", ["id"], ""), "first", None
+    )
     assert found.total == "pagination.total"
     assert api.run("url", paging=found.paging, records="data", total=found.total) == list(range(10))
     api.before = lambda _: (200, [], {"X-Seraph-LoginReason": "AUTHENTICATED_FAILED"})

@@ -25,7 +25,7 @@ lake.write([{"a": random.randbytes(100)} for _ in range(9000)], table="t")
 
 
 def test_a_pgp_file(read):
-    with pytest.raises(Refused, match="Decrypt it first"):
+    with pytest.raises(Refused, match="AIRFLOW_CONN_PGP"):
         read("-----BEGIN PGP MESSAGE-----\n\nhQEMA\n=abcd\n-----END PGP MESSAGE-----\n")
 
 

@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 from made_up_api import api_server
+from made_up_tap import made_up_tap  # noqa: F401
 from projects import code_blocks
 from source_under_test import latest
 from test_sync import Killed, kill_after, small  # noqa: F401
@@ -34,6 +35,33 @@ def database(kind, **options):
         yield DatabaseSync("shop", "ops", {"t": ["id"]}, options, {"t": "s"}), write
 
     return start
+
+
+def collection(kind, **options):
+    @contextmanager
+    def start(request):
+        source = request.getfixturevalue("mongo_of")(kind).s
+
+        def write(key, row):
+            source.delete_one({"_id": key})
+            if row:
+                source.insert_one({"_id": key, **row})
+
+        yield DatabaseSync("shop", "ops", {"t": ["_id"]}, options, {"t": "s"}), write
+
+    return start
+
+
+@contextmanager
+def tap(request):
+    made = request.getfixturevalue("made_up_tap")
+    replace = _replacing_in(made.records)
+
+    def write(key, row):
+        replace(key, row)
+        made.save()
+
+    yield made.plan(**DAILY), write
 
 
 def _replacing_in(records):
@@ -82,6 +110,10 @@ KINDS = {
     "comparison": database("sqlite"),
     "cursor": database("mysql", cursor="updated_at", **DAILY),
     "log": database("postgres", log=True, **DAILY),
+    "binlog": database("mysql", log=True, **DAILY),
+    "collection": collection("lone_mongo"),
+    "change stream": collection("replica_set", log=True, **DAILY),
+    "tap": tap,
     "generator": generator,
     "api": api,
     "manual": of_the_manual,

@@ -1,10 +1,10 @@
-"""The tasks that keep tables equal to a live source: `sync_tables`, `sync_query`, `sync_api`, `sync_records`.
+"""The tasks that keep tables equal to a live source: `sync_tables`, `sync_query`, `sync_api`, `sync_tap`, `sync_records`.
 
 One task reads a table and loads it, since what it reads follows from what is loaded. So it takes a
 slot of the pool `warehouse`.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import asdict
 from functools import partial
 from typing import Any
@@ -15,7 +15,7 @@ from airflow.sdk.exceptions import AirflowRescheduleException
 
 from elt.airflow import internals, owners, plans, pools, tasks
 from elt.errors import Later, Refused
-from elt.pipeline.sync import ApiSync, DatabaseSync, RecordsSync, ShardedSync, Sync
+from elt.pipeline.sync import ApiSync, DatabaseSync, RecordsSync, ShardedSync, Sync, TapSync
 from elt.pipeline.sync.plans import ALLOW_MASS_DELETE, ONLY_SHARDS, is_pattern
 from elt.ref import Synced
 from elt.sources.api import Resource
@@ -37,14 +37,7 @@ def sync_tables(
     `options` are `deletes`, `most_deleted`, `log`, `history`, `readers`, `verify` with `cursor` and `overlap`,
     `renamed_tables`, `read_again`, and the readers'. Returns a task that ends when all tables have, also if some have failed.
     """
-    targets = {
-        names.synced_table(into, name if schema else name.rpartition(".")[2]): name
-        for name in tables
-    }
-    if len(targets) < len(tables):
-        raise Refused(
-            f"With into={into!r}, two of these would share a raw table: {', '.join(tables)}."
-        )
+    targets = _targets(into, tables, may_name_schema=not schema)
     keys = {target: tables[name] for target, name in targets.items()}
     if is_pattern(schema) or not isinstance(conn_id, str):
         sharded = ShardedSync(_pipeline_name(), conn_id, keys, options, targets, schema)
@@ -62,6 +55,19 @@ def sync_tables(
 
         first_read.expand(share=list(range(readers))) >> loads
     return loads if len(targets) == 1 else _also_after_a_failure(loads)
+
+
+def _targets(into: str, tables: Collection[str], *, may_name_schema: bool) -> dict[str, str]:
+    """By raw table."""
+    targets = {
+        names.synced_table(into, name.rpartition(".")[2] if may_name_schema else name): name
+        for name in tables
+    }
+    if len(targets) < len(tables):
+        raise Refused(
+            f"With into={into!r}, two of these would share a raw table: {', '.join(tables)}."
+        )
+    return targets
 
 
 def _shard_tasks(plan: ShardedSync) -> Any:
@@ -119,6 +125,26 @@ def sync_api(conn_id: str, resources: Mapping[str, Resource], **options: Any) ->
     """Keep each raw table equal to a list of an API. `options` are `verify`, `overlap`, `deletes`, `most_deleted` and the readers'."""
     loads = sync_task(ApiSync(conn_id, resources, options))
     return loads if len(resources) == 1 else _also_after_a_failure(loads)
+
+
+def sync_tap(
+    conn_id: str,
+    streams: Mapping[str, Sequence[str] | None],
+    *,
+    command: str,
+    pins: str,
+    into: str,
+    **options: Any,
+) -> Any:
+    """Keep raw tables equal to a Singer tap's streams, each with its key or None.
+
+    `pins` is the file of the tap's packages, and the connection has its settings. `options` are `verify`, `cursor`,
+    `deletes`, `most_deleted`, `history` and the readers'.
+    """
+    targets = _targets(into, streams, may_name_schema=False)
+    keys = {target: streams[name] for target, name in targets.items()}
+    loads = sync_task(TapSync(command, conn_id, pins, keys, options, targets))
+    return loads if len(targets) == 1 else _also_after_a_failure(loads)
 
 
 def sync_records(

@@ -6,15 +6,17 @@ from pathlib import Path
 from elt import lake, warehouse
 from elt.cli.parser import reader_options
 from elt.errors import Refused
+from elt.readers import archives
 from elt.tables.partitions import WHOLE_TABLE
 
 
 def main(args: Namespace) -> None:
-    source = args.file if "://" in args.file else Path(args.file).expanduser().absolute()
+    given = archives.without_member(args.file, options := reader_options(args))
+    source = given if "://" in given else Path(given).expanduser().absolute()
     place = {"table": args.table, "partition": args.partition}
     if args.partition == WHOLE_TABLE and not args.force:
         _check_has_no_partitions(args.table)
-    ref = lake.fetch(source, **place, force=args.force, **reader_options(args))
+    ref = lake.fetch(source, **place, force=args.force, **options)
     print(warehouse.load(ref, accept=args.force, keep_refused=False))
 
 

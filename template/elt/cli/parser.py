@@ -143,7 +143,7 @@ def build() -> ArgumentParser:
 
     flag = command("new", "Write a DAG, a dbt source, a staging model and tests for a source.")
     flag("name", metavar="NAME").completer = dag_names
-    sources = "a file, glob or URL, maybe with {hour}, {date} or {month}; connection:CONN_ID, or connection:a,b for shards; api:CONN_ID/PATH; or python"
+    sources = "a file, glob or URL, maybe with {hour}, {date} or {month}; connection:CONN_ID, or connection:a,b for shards; api:CONN_ID/PATH; singer:PACKAGE; or python"
     flag("--from", dest="source", metavar="SOURCE", help=sources)
     flag(
         "--update",
@@ -171,6 +171,10 @@ def build() -> ArgumentParser:
     flag("--openapi", metavar="FILE", help="of an API: its description, in which --table is found")
     flag("--paging", metavar="HOW", help="of an API, if it cannot be told, such as none or page:p")
     flag("--records", metavar="PLACE", help="of an API: where an answer has its list")
+    flag("--body", metavar="JSON", help="of an API whose lists need POST: what to send")
+    flag(
+        "--graphql", metavar="FILE", help="of a GraphQL API: the query, which has Relay's pageInfo"
+    )
     flag("--query", metavar="SQL", help="for a connection: the query to copy")
     flag("--date-column", metavar="COLUMN", help="for a connection: cut into partitions by it")
     flag("--every", choices=["hour", "day", "month"], help="unless a placeholder says it")
@@ -254,6 +258,8 @@ def _reader_flags(flag: Any) -> None:
     option("row_security", action="store_true", default=None, help="the database may hide rows")
     option("most_deleted", metavar="SHARE", type=float, help="of a partition that may go")
     option("revisions", choices=["replace", "add"], help="what a_v2.csv does to a.csv")
+    option("member", metavar="PATTERN", help="the files to read of a zip or tar")
+    option("pgp_key", metavar="CONN_ID", help="the connection with the key (default: pgp)")
     option("sheet", metavar="NAME", help="the sheet of a workbook")
     option("merged_cells", metavar="HOW", help="fill each with the value, or only the first")
 

@@ -94,6 +94,7 @@ def files_of(project: Project, name: str) -> list[Path]:
         raise Refused(f"{name!r} is no source's name. Give the one that `elt new` was given.")
     places = [
         project.dags / f"{name}.py",
+        project.root / f"config/tap_{name}.txt",
         *sorted((project.dbt / "models/staging" / name).rglob("*")),
     ]
     if (files := list(filter(Path.is_file, places))) and shutil.which("git"):
@@ -109,4 +110,5 @@ def files_of(project: Project, name: str) -> list[Path]:
 
 def remove_files(project: Project, name: str) -> None:
     (project.dags / f"{name}.py").unlink(missing_ok=True)
+    (project.root / f"config/tap_{name}.txt").unlink(missing_ok=True)
     shutil.rmtree(project.dbt / "models/staging" / name, ignore_errors=True)

@@ -43,7 +43,9 @@ def _revision() -> str:
 
 
 def _inputs() -> str:
-    return _digest("pyproject.toml", "uv.lock", "elt/pyproject.toml", "infra/Dockerfile")
+    return _digest(
+        "pyproject.toml", "uv.lock", "elt/pyproject.toml", "config/tap_*.txt", "infra/Dockerfile"
+    )
 
 
 def _digest(*patterns: str) -> str:

@@ -18,6 +18,7 @@ STATE = "state"
 SHARDS = "shards"
 PIPELINES = "pipelines"
 SNAPSHOTS = "snapshots"
+TOKENS = "tokens"
 
 MAX_SEGMENT = 240  # file systems allow 255 bytes
 UNSAFE = re.compile(r"[^\w.-]|^\.")  # a dot at the start could make `..`
@@ -28,7 +29,7 @@ OURS = re.compile(
     rf"{VERSIONS}/[^/]+/[^/]+/({_NAME}(\.parquet|-[^/]*)|{_DOCUMENT})"
     rf"|{STATE}/[^/]+/((seen|unlisted|paused)\.parquet|before-{_NAME}\.json|{_DOCUMENT})"
     rf"|{SHARDS}/[^/]+/[^/]+/(seen\.parquet|{_DOCUMENT})"
-    rf"|{SNAPSHOTS}/[^/]+/({_NAME}\.parquet|{_DOCUMENT})|{PIPELINES}/[^/]+/{_DOCUMENT}"
+    rf"|{SNAPSHOTS}/[^/]+/({_NAME}\.parquet|{_DOCUMENT})|({PIPELINES}|{TOKENS})/[^/]+/{_DOCUMENT}"
     r"|reports/dbt/\d{8}T\d{6}\.\d{6}-[^/]+/(run_results\.json|manifest\.json(\.gz)?|compiled\.zip)"
     r"|xcom(/[\w-]*-[0-9a-f]{12}){5}/(value\.json(\.\w+)?|\d+\.parquet)"
 )

@@ -60,3 +60,13 @@ def change(name: str, edit: Callable[[Pipeline], object]) -> Pipeline:
 
 def update(name: str, **fields: Any) -> None:
     documents.update(layout.pipeline_folder(name), Pipeline, fields)
+
+
+def note_others(name: str, tables: set[str]) -> None:
+    """The tables of its schema that the DAG does not name."""
+
+    def edit(known: Pipeline) -> None:
+        known.left_out = sorted(tables) if known.left_out is None else known.left_out
+        known.gained = sorted(tables - {*known.left_out})
+
+    change(name, edit)

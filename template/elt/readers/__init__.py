@@ -1,13 +1,15 @@
 """Turns files and in-memory data into Parquet that the loader takes, changing no value."""
 
 import logging
+import shutil
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from elt.errors import Refused
-from elt.readers import arrow
+from elt.project import paths
+from elt.readers import arrow, pgp
 from elt.readers.archives import unpacked
 from elt.readers.columns import FileColumns
 from elt.readers.options import SUFFIXES, Options
@@ -50,7 +52,29 @@ class Converted:
 
 def file_to_parquet(file: Path, options: Options) -> Converted:
     """The result is `file` itself if that needs no change, and else a new file beside it."""
-    file = unpacked(file)
+    if pgp.is_encrypted(file):
+        with paths.private_scratch() as folder:
+            path, detected, file_format = _unpack_and_read(
+                pgp.decrypted(file, options.pgp_key, folder), options
+            )
+            path = Path(shutil.move(path, file.with_name("converted.parquet")))
+    else:
+        path, detected, file_format = _unpack_and_read(file, options)
+    _warn_of_unused_types(path, options)
+    is_sparse = file_format in ("json", "jsonl")
+    return _without_private(Converted(path, detected, file_format != "parquet", is_sparse), options)
+
+
+def _unpack_and_read(file: Path, options: Options) -> tuple[Path, dict[str, Any], str]:
+    first, *others = unpacked(file, options.member)
+    if not others:
+        return _read(first[1], options)
+    from elt.readers import parts
+
+    return parts.convert([first, *others], file.with_name("converted.parquet"), options, _read)
+
+
+def _read(file: Path, options: Options) -> tuple[Path, dict[str, Any], str]:
     target, detected = file.with_name("converted.parquet"), {}
     file_format = options.format or _format_of(file)
     match file_format:
@@ -68,11 +92,7 @@ def file_to_parquet(file: Path, options: Options) -> Converted:
             from elt.readers import delimited
 
             detected = delimited.convert(file, target, options, tabs=kind == "tsv")
-    _warn_of_unused_types(target, options)
-    is_sparse = file_format in ("json", "jsonl")
-    return _without_private(
-        Converted(target, detected, file_format != "parquet", is_sparse), options
-    )
+    return target, detected, file_format
 
 
 def data_to_parquet(data: Any, folder: Path, options: Options) -> Converted:
@@ -125,7 +145,9 @@ def _format_of(file: Path) -> str:
     if start.lower().startswith((b"<!doctype", b"<html", b"<?xml")):
         raise Refused("It is a web page or XML, not a table. Check the address and the login.")
     if start.startswith(b"-----BEGIN PGP") or file.suffix.lower() in (".pgp", ".gpg"):
-        raise Refused("It is encrypted or signed with PGP. Decrypt it first, with `gpg --decrypt`.")
+        raise Refused(
+            "It is a PGP key or a signed text, or is encrypted inside an archive. Unpack it first."
+        )
     if start.startswith(b"PK\x03\x04"):
         return "xlsx"
     if named := SUFFIXES.get(file.suffix.lower().lstrip(".")):

@@ -103,6 +103,10 @@ def joined(batch: Any, columns: Sequence[str]) -> Any:
         text = (values.cast(pa.binary()) if values.type == pa.json_() else values).cast(
             pa.string(), safe=False
         )
+        if (
+            values.type == pa.json_()
+        ):  # a field that is text in some records, and an object in others
+            text = pc.replace_substring_regex(text, r'^"([^\\]*)"$', r"\1")
         if pa.types.is_decimal(values.type) and values.type.scale:
             text = pc.replace_substring_regex(text, r"\.?0+$", "")
         texts.append(text)

@@ -55,6 +55,8 @@ class Options:
     date_order: str | None = None
     null_words: Sequence[str] = ()
     sheet: str | None = None
+    member: str | None = None  # a pattern for the files of an archive
+    pgp_key: str = "pgp"  # a connection
     merged_cells: str | None = None
     drop_columns: Sequence[str] = ()
     hash_columns: Sequence[str] = ()

@@ -25,7 +25,7 @@ resource "docker_image" "airflow" {
   keep_locally = true
 
   triggers = {
-    for name in ["pyproject.toml", "uv.lock", "elt/pyproject.toml", "infra/Dockerfile"] :
+    for name in setunion(["pyproject.toml", "uv.lock", "elt/pyproject.toml", "infra/Dockerfile"], fileset(local.project, "config/tap_*.txt")) :
     name => filesha256("${local.project}/${name}") if fileexists("${local.project}/${name}")
   }
 

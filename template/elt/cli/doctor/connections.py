@@ -11,7 +11,7 @@ from elt.project.connection_formats import parse, variable
 
 PREFIX = variable("")
 NAMED = re.compile(
-    r"""(?:\bCONNECTION(?:: str)? = |conn_id=|(?:Connection\.get|get_connection|database\.\w+|sync_(?:tables|query|api))\(\s*)["']([\w.-]+)["']"""
+    r"""(?:\bCONNECTION(?:: str)? = |conn_id=|(?:Connection\.get|get_connection|database\.\w+|sync_(?:tables|query|api|tap))\(\s*)["']([\w.-]+)["']"""
     r"|(?:s3|gs|abfs|sftp)://([\w.-]+)@"
 )
 

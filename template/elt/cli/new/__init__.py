@@ -10,14 +10,22 @@ from typing import Any
 from elt.airflow import pools
 from elt.cli.new import dag_file
 from elt.cli.new.dbt_files import Staging, sources_file
-from elt.cli.new.survey import Request, Survey, choose_histories, column_of, survey
+from elt.cli.new.survey import (
+    Request,
+    Survey,
+    choose_histories,
+    column_of,
+    drop_nested_credentials,
+    survey,
+)
 from elt.cli.parser import reader_options
 from elt.errors import Refused
 from elt.lake.records import LOAD_OPTIONS
 from elt.project import Project, paths
+from elt.readers import archives
 from elt.sources import is_local, period_of_pattern
+from elt.sources.mongodb import is_mongodb
 from elt.sources.patterns import PLACEHOLDER
-from elt.tables import names
 from elt.tables.partitions import DAY, HOUR
 from elt.transform.sources import declared_sources
 
@@ -40,6 +48,8 @@ def main(args: Namespace) -> int | None:
     args.key = [column for given in args.key for column in given.split(",")]
     if args.order_by and not args.key:
         raise Refused("--order-by says which of a key's rows is the latest. Give --key too.")
+    options = reader_options(args)
+    args.source = archives.without_member(args.source, options)
     request = Request(
         **{each.name: getattr(args, each.name) for each in fields(Request) if each.name in args}
     )
@@ -54,7 +64,6 @@ def main(args: Namespace) -> int | None:
     folder, dag = project.dbt / "models/staging" / name, project.dags / f"{name}.py"
     _check_unused(project, name, [dag, folder / "_sources.yml"])
 
-    options = reader_options(args)
     for_load = {option: options.pop(option) for option in LOAD_OPTIONS if option in options}
     surveys = _surveys(name, request, options)
     for each in surveys:
@@ -64,7 +73,7 @@ def main(args: Namespace) -> int | None:
     found.options |= for_load
     history = choose_histories(surveys, request)
     for each in surveys:
-        _drop_nested_credentials(each, found.options, is_alone=len(surveys) == 1)
+        drop_nested_credentials(each, found.options, is_alone=len(surveys) == 1)
     order_by = args.order_by and column_of(found, args.order_by)
     models = {each.name: Staging(name, each, order_by) for each in surveys}
     for staging in models.values():
@@ -94,6 +103,8 @@ def main(args: Namespace) -> int | None:
         and pools.source_pool(name) not in pools.declared()
     )
 
+    more = {project.root / path: text for path, text in found.files.items()}
+    files |= {path: text for path, text in more.items() if not path.exists()}
     for path, text in files.items():
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("x", encoding="utf-8") as file:
@@ -124,28 +135,22 @@ def main(args: Namespace) -> int | None:
 def _surveys(name: str, request: Request, options: dict[str, Any]) -> list[Survey]:
     with paths.private_scratch() as scratch:
         if request.source.startswith("connection:"):
-            from elt.cli.new import databases
+            from elt.cli.new import databases, mongodb
 
-            return databases.survey(name, request, options, scratch)
+            given = request.connections
+            kind = (
+                mongodb if is_mongodb(given if isinstance(given, str) else given[0]) else databases
+            )
+            return list(kind.survey(name, request, options, scratch))
+        if request.source.startswith("singer:"):
+            from elt.cli.new import taps
+
+            return taps.survey(name, request, options, scratch)
         if request.source.startswith("api:"):
             from elt.cli.new import apis
 
             return apis.survey(name, request, options, scratch)
         return [survey(name, request, options, scratch)]
-
-
-def _drop_nested_credentials(found: Survey, options: dict[str, Any], *, is_alone: bool) -> None:
-    named = (options.get(each, ()) for each in ("drop_columns", "hash_columns", "keep_columns"))
-    decided = {names.fold(name) for each in named for name in each}
-    table = "" if is_alone else f"{(found.table or found.name).rpartition('.')[2]}."
-    for column in found.columns:
-        for keys in column.shape.credentials if column.shape else ():
-            path = names.fold(".".join([column.name, *keys]))
-            if not {path, names.fold(table) + path} & decided:
-                options["drop_columns"] = [*options.get("drop_columns", ()), table + path]
-                found.notes.append(
-                    f"raw.{found.name} leaves out {path}, which is named like a credential. See `drop_columns` in the DAG."
-                )
 
 
 def _check_unused(project: Project, name: str, files: list[Path], *, is_dag: bool = True) -> None:

@@ -16,13 +16,13 @@ from elt.cli.new.survey import (
     Request,
     Survey,
     column_of,
-    columns_in,
-    note_credentials,
+    survey_records,
 )
 from elt.errors import Missing, Refused
 from elt.lake import private_columns
+from elt.pipeline.sync.api import api_for
 from elt.pipeline.sync.options import named_options
-from elt.sources.api import Resource, paging
+from elt.sources.api import Resource, bodies, paging
 from elt.sources.api.reading import PLACEHOLDER, Api, filled
 from elt.tables import names
 
@@ -49,7 +49,7 @@ def survey(name: str, request: Request, options: dict[str, Any], folder: Path) -
         )
     conn_id, _, path = request.source.removeprefix("api:").partition("/")
     resources: dict[str, Resource] = {}
-    api, samples = Api(conn_id, resources), dict[str, list[bytes]]()
+    api, samples = api_for(conn_id, resources), dict[str, list[bytes]]()
     lists = _lists(name, api, path, request, folder)
     for table, listed in lists.items():
         resources[table] = _resource(api, table, listed, request, samples, lists)
@@ -134,6 +134,7 @@ def _resource(
     resource = Resource(
         path, request.key if is_named else [], request.paging or "", params=params, parent=parent
     )
+    resource = _with_body(resource, request)
     if not parent:
         return probing.probe(api.client, resource, path, request.records)
     failure: Refused = Refused(
@@ -157,6 +158,35 @@ def _resource(
         if whole:  # it has a count, so a run would notice if its pages came another way
             return replace(whole, paging=api.resources[parent].paging)
     raise failure
+
+
+def _with_body(resource: Resource, request: Request) -> Resource:
+    try:
+        body = None if request.body is None else json.loads(request.body)
+    except ValueError:
+        body = ()
+    if not isinstance(body, dict | None):
+        raise Refused("""--body takes an object in JSON, such as '{"status": "open"}'.""")
+    if any(SECRET_PARAMETER.search(name) and value for name, value in (body or {}).items()):
+        raise Refused(
+            "That body seems to hold a secret, which would go into git. Put it in the connection."
+        )
+    if not request.graphql:
+        return replace(resource, body=body)
+    try:
+        query = (
+            request.graphql
+            if "{" in request.graphql
+            else Path(request.graphql).read_text("utf-8-sig")
+        )
+    except OSError as error:
+        raise Refused(f"Cannot read the query {request.graphql}: {error.strerror}.") from None
+    if not ((after := re.search(r"\bafter\s*:\s*\$(\w+)", query)) or request.paging):
+        raise Refused(
+            "The query must take the place to go on from, as in `query($after: String) { orders(first: 100, after: $after) { … } }`."
+        )
+    how = request.paging or f"relay:{after[1] if after else ''}"
+    return replace(resource, body={"query": query.strip(), "variables": body or {}}, paging=how)
 
 
 def _spellings(path: str, parents: list[bytes]) -> list[str]:
@@ -238,36 +268,34 @@ def _survey(
         "sync_api",
         api.client.conn_id,
         request.period,
-        columns_in([converted.path]),
-        options,
+        options=options,
         name=table,
         comment=listed.description,
     )
-    found.key, found.sampled_rows = [column_of(found, each) for each in api.key(table)], len(sample)
+    survey_records(found, converted, how, api.key(table))
     spelled = {column.name: column.spelled for column in found.columns}
     resource = replace(
         api.resources[table],
         key=[spelled[names.column_name(each)] for each in api.resources[table].key],
     )
-    takes_it = listed.takes is None or request.since_param in listed.takes
+    takes_it = listed.takes is None or (request.since_param or "").partition("=")[0] in listed.takes
     if (
         request.cursor
         and takes_it
         and (names.column_name(request.cursor) in spelled or len(api.resources) == 1)
     ):
-        found.cursor = column_of(found, request.cursor)
-        resource = replace(resource, cursor=found.cursor, since_param=request.since_param or "")
+        found.cursor = column_of(found, request.cursor, of_any_file=True)
+        since = request.since_param or ""
+        if request.graphql and not since.startswith(bodies.PREFIX):
+            since = f"{bodies.PREFIX}variables.{since.lstrip('$')}"
+        resource = replace(resource, cursor=found.cursor, since_param=since)
     found.resource = {
         each.name: value
         for each in fields(resource)
-        if (value := getattr(resource, each.name)) and value != each.default
+        if (value := getattr(resource, each.name)) != each.default
+        and (value or each.name == "body")
     }
-    # Any record may leave a field out.
-    found.columns = [
-        replace(c, in_every_file=c.name in found.key, comment=listed.fields.get(c.spelled, ""))
-        for c in found.columns
-    ]
-    note_credentials(found, converted.source_columns, how)
+    found.columns = [replace(c, comment=listed.fields.get(c.spelled, "")) for c in found.columns]
     found.notes.append(
         f"raw.{table} reads {urlsplit(api.client.base).path}{resource.path}, with the paging {resource.paging}."
     )

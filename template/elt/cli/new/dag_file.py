@@ -11,7 +11,7 @@ from elt.project import current_project
 from elt.tables.coverage import LOOK_BACK
 from elt.tables.partitions import MONTH
 
-AS_SURVEYED = "table key kind source query date_column record options skip"
+AS_SURVEYED = "table key kind source query date_column record options skip command files"
 
 
 def render(name: str, request: Request, surveys: list[Survey], history: bool | list[str]) -> str:

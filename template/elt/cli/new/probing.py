@@ -2,13 +2,13 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 from urllib.parse import parse_qsl
 
 from elt.errors import EltError, Refused
-from elt.sources.api import Resource, paging
+from elt.sources.api import Resource, bodies, paging
 from elt.sources.api.client import Client, with_params
 from elt.sources.api.paging import Page
 
@@ -37,14 +37,17 @@ GUESSES = (
     "offset:start",
     "offset:startAt",
     "after:starting_after",
+    "offset:$skip",
 )
-SIZE_PARAMS = ("limit", "per_page", "page_size", "pageSize")
+SIZE_PARAMS = ("limit", "per_page", "page_size", "pageSize", "$top")
 
 
 def probe(client: Client, resource: Resource, path: str, given_records: str | None) -> Resource:
     """`resource` has its paging if the user has named that."""
     url = paging.first_url(client, replace(resource, paging="none"), path, {})
     first = Page(client, resource, url)
+    if resource.paging.startswith("relay:"):
+        return _relay(first, resource, given_records)
     places = dict(_places(json.loads(first.body)))
     records = _records(client.shown(url), places, path) if given_records is None else given_records
     first.resource = resource = replace(resource, records=records)
@@ -52,10 +55,11 @@ def probe(client: Client, resource: Resource, path: str, given_records: str | No
     if resource.paging:
         return resource
     # An answer that has all records says little of how more would come.
-    for params in ({}, *({name: 1} for name in SIZE_PARAMS)):
-        page = _page(client, resource, with_params(url, params)) if params else first
+    for params in ({}, *({name: 1} for name in _spelled(SIZE_PARAMS, resource))):
+        asked = replace(resource, params={**resource.params, **params})
+        page = _page(client, asked, with_params(url, params)) if params else first
         is_cut = page and (not params or len(page.records) < len(first.records))
-        if page and is_cut and (found := _paging_of(page, resource)):
+        if page and is_cut and (found := _paging_of(page, asked)):
             return replace(resource, paging=found)
     first.resource = resource
     if first.total == len(first.records) and not first.says_more:
@@ -64,6 +68,40 @@ def probe(client: Client, resource: Resource, path: str, given_records: str | No
         f"Cannot tell whether {client.shown(url)} has more pages. If one answer has all records, give "
         f"--paging none. If not, give --paging one of {paging.SPELLINGS.removeprefix('none, ')}."
     )
+
+
+def _relay(first: Page, resource: Resource, given_records: str | None) -> Resource:
+    def lists(value: Any, place: str) -> Iterator[str]:
+        if isinstance(value, dict):
+            if "pageInfo" in value:
+                yield from [f"{place}.{name}" for name in ("nodes", "edges") if name in value][:1]
+            for name, each in value.items():
+                yield from lists(each, f"{place}.{name}")
+
+    found = (
+        [given_records]
+        if given_records
+        else list(lists(json.loads(first.body).get("data"), "data"))
+    )
+    if len(found) != 1:
+        raise Refused(
+            "The query must ask for one list: `nodes` or `edges`, with `pageInfo { hasNextPage endCursor }` beside it."
+        )
+    first.resource = replace(resource, records=found[0])
+    for record in first.records:
+        if b'"pageInfo"' in bytes(record):
+            raise Refused(
+                "The query has a list with pages inside its list, of which only the first page would come. Read that by a query of its own."
+            )
+    total = f"{found[0].rpartition('.')[0]}.totalCount"
+    first.next_url(0)  # refuses a query that does not ask where to go on
+    return replace(resource, records=found[0], total=total if first.at(total) else "")
+
+
+def _spelled(params: Iterable[str], resource: Resource) -> list[str]:
+    """A list that needs POST most often takes them in its body."""
+    in_body = [bodies.PREFIX + each for each in params] if resource.body is not None else []
+    return [*in_body, *params]
 
 
 def _places(value: Any, place: str = "") -> Iterator[tuple[str, Any]]:
@@ -104,6 +142,9 @@ def _total(first: Page, places: dict[str, Any]) -> str:
 
 
 def _paging_of(page: Page, resource: Resource) -> str | None:
+    # To OData, $top limits the whole list, so its nextLink would end there.
+    if "$top" in resource.params and _leads_on(page, replace(resource, paging="offset:$skip")):
+        return "offset:$skip"
     if page.answer.next_link:
         return "link"
     named = {
@@ -118,7 +159,8 @@ def _paging_of(page: Page, resource: Resource) -> str | None:
         own = place.rpartition(".")[2]
         bare = re.sub(r"^next_?(.)", lambda match: match[1].lower(), own)
         candidates += [
-            f"token:{place}={param}" for param in dict.fromkeys([bare, own, *TOKEN_PARAMS])
+            f"token:{place}={param}"
+            for param in _spelled(dict.fromkeys([bare, own, *TOKEN_PARAMS]), resource)
         ]
     tokens = [
         each for each in candidates if not isinstance(named[each[6:].rpartition("=")[0]], int)
@@ -128,12 +170,13 @@ def _paging_of(page: Page, resource: Resource) -> str | None:
         for place, value in _places(json.loads(page.body))
         if re.fullmatch(r"(?i)page_?(no|number|index)", name := place.rpartition(".")[2])
     ]
+    guesses = [
+        f"{kind}:{param}"
+        for kind, _, detail in (each.partition(":") for each in (*numbered, *GUESSES))
+        for param in _spelled([detail], resource)
+    ]
     return next(
-        (
-            each
-            for each in (*tokens, *numbered, *GUESSES)
-            if _leads_on(page, replace(resource, paging=each))
-        ),
+        (each for each in (*tokens, *guesses) if _leads_on(page, replace(resource, paging=each))),
         None,
     )
 

@@ -2,7 +2,7 @@
 
 import glob
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -13,10 +13,11 @@ import duckdb
 
 from elt import readers, sources
 from elt.cli.new.nesting import Shape, shapes_in
-from elt.errors import Missing, Refused
+from elt.errors import Missing, Option, Refused
 from elt.lake import private_columns
 from elt.pipeline.sync.plans import is_pattern
-from elt.project import current_project
+from elt.project import current_project, extras
+from elt.readers import pgp
 from elt.readers.columns import FileColumns
 from elt.tables import names, schema
 from elt.tables.coverage import FIRST_RUN_PERIODS, PATIENCE, WEEKDAYS
@@ -54,6 +55,8 @@ class Request:
     openapi: str | None = None
     paging: str | None = None
     records: str | None = None
+    body: str | None = None
+    graphql: str | None = None
     is_update: bool = False
 
     @property
@@ -75,7 +78,8 @@ class Request:
 
     @property
     def has_several_tables(self) -> bool:
-        return bool(self.schema) or len(self.table) > 1 or self.is_update
+        is_tap = self.source.startswith("singer:")
+        return bool(self.schema) or len(self.table) > 1 or self.is_update or is_tap
 
     def into(self, name: str) -> str:
         return f"{name}_{{table}}" if self.has_several_tables else name
@@ -117,6 +121,10 @@ class Survey:
     is_large: bool = False  # so that its first read is worth sharing
     record: dict[str, Any] = field(default_factory=dict)  # what a new generator yields
     resource: dict[str, Any] = field(default_factory=dict)  # of an API
+    command: str = ""  # of a tap
+    files: dict[str, str] = field(
+        default_factory=dict
+    )  # more to write, by their path in the project
     notes: list[str] = field(default_factory=list)  # for the user
 
     @property
@@ -149,9 +157,18 @@ def survey(name: str, request: Request, options: dict[str, Any], folder: Path) -
         raise Refused(
             "--table, --schema, --query, --date-column, --deletes and --log go with --from connection:CONN_ID."
         )
-    if any([request.since_param, request.openapi, request.paging, request.records]):
+    if any(
+        [
+            request.since_param,
+            request.openapi,
+            request.paging,
+            request.records,
+            request.body,
+            request.graphql,
+        ]
+    ):
         raise Refused(
-            "--since-param, --openapi, --paging and --records go with --from api:CONN_ID/PATH."
+            "--since-param, --openapi, --paging, --records, --body and --graphql go with --from api:CONN_ID/PATH."
         )
     period = sources.period_of_pattern(request.source) or request.period
     if request.source == "python":
@@ -182,8 +199,8 @@ def survey(name: str, request: Request, options: dict[str, Any], folder: Path) -
     return found
 
 
-def column_of(found: Survey, given: str) -> str:
-    known = [column.name for column in found.columns if column.in_every_file]
+def column_of(found: Survey, given: str, *, of_any_file: bool = False) -> str:
+    known = [column.name for column in found.columns if column.in_every_file or of_any_file]
     if names.column_name(given) not in known:
         raise Refused(f"The source has no column {given!r}. It has: {', '.join(known)}.")
     return names.column_name(given)
@@ -263,6 +280,8 @@ def _download_recent(found: Survey, partition: str | None, folder: Path) -> tupl
 def _convert_all(found: Survey, downloads: list[tuple[str, Path]]) -> list[Path]:
     """What one file decides, such as the order of its dates, may make another one readable."""
     given, detected = dict(found.options), []
+    if any(pgp.is_encrypted(file) for _, file in downloads):
+        extras.add(current_project(), "pgp")
     for _, file in downloads if len(downloads) > 1 else ():
         try:
             detected.append(readers.file_to_parquet(file, readers.Options.of(given)).detected)
@@ -282,6 +301,50 @@ def _convert_all(found: Survey, downloads: list[tuple[str, Path]]) -> list[Path]
     note_credentials(found, columns, options)
     found.options = _merge(detected + [result.detected for result in converted], given)
     return [result.path for result in converted]
+
+
+def survey_records(
+    found: Survey, converted: readers.Converted, options: readers.Options, key: Sequence[str]
+) -> Survey:
+    """Any record may leave a field out."""
+    found.columns, found.sampled_rows = (
+        columns_in([converted.path]),
+        FileColumns(converted.path).rows,
+    )
+    found.key = [column_of(found, each) for each in key]
+    found.columns = [replace(c, in_every_file=c.name in found.key) for c in found.columns]
+    note_credentials(found, converted.source_columns, options)
+    return found
+
+
+def check_private_names(surveys: Sequence[Survey], seen: Mapping[str, Iterable[str]]) -> None:
+    """Each must be in some table, or a misspelt one would leave its column plain. `seen` goes by raw table."""
+    has = {
+        names.fold(prefix + column)
+        for each in surveys
+        for prefix in ("", f"{each.table}.", f"{each.name}.")
+        for column in seen[each.name]
+    }
+    for option in ("drop_columns", "hash_columns"):
+        for column in surveys[0].options.get(option, ()):
+            if names.fold(column) not in has:
+                raise Refused(
+                    f"No table has the field {column!r}. Correct it in ", Option(option), "."
+                )
+
+
+def drop_nested_credentials(found: Survey, options: dict[str, Any], *, is_alone: bool) -> None:
+    named = (options.get(each, ()) for each in ("drop_columns", "hash_columns", "keep_columns"))
+    decided = {names.fold(name) for each in named for name in each}
+    table = "" if is_alone else f"{(found.table or found.name).rpartition('.')[2]}."
+    for column in found.columns:
+        for keys in column.shape.credentials if column.shape else ():
+            path = names.fold(".".join([column.name, *keys]))
+            if not {path, names.fold(table) + path} & decided:
+                options["drop_columns"] = [*options.get("drop_columns", ()), table + path]
+                found.notes.append(
+                    f"raw.{found.name} leaves out {path}, which is named like a credential. See `drop_columns` in the DAG."
+                )
 
 
 def note_credentials(found: Survey, columns: Iterable[str], options: readers.Options) -> None:

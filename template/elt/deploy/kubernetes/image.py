@@ -45,7 +45,13 @@ def build(values: Mapping[str, str]) -> str:
         folders = ["dags", "plugins", *own, *shipping.project_folders(project)]
         shipping.copy(project, folders, context / "project")
         shipping.put_package(project, context)
-        for name in ("pyproject.toml", "uv.lock", *(f"{each}/pyproject.toml" for each in own)):
+        pins = [f"config/{each.name}" for each in project.root.glob("config/tap_*.txt")]
+        for name in (
+            "pyproject.toml",
+            "uv.lock",
+            *(f"{each}/pyproject.toml" for each in own),
+            *pins,
+        ):
             (context / name).parent.mkdir(exist_ok=True)
             shutil.copyfile(project.root / name, context / name)
         steps = [

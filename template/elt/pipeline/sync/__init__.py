@@ -16,8 +16,10 @@ shards.py         the same tables in several databases or schemas
 shares.py         the first read of a large table, by several tasks
 own_slots.py      the replication slots that we have made on a source
 
-records.py        a generator, and whatever else is told where to start
-api.py            an API, with pauses.py for its quota and unlisted.py for records that have left a list
+mongodb.py        MongoDB's collections
+tap.py            a Singer tap's streams
+records.py        a generator, and whatever else is told where to start. sparse.py has guards for all records
+api.py            an API, with oauth.py for its tokens, pauses.py for its quota and unlisted.py for records that have left a list
 cursors.py        where a cursor stands, for both kinds
 
 This module has what a DAG declares. A DAG's parse imports it, so it imports no driver.
@@ -27,6 +29,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
+from datetime import timedelta
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -39,10 +43,21 @@ from elt.pipeline.sync.plans import (
     RecordsPlan,
     Shard,
     ShardsPlan,
+    TapPlan,
 )
+from elt.sources.mongodb import is_mongodb
 from elt.tables import names
 
-__all__ = ["ApiSync", "DatabaseSync", "Declared", "How", "RecordsSync", "ShardedSync", "Sync"]
+__all__ = [
+    "ApiSync",
+    "DatabaseSync",
+    "Declared",
+    "How",
+    "RecordsSync",
+    "ShardedSync",
+    "Sync",
+    "TapSync",
+]
 
 if TYPE_CHECKING:
     from elt.pipeline.sync.source import Source
@@ -102,9 +117,11 @@ class Sync(ABC):
 
 class DatabaseSync(DatabasePlan, Sync):
     def open(self, how: How, folder: Path) -> AbstractContextManager["Source"]:
-        from elt.pipeline.sync import database
-
-        return database.opened(self, how, folder)
+        module = "mongodb" if is_mongodb(self.conn_id) else "database"  # each imports its drivers
+        opened: AbstractContextManager[Source] = import_module(f"{__name__}.{module}").opened(
+            self, how, folder
+        )
+        return opened
 
     def how(self, **overrides: Any) -> How:
         given = self.options | overrides
@@ -129,6 +146,19 @@ class ApiSync(ApiPlan, Sync):  # type: ignore[misc]  # its `keys` follow from it
         from elt.pipeline.sync.api import ApiSource
 
         return nullcontext(ApiSource(self, how, folder))
+
+
+class TapSync(TapPlan, Sync):
+    def open(self, how: How, folder: Path) -> AbstractContextManager["Source"]:
+        from elt.pipeline.sync.tap import Streams
+
+        return nullcontext(Streams(self, how, folder))
+
+    def how(self, **overrides: Any) -> How:
+        return How.of({"verify": timedelta(days=1)} | self.options | overrides)
+
+    def name_in_options(self, table: str) -> str:
+        return self.tables.get(table, "")
 
 
 class RecordsSync(RecordsPlan, Sync):

@@ -1,6 +1,7 @@
 """An API's lists as a sync's source."""
 
 import time
+from collections.abc import Mapping
 from dataclasses import astuple
 from datetime import UTC, datetime
 from pathlib import Path
@@ -13,12 +14,14 @@ from elt import notices
 from elt.errors import Later, OverLimit, Refused
 from elt.lake import private_columns, state
 from elt.lake.row_sets import NO_DIGESTS
-from elt.pipeline.sync import pauses, records, unlisted
+from elt.pipeline.sync import oauth, pauses, records, unlisted
 from elt.pipeline.sync.changelog import Changelog
 from elt.pipeline.sync.options import named_options
 from elt.pipeline.sync.pauses import Pause
 from elt.pipeline.sync.plans import ApiPlan, How
 from elt.pipeline.sync.source import Run, Source
+from elt.sources.api import Resource
+from elt.sources.api.client import Client
 from elt.sources.api.listing import Position
 from elt.sources.api.reading import Api
 from elt.tables import names
@@ -26,9 +29,13 @@ from elt.tables import names
 PART_SECONDS = 10  # so often a first read commits what it has
 
 
+def api_for(conn_id: str, resources: Mapping[str, Resource]) -> Api:
+    return Api(Client(conn_id, oauth.refreshed), resources)
+
+
 class ApiSource(Source):
     def __init__(self, plan: ApiPlan, how: How, folder: Path) -> None:
-        self.api, self.how, self.folder = Api(plan.conn_id, plan.resources), how, folder
+        self.api, self.how, self.folder = api_for(plan.conn_id, plan.resources), how, folder
         self.run, self.paused = Run(), dict[str, tuple[Pause, pa.Table]]()
 
     def table(self, name: str) -> "ApiList":

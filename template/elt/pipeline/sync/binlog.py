@@ -141,7 +141,7 @@ class BinaryLog(Log):
             own.setdefault(each.name, []).append(name)
             for parent in each.cascades_from:
                 below.setdefault(parent, []).append(name)
-        layouts = {name: [] for name in below} | {
+        layouts: dict[tables.Name, Any] = {name: [] for name in below} | {
             each.name: each.columns for each in self.logged.values()
         }
         for place, event in events.read(self.server, start, end, layouts, self.last):
@@ -208,7 +208,9 @@ class BinaryLog(Log):
             self.late[name] += len(rows)
         elif place > self.history_starts.get(name, place) and name not in self.broken:
             for old, new in rows:
-                values = new and _values(logged.columns, new, is_update=not event.is_insert)
+                values = (
+                    _values(logged.columns, new, is_update=not event.is_insert) if new else None
+                )
                 self.spool.add(
                     [
                         Written(

@@ -105,11 +105,8 @@ class Database(Source):
                 *plan.tables.values()
             }
             with suppress(Missing):  # each of its tables has said so
-                others = set(catalogue.tables(self.server, first.schema)) - ours
-                left_out = pipelines.read(plan.name).left_out
-                left_out = sorted(others) if left_out is None else left_out
-                pipelines.update(
-                    plan.name, left_out=left_out, gained=sorted(others - set(left_out))
+                pipelines.note_others(
+                    plan.name, {*catalogue.tables(self.server, first.schema)} - ours
                 )
 
 

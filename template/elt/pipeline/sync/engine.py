@@ -21,7 +21,7 @@ from elt.lake.records import one_step
 from elt.lake.row_sets import RowSets
 from elt.pipeline.sync import Sync
 from elt.pipeline.sync.changelog import Changelog
-from elt.pipeline.sync.commits import READ_AGAIN, Entries, Overtaken
+from elt.pipeline.sync.commits import Entries, Overtaken
 from elt.pipeline.sync.history import History
 from elt.pipeline.sync.plans import How
 from elt.pipeline.sync.source import Run, Source, Table
@@ -248,13 +248,8 @@ def _start_again_if_due(table: Table[Any], log: Changelog) -> None:
         why = f"its key is now {_spelled(log.key)}, and was {_spelled(log.old_key)}"
     if log.is_full or not log.ledger:
         log.replaces_types = bool(why)
-    elif why and not table.deletes:
-        raise Refused(
-            f"raw.{log.name} must be read again, because {why}. That would lose the deleted rows "
-            f"which it keeps. Change the DAG back, or {READ_AGAIN}."
-        )
     elif why or (table.deletes and log.is_respelled):
-        log.start_again(why or "`elt retype` has made text of a column")
+        table.read_again(log, why or "`elt retype` has made text of a column")
 
 
 def _spelled(key: list[str]) -> str:

@@ -136,6 +136,16 @@ class ApiPlan:
 
 
 @dataclass(frozen=True)
+class TapPlan:
+    command: str
+    conn_id: str
+    pins: str  # a file of requirements, from the project's root
+    keys: Mapping[str, Sequence[str] | None]
+    options: dict[str, Any]
+    tables: Mapping[str, str]  # each raw table's stream
+
+
+@dataclass(frozen=True)
 class RecordsPlan:
     records: Callable[[Any], Iterable[Any]]  # since a cursor, or all for None
     keys: Mapping[str, Sequence[str] | None]  # of its one table

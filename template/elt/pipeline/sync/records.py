@@ -3,7 +3,6 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from datetime import UTC, date, datetime, timedelta
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +11,14 @@ from msgspec import Struct, structs
 
 from elt import readers
 from elt.errors import Option, Refused
-from elt.lake import private_columns, state
-from elt.pipeline.sync import cursors
+from elt.lake import private_columns
+from elt.pipeline.sync import cursors, sparse
 from elt.pipeline.sync.changelog import Changelog
 from elt.pipeline.sync.cursors import Cursor, tagged, untagged
 from elt.pipeline.sync.plans import How, RecordsPlan
 from elt.pipeline.sync.source import Source, Table
 from elt.readers.columns import FileColumns
-from elt.tables import losses, names, schema
+from elt.tables import names, schema
 
 TIMES = ("date", "timestamp", "timestamptz", "text")
 
@@ -54,8 +53,8 @@ class Records(Table[Position]):
         file = self.latest(log, self.read(log, since, untagged(last.since)))
         if FileColumns(file).rows:
             if not self.how.force:
-                _check_keys(log, file)
-            _note_gone_fields(log, file, share=1)
+                sparse.check_no_rename(log, file)
+            sparse.note_gone_fields(log, file, share=1)
             new, changed = self._moved(log, file, last)
             changed = _without_outdated(log, changed, self.cursor, self._ordering(log, file))
             if FileColumns(changed).rows:
@@ -69,9 +68,9 @@ class Records(Table[Position]):
         if not (FileColumns(file).rows or log.ledger or isinstance(data, Path)):
             return since
         if not (self.how.force or log.is_full or is_first):
-            _check_keys(log, file)
+            sparse.check_no_rename(log, file)
         if FileColumns(file).rows and not self.began:
-            _note_gone_fields(log, file, share=0.5)
+            sparse.note_gone_fields(log, file, share=0.5)
         new = self._moved(log, file, last)[0] if self.cursor and FileColumns(file).rows else last
         kept = self.kept(log, file) if self.deletes and not is_first else None
         if is_first or log.is_full:
@@ -87,7 +86,7 @@ class Records(Table[Position]):
         """Stores what is new among some records. It deletes nothing, and leaves the cursor where it is."""
         if FileColumns(file := self.latest(log, data)).rows:
             if log.most_deleted < 1:
-                _check_keys(log, file)
+                sparse.check_no_rename(log, file)
             log.make_equal(file, deletes=False)
         return file
 
@@ -157,34 +156,6 @@ def new_file(log: Changelog) -> Path:
     (folder := log.sets.new_file().with_suffix("")).mkdir()
     (file := folder / "records.jsonl").touch()
     return file
-
-
-def _check_keys(log: Changelog, file: Path) -> None:
-    """A record may leave a key out, so only one that the last records all had counts as lost."""
-    has = FileColumns(file).types
-    for last in map(FileColumns, islice(log.newest_first(), 1)):
-        gained = [column for column in has if column not in last.types]
-        absent = [
-            c for c in last.types if gained and c not in has and not log.options.is_dropped(c)
-        ]
-        lost = [c for c in absent if not any(values.null_count for (values,) in last.batches([c]))]
-        log.check_no_rename(lost, gained)
-
-
-def _note_gone_fields(log: Changelog, file: Path, share: float) -> None:
-    """A record may leave a field out. So it is gone only if none has it, and this share of the last records did."""
-    has, gone = FileColumns(file).types, list[str]()
-    for last in map(FileColumns, islice(log.newest_first(), 1)):
-        if (records := last.rows - last.count(names.DELETED)) >= losses.RECORDS_THAT_TELL:
-            absent = (c for c in last.types if c not in has and not log.options.is_dropped(c))
-            gone = [column for column in absent if last.count(column) >= share * records]
-
-    def edit(known: state.TableState) -> None:
-        known.note_gone(gone, "")
-        known.note_present(has)
-
-    state.change(log.table, edit)
-    log.changes += [f"the field {name} is gone from the source, so it is null" for name in gone]
 
 
 def _without_outdated(log: Changelog, file: Path, cursor: str, order: str) -> Path:

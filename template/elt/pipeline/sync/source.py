@@ -16,6 +16,7 @@ from elt.errors import Refused
 from elt.lake.row_sets import NO_DIGESTS, RowSets
 from elt.lake.state import Origin
 from elt.pipeline.sync.changelog import Changelog
+from elt.pipeline.sync.commits import READ_AGAIN
 from elt.ref import Synced
 
 P = TypeVar("P", bound=msgspec.Struct)
@@ -81,6 +82,14 @@ class Table(ABC, Generic[P]):
     def why_read_again(self) -> str:
         """If all of its rows must make way for new ones, which may have other types."""
         return ""
+
+    def read_again(self, log: Changelog, why: str) -> None:
+        if not self.deletes:
+            raise Refused(
+                f"raw.{log.name} must be read again, because {why}. That would lose the deleted rows "
+                f"which it keeps. Undo that change, or {READ_AGAIN}."
+            )
+        log.start_again(why)
 
     def explained(self, error: Refused) -> Refused:
         """With the change of the source that has caused it."""

@@ -3,7 +3,7 @@
 import json
 import logging
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import UTC, datetime, timedelta
 from itertools import count
 from typing import Any
@@ -18,15 +18,26 @@ from elt.sources.api import transport
 from elt.sources.api.transport import Answer
 
 MOST_REDIRECTS = 10
-OWN_EXTRAS = ("header", "query", "token_url", "scope", "verify")  # any other is a header
+OWN_EXTRAS = (
+    "header",
+    "query",
+    "token_url",
+    "scope",
+    "refresh_token",
+    "verify",
+)  # any other is a header
 PASSING = (408, 429, 500, 502, 503, 504)
 MOST_RETRIES, MOST_RECONNECTS = 8, 2
 FIRST_PAUSE_SECONDS = 0.25
 SHORT_WAIT_SECONDS, LONGEST_WAIT_SECONDS = 60, 2 * 3600
 
+Refreshed = Callable[["Client", str], dict[str, Any]]
+
 
 class Client:
-    def __init__(self, conn_id: str) -> None:
+    def __init__(self, conn_id: str, refreshed: Refreshed) -> None:
+        """`refreshed` gives the grant for a connection with a refresh token, unless that is the refused token."""
+        self._refreshed, self._refused = refreshed, ""
         self.conn_id, self.connection = conn_id, (given := connections.get(conn_id))
         if not (host := given.host):
             raise Refused(
@@ -46,22 +57,27 @@ class Client:
         path = "/".join(filter(None, [parts.path.strip("/"), "" if is_scheme else given.schema]))
         self.base = f"{parts.scheme}://{place}/{path}".rstrip("/") + "/"
         self._token, self._expires = "", 0.0
+        self.start_afresh()
+        logging.getLogger("urllib3").setLevel(logging.ERROR)  # its warnings repeat the query
+
+    def start_afresh(self) -> None:
+        """A forked process must not share its parent's connections."""
         self.may_pause = False  # whether a long wait raises `Later`
         self._http = transport.Session()
-        self._http.verify = given.extra.get("verify", True)
+        self._http.verify = self.connection.extra.get("verify", True)
         self._http.headers["Accept"] = "application/json"
-        logging.getLogger("urllib3").setLevel(logging.ERROR)  # its warnings repeat the query
 
     def own(self, url: str, at: str = "") -> str:
         """The URL on the connection's host, with no secret. A server behind a proxy often names another."""
         parts, base = urlsplit(urljoin(at or self.base, url)), urlsplit(self.base)
         return self._without_key(parts._replace(scheme=base.scheme, netloc=base.netloc).geturl())
 
-    def get(self, url: str) -> Answer:
-        answer = self._follow(url)
+    def get(self, url: str, body: Any = None) -> Answer:
+        """With a body, by POST."""
+        answer = self._follow(url, body)
         if answer.status == 401 and self._token:
-            self._token = ""
-            answer = self._follow(url)
+            self._token, self._refused = "", self._token
+            answer = self._follow(url, body)
         secret = f"the secret in the connection {self.conn_id}"
         # Jira answers a token that has expired with 200, and with what anybody may see.
         if (why := answer.headers.get("X-Seraph-LoginReason", "")).endswith(("_FAILED", "_DENIED")):
@@ -87,7 +103,10 @@ class Client:
         given = self.connection
         basic = requests.auth._basic_auth_str(given.login or "", given.password or "").split()[1]
         in_headers = (word for each in self._headers().values() for word in each.split()[-1:])
-        for secret in filter(None, [given.password, self._token, basic, *in_headers]):
+        for secret in filter(
+            None,
+            [given.password, given.extra.get("refresh_token"), self._token, basic, *in_headers],
+        ):
             for spelled in _spellings(secret):
                 text = text.replace(spelled, "***")
         return text
@@ -99,13 +118,15 @@ class Client:
             body = body.replace(f"{name}={spelled}".encode(), f"{name}=***".encode())
         return body
 
-    def _follow(self, url: str) -> Answer:
+    def _follow(self, url: str, body: Any) -> Answer:
         for _ in range(MOST_REDIRECTS):
             is_own = _origin(url) == _origin(self.base)
-            answer = self._send("GET", url, **self._credentials() if is_own else {})
+            how = self._credentials() | {"json": body} if is_own else {}
+            answer = self._send("GET" if how.get("json") is None else "POST", url, **how)
             if not (answer.status in (301, 302, 303, 307, 308) and "Location" in answer.headers):
                 return answer
             url = self._without_key(urljoin(url, answer.headers["Location"]))
+            body = None if answer.status == 303 else body
         raise Refused(f"{self.shown(url)} redirects without end. Check the connection's address.")
 
     def _send(self, method: str, url: str, **how: Any) -> Answer:
@@ -167,30 +188,43 @@ class Client:
         return {name: str(v) for name, v in self.connection.extra.items() if name not in OWN_EXTRAS}
 
     def _access_token(self) -> str:
-        """OAuth 2's client credentials. A server may take them in a header or in the form."""
-        if self._token and time.monotonic() < self._expires:
-            return self._token
+        if not self._token or time.time() >= self._expires:
+            if self.connection.extra.get("refresh_token"):
+                granted = self._refreshed(self, self._refused)
+            else:
+                granted = self.grant(
+                    {
+                        "grant_type": "client_credentials",
+                        "scope": self.connection.extra.get("scope"),
+                    }
+                )
+            self._token, self._expires = granted["access_token"], granted["expires"]
+        return self._token
+
+    def grant(self, form: dict[str, Any]) -> dict[str, Any]:
+        """OAuth 2's answer, and when it `expires`. A server may take the client in a header or in the form."""
         given = self.connection
-        url, client = (
-            urljoin(self.base, given.extra["token_url"]),
-            (given.login or "", given.password or ""),
+        url = urljoin(self.base, given.extra["token_url"])
+        client = {"client_id": given.login or "", "client_secret": given.password}
+        answer = given.password and self._send(
+            "POST", url, data=form, auth=(given.login or "", given.password)
         )
-        form = {"grant_type": "client_credentials", "scope": given.extra.get("scope")}
-        answer = self._send("POST", url, data=form, auth=client)
-        if answer.status in (400, 401, 403):
-            answer = self._send(
-                "POST", url, data=form | {"client_id": client[0], "client_secret": client[1]}
-            )
+        if not answer or answer.status in (400, 401, 403):
+            answer = self._send("POST", url, data=form | client)
         try:
             granted = json.loads(answer.body)
-            self._token = granted["access_token"]
-        except (ValueError, KeyError, TypeError):
+            expires = time.time() + 0.9 * float(granted.get("expires_in") or 3600)
+            found = {"access_token": granted["access_token"], "expires": expires}
+        except (ValueError, KeyError, TypeError, AttributeError):
             kind = EltError if _is_passing(answer) else Refused
+            advice = (
+                " If its refresh_token has run out, or was used elsewhere, give it a new one."
+                * ("refresh_token" in form)
+            )
             raise kind(
-                f"{self.conn_id} got no token: {answer.status}. Check its token_url, login and password."
+                f"{self.conn_id} got no token: {answer.status}. Check its token_url, login and password.{advice}"
             ) from None
-        self._expires = time.monotonic() + 0.9 * float(granted.get("expires_in") or 3600)
-        return self._token
+        return found | {"refresh_token": granted.get("refresh_token") or form.get("refresh_token")}
 
     def _without_key(self, url: str) -> str:
         parts, secrets = urlsplit(url), {self.connection.password, self._token} - {"", None}
@@ -209,7 +243,12 @@ def with_params(url: str, params: Mapping[str, Any]) -> str:
     kept = [
         pair for pair in parse_qsl(parts.query, keep_blank_values=True) if pair[0] not in params
     ]
-    return parts._replace(query=urlencode([*kept, *params.items()])).geturl() if params else url
+    return parts._replace(query=query_of([*kept, *params.items()])).geturl() if params else url
+
+
+def query_of(pairs: list[tuple[str, Any]]) -> str:
+    """Some OData servers take neither + for a space nor %24 for $."""
+    return urlencode(pairs, safe="$", quote_via=quote)
 
 
 def _is_passing(answer: Answer) -> bool:

@@ -21,7 +21,7 @@ Fields = dict[str, Raw]
 
 def address(resource: Resource, listed_at: str) -> str:
     """With placeholders for a record's own fields. Empty if there can be none."""
-    if resource.item is not None or len(resource.key) != 1:
+    if resource.item is not None or resource.body is not None or len(resource.key) != 1:
         return resource.item or ""
     stem, ending = re.fullmatch(r"(.*?)(?:/search|/list)?(\.json|/|)(?:\?.*)?", listed_at).groups()  # type: ignore[union-attr]
     return f"{stem}/{{{resource.key[0]}}}{ending}"

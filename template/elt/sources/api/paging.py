@@ -11,11 +11,11 @@ import msgspec
 from msgspec import Raw
 
 from elt.errors import EltError, Refused
-from elt.sources.api import Resource
+from elt.sources.api import Resource, bodies
 from elt.sources.api.client import Client, with_params
 
-SYNTAX = re.compile(r"none|link|url:.+|token:.+=.+|page:[^=]+(=\d+)?|(offset|after):[^=]+")
-SPELLINGS = "none, link, url:PLACE, token:PLACE=PARAM, page:PARAM, offset:PARAM or after:PARAM"
+SYNTAX = re.compile(r"none|link|url:.+|token:.+=.+|page:[^=]+(=\d+)?|(offset|after|relay):[^=]+")
+SPELLINGS = "none, link, url:PLACE, token:PLACE=PARAM, page:PARAM, offset:PARAM, after:PARAM or relay:VARIABLE"
 POSITION = re.compile(
     r"(?i)p|page(_?(no|number|index))?|page\[(number|offset)\]|\$?(offset|skip|start(_?(at|index))?)"
 )
@@ -49,7 +49,7 @@ def text_of(value: Raw | None) -> str | None:
 class Page:
     def __init__(self, client: Client, resource: Resource, url: str) -> None:
         self.client, self.resource, self.url = client, resource, url
-        self.answer = client.get(url)
+        self.answer = client.get(*bodies.request(resource, url))
         body = client.without_key(self.answer.body.removeprefix(b"\xef\xbb\xbf"))
         self._has_no_body = self.answer.status == 204 or body.strip() == b"null"
         self.body = b"[]" if self._has_no_body else body
@@ -86,6 +86,8 @@ class Page:
             with suppress(msgspec.DecodeError):
                 listed = self.at(place) or self.body
                 found = msgspec.json.decode(listed, type=list[Raw] | None) or []
+                if place.endswith(".edges") and self.resource.paging.startswith("relay:"):
+                    found = [raw_at(edge, "node") or edge for edge in found]
                 if found or not self._tells_of_a_failure():
                     return found
         raise self._no_records()
@@ -152,6 +154,8 @@ class Page:
             found = with_params(
                 self.url, {param: here + (1 if kind == "page" else len(self.records))}
             )
+        elif kind == "relay":
+            found = self._after(detail)
         elif kind == "after" and not is_over:
             found = with_params(
                 self.url,
@@ -166,6 +170,21 @@ class Page:
                 f"{self.client.shown(self.url)} has more pages, and `paging` finds none. Correct it in the DAG."
             )
         return self.client.own(found, self.url) if found else None
+
+    def _after(self, variable: str) -> str | None:
+        """Relay's `pageInfo` stands beside the list."""
+        info = f"{self.resource.records.rpartition('.')[0]}.pageInfo"
+        has_more, token = (
+            text_of(self.at(f"{info}.{each}")) for each in ("hasNextPage", "endCursor")
+        )
+        if has_more == "false":
+            return None
+        if has_more != "true" or not token:
+            raise Refused(
+                f"{self.client.shown(self.url)} does not say where it goes on. "
+                "Put `pageInfo { hasNextPage endCursor }` beside the list in the query."
+            )
+        return with_params(self.url, {f"{bodies.PREFIX}variables.{variable}": token})
 
     def following_number(self) -> str | None:
         """The address of the next page, if pages are numbered."""
@@ -193,6 +212,6 @@ def first_url(client: Client, resource: Resource, path: str, params: dict[str, A
 def is_by_position(url: str) -> bool:
     """Then a record that comes or goes moves all later ones."""
     return any(
-        POSITION.fullmatch(name) and value.isdecimal()
+        POSITION.fullmatch(name.rpartition(".")[2]) and value.isdecimal()
         for name, value in parse_qsl(urlsplit(url).query)
     )

@@ -30,8 +30,8 @@ class Reading:
 
 
 class Api:
-    def __init__(self, conn_id: str, resources: Mapping[str, Resource]) -> None:
-        self.client, self.resources = Client(conn_id), resources
+    def __init__(self, client: Client, resources: Mapping[str, Resource]) -> None:
+        self.client, self.resources = client, resources
         self.last_read: dict[str, Reading] = {}  # by table
 
     def key(self, table: str) -> list[str]:
@@ -42,7 +42,7 @@ class Api:
     ) -> Iterator[tuple[list[bytes], Position]]:
         """Each record is one line of JSON. A later one with the same key replaces it."""
         resource = self.resources[table]
-        params = {} if since is None else {resource.since_param: since}
+        params = {} if since is None else _filter(resource, since)
 
         def parents() -> Iterator[bytes]:
             for lines, _ in self.pages(resource.parent):
@@ -101,6 +101,13 @@ class Api:
             )
             found[b",".join(fields) + b","] = filled(resource.path, line)
         return sorted((path, fields) for fields, path in found.items())
+
+
+def _filter(resource: Resource, since: Any) -> dict[str, Any]:
+    name, _, text = resource.since_param.partition("=")
+    value = text.replace("{}", str(since)) if text else since
+    own = resource.params.get(name) if name == "$filter" else None
+    return {name: f"({own}) and {value}" if own else value}
 
 
 def lines_of(records: list[Raw], parent: bytes) -> list[bytes]:

@@ -3,6 +3,7 @@
 It changes only the lines that a migration concerns, so all other edits stay.
 
 tables.py      compares a database's tables with the project, and decides each step
+adding.py      adds a table, a collection or a stream
 fields.py      adds the fields that JSON has gained, and an API's new columns
 dag_text.py    edits the DAG's file, and dbt_text.py the models and their YAML
 speeding.py    rewrites the slow staging models of version 0.3
@@ -14,11 +15,12 @@ from typing import Any
 from elt.airflow import plans
 from elt.cli.console import loaded_airflow
 from elt.cli.new.survey import NO_HISTORY
-from elt.cli.new.update import dag_text, fields, speeding, tables
+from elt.cli.new.update import adding, dag_text, fields, speeding, tables
 from elt.cli.new.update.edits import Edits
 from elt.cli.run import find_dag
 from elt.errors import Refused
-from elt.pipeline.sync import DatabaseSync, ShardedSync, Sync
+from elt.pipeline.sync import DatabaseSync, ShardedSync, Sync, TapSync
+from elt.sources.mongodb import is_mongodb
 
 
 def main(args: Namespace) -> int:
@@ -32,8 +34,13 @@ def main(args: Namespace) -> int:
     of_tables = [
         each for each in syncs if isinstance(each, DatabaseSync | ShardedSync) and each.tables
     ]
-    if args.table and not of_tables:
+    of_records: list[DatabaseSync | TapSync] = [each for each in syncs if isinstance(each, TapSync)]
+    if of_tables and isinstance(first := of_tables[0], DatabaseSync) and is_mongodb(first.conn_id):
+        of_records, of_tables = [first], []
+    if args.table and not (of_tables or of_records):
         raise Refused(f"{name} follows no database's tables, so --table cannot add one.")
+    for plan in of_records[:1]:
+        adding.add_to_records(edits, plan, args.table)
     if of_tables:
         tables.Update(edits, of_tables[0], args).run()
     for table in edits.raw_tables().keys() - {

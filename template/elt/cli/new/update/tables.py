@@ -16,9 +16,9 @@ import sqlalchemy as sa
 
 from elt import readers
 from elt.cli.new import databases
-from elt.cli.new.dbt_files import Staging, sources_file
+from elt.cli.new.dbt_files import Staging
 from elt.cli.new.survey import Request, Survey
-from elt.cli.new.update import dag_text, fields
+from elt.cli.new.update import adding, dag_text, fields
 from elt.cli.new.update.edits import Edits
 from elt.cli.new.update.staging import Models
 from elt.errors import Missing, Refused
@@ -279,22 +279,7 @@ class Update:
         return table in added or f" {self.staging[table].selected(column)},\n" in text
 
     def _add(self, table: str) -> None:
-        edits, new = self.edits, self.staging[table]
-        new.avoid([file.stem[4:] for file in edits.models("stg_*.sql")] + list(self.staging))
-        files = new.files(edits.folder)
-        files[edits.folder / f"_source_{table}.yml"] = sources_file(
-            edits.name, [new.found], None, watches=False
-        )
-        if taken := [file for file in files if edits[edits.model(file.stem, file.suffix)]]:
-            raise Refused(
-                f"{taken[0].name} is there already. Move or rename that, and run this again."
-            )
-        for file, text in files.items():
-            edits[file] = text
-        given, key = self.added[table], new.key or None
-        edits.steps.append(f"{given}: add the table")
-        edits.notes += new.found.notes
-        self.edits.in_dag(f"add {given!r}: {key} to its tables", dag_text.set_table, given, key)
+        adding.add(self.edits, self.staging[table], self.added[table], self.staging)
 
     def _remove(self, table: str) -> None:
         edits, given = self.edits, self.plan.tables[table]

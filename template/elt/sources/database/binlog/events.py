@@ -175,7 +175,7 @@ def _describe(logged: list[Any], known: list[Column]) -> None:
 
 
 def _image(values: dict[str, Any], why_none: dict[str, str]) -> Image:
-    image = {}
+    image: Image = {}
     for name, value in values.items():
         why = why_none.get(name, NONE_SOURCE.NULL)
         if why == NONE_SOURCE.EMPTY_SET:
