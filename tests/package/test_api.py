@@ -8,6 +8,7 @@ import zlib
 from contextlib import suppress
 from datetime import timedelta
 from email.utils import formatdate
+from types import SimpleNamespace
 
 import pytest
 from made_up_api import api_server
@@ -312,7 +313,7 @@ def test_a_read_that_needs_several_quotas_ends_and_finds_deletes(api, style):
     ],
 )
 def test_a_wait_is_as_long_as_the_api_asks(api, monkeypatch, status, headers, seconds):
-    monkeypatch.setattr("elt.sources.api.client.time.sleep", (slept := []).append)
+    monkeypatch.setattr("elt.sources.api.client.time", SimpleNamespace(sleep=(slept := []).append))
     api.before = {2: (status, {}, headers)}.get
     assert api.run("token") == list(range(10))
     assert slept == [pytest.approx(seconds, rel=0.5)]
@@ -371,15 +372,15 @@ UNDER_A_CAP = """
 import resource, sys
 from elt.errors import OverLimit
 from elt.sources.api import Resource, transport
-from elt.sources.api.reading import Api
+from elt.pipeline.sync.api import api_for
 
 transport.GRACE_SECONDS = 2
-Api("api", {}).client.masked("")
+api_for("api", {}).client.masked("")
 size = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
 resource.setrlimit(resource.RLIMIT_AS, (size + 2**30, size + 2**30))
 for kind in sys.argv[1:]:
     try:
-        list(Api("api", {"t": Resource(kind, ["id"], "link", most_pages=1500)}).pages("t"))
+        list(api_for("api", {"t": Resource(kind, ["id"], "link", most_pages=1500)}).pages("t"))
     except OverLimit as error:
         print(error)
 """

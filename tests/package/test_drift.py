@@ -5,9 +5,10 @@ import pytest
 from source_under_test import latest, sync_records
 
 from elt import Refused
-from elt.lake import state
+from elt.lake import erasures, state
 from elt.pipeline import undo
 from elt.pipeline.sync import DatabaseSync, engine
+from elt.readers.erasure import rule_for
 
 
 def run(key=("id",), **options):
@@ -129,3 +130,42 @@ def test_a_field_is_gone_if_most_records_had_it_and_none_has(store_of):
     gone_after(lambda n: {"id": n, "usual": 1} | ({"rare": 1} if n == 3 else {}))
     assert gone_after(lambda n: {"id": n}) == gone_after(lambda n: {"id": n}) == {"usual"}
     assert gone_after(lambda n: {"id": n, "usual": None}) == set()
+
+
+def test_a_name_outranks_a_number_also_after_an_earlier_rename(source, store_of):
+    store = store_of("duckdb")
+    run()
+    source("alter table s rename v to amount")
+    run()
+    source("alter table s rename amount to amount_old; alter table s add amount text default 'new'")
+    run(), run(renamed={"s.amount": "v"})
+    assert latest(store, "v, amount_old")[0] == ("new", "v1")
+
+
+def test_a_column_that_takes_anothers_name_and_not_its_type_leaves_a_gap_in_the_history(
+    source, store_of
+):
+    store, options = store_of("duckdb"), {"log": True, "history": True}
+    run(**options)
+    source(
+        "alter table s add n int",
+        "update s set n = id",
+        "alter table s drop v",
+        "alter table s rename n to v",
+    )
+    assert "may lack versions" in str(run(**options, read_again={"s": "v is integer"}))
+    assert latest(store) == source("select id, v from s order by id")
+
+
+def test_no_erased_person_comes_back_under_a_new_kind_of_key(source, store_of):
+    store, rule = store_of("duckdb"), rule_for(["id"], ["2"])
+    erasures.change(
+        lambda known: known.entries.append(erasures.Entry("t", ["id"], {*rule.digests}))
+    )
+    run()
+    source("alter table s alter id type bigint")
+    run()
+    source("alter table s alter id type uuid using md5(id::text)::uuid")
+    with pytest.raises(Refused, match="People were erased by its old values"):
+        run(read_again={"s": "id is uuid"})
+    assert [key for key, _ in latest(store)] == [1, 3, 4]

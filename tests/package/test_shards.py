@@ -7,10 +7,11 @@ from warehouse_under_test import CLOUDS, parameters
 
 from elt import Refused, lake
 from elt.errors import EltError
-from elt.lake import pipelines, state
+from elt.lake import erasures, pipelines, state
 from elt.pipeline import undo
 from elt.pipeline.sync import DatabaseSync, ShardedSync, checking, engine, shards
 from elt.project.connection_formats import as_json
+from elt.readers.erasure import rule_for
 from elt.warehouse.commit import restore
 
 
@@ -147,3 +148,23 @@ def test_a_table_that_gains_shards_counts_no_row_twice(source_of, store_of):
     assert sorted(store.rows(current)) == held(store)
     with pytest.raises(Refused, match="all that are have new names"):
         run(plan(["ops"]))
+
+
+def test_a_renamed_schema_keeps_its_erased_people_out_and_an_empty_one_may_go(source_of, store_of):
+    source, store, rule = (
+        add(source_of("postgres"), "t_a", "t_b"),
+        store_of("duckdb"),
+        rule_for(["id"], ["2"]),
+    )
+    erasures.change(
+        lambda known: known.entries.append(
+            erasures.Entry("t", ["id"], {*rule.digests}, shard="t_a")
+        )
+    )
+    source("create schema t_empty")
+    assert run(plan())
+    source("drop schema t_empty")
+    assert not run(plan())
+    source("alter schema t_a rename to t_one")
+    assert not run(plan(), most_deleted=1)
+    assert [shard for shard, key in held(store, "_shard, id") if key == 2] == ["t_b"]

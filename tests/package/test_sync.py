@@ -636,7 +636,7 @@ def test_a_renamed_column_is_refused_and_then_followed(source_of, store_of):
     source, store = filled(source_of("mysql")), store_of("duckdb")
     sync()
     source(
-        "alter table s rename v to w",
+        "alter table s rename column v to w",
         "update s set w = 'b', updated_at = '2024-04-01' where id = 1",
     )
     with pytest.raises(Refused, match=r"lost v, and has gained w.*renamed=\{'w': 'v'\}"):

@@ -322,3 +322,38 @@ def test_shards_are_named_erased_and_updated_with_the_edits_kept(shards):
         == "apac,cat"
     )
     assert shards.sql("select sum(amount) from staging.stg_shop_orders") == ["90"]
+
+
+def test_an_update_keeps_private_what_was_so_and_a_diff_names_the_columns_downstream(
+    make_project, source_of
+):
+    project, source = make_project(example=False), source_of("postgres")
+    project.env["AIRFLOW_CONN_OPS"] = source.variable
+    source(
+        "create table cards (id int primary key, card text, email text, prefs jsonb); create table other (n int)",
+        """insert into cards values (1, 'hush-card', 'hush@old.example', '{"theme": "dark"}')""",
+    )
+    private = ["--drop-columns=card", "--hash-columns=cards.email"]
+    project.elt("new", "b", "--from", "connection:ops", "--schema", "public", "--history", *private)
+    project.write(
+        "dbt/models/marts/themes.sql",
+        "select id, prefs_theme as theme from {{ ref('stg_b_cards') }}",
+    )
+    project.write(
+        "dbt/models/marts/loud.sql", "select upper(theme) as shout from {{ ref('themes') }}"
+    )
+    project.elt("run", "b")
+    source(
+        "alter table cards rename card to pan; alter table cards rename id to n; update cards set email = 'hush@new.example'"
+    )
+    project.elt("run", "b")
+    source(
+        "alter table cards rename to cards_old; create table cards (like cards_old including all)",
+        """update cards_old set prefs = prefs || '{"api_token": "hush-token"}'; insert into cards table cards_old""",
+    )
+    assert "cards_old: add the table" in project.elt("new", "b", "--update").stdout
+    project.elt("run", "b")
+    assert "hush" not in str(project.sql("from raw.b_cards, raw.b_cards_old, raw.b_cards__history"))
+    assert "add: b_cards.id=1" in project.elt("erase", "email=hush@old.example", "--dry-run").stdout
+    project.edit("dbt/models/marts/themes.sql", "prefs_theme", "prefs_theme || '!'")
+    assert "loud.shout" in project.elt("diff").stdout

@@ -37,6 +37,8 @@ def test_mongodb(make_project, mongo_of, replica_set):
     assert project.sql("select sum(price)::double from staging.stg_app_orders_items") == ["29.25"]
     assert not re.search("hush|a@b", str(project.sql("from raw.app_orders, raw.app_buyers")))
 
+    assert project.sql("select distinct length(email) from staging.stg_app_buyers") == ["64"]
+
     shop.orders.update_one({}, {"$set": {"note": "new", "buyer.vip": True}})
     shop.refunds.insert_one({"amount": 1})
     project.elt("run", "app")

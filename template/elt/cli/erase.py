@@ -68,6 +68,10 @@ def _show(plan: Plan, found: traces.Traces) -> None:
         print(
             f"Foreign keys point at these rows. To erase those rows too, add: {shlex.join(plan.proposals):.2000}"
         )
+    if plan.former:
+        print(
+            f"Of some rows, only past versions have that value. If the present ones are this person's too, add: {shlex.join(plan.former):.2000}"
+        )
     readers = [n for n in plan.nodes if n.relation and not n.snapshot and plan.tables & {*n.tables}]
     copies = forgetting.Copies.find(plan.nodes)
     also = [

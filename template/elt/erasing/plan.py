@@ -32,6 +32,9 @@ class Plan:
     tables: set[str] = field(default_factory=set)  # the raw ones that have such a column
     addresses: set[str] = field(default_factory=set)  # the email addresses in those rows
     proposals: list[str] = field(default_factory=list)  # more arguments, by foreign keys
+    former: list[str] = field(
+        default_factory=list
+    )  # more still: rows of which only past versions match
 
     def own(self, table: str) -> list[Rule]:
         return [rule for name, rule in self.rules + self.histories if name in ("", table)]
@@ -126,7 +129,8 @@ def _count(found: Plan, table: str) -> set[str]:
     )
     targets, columns, rows = list(_references_to(found.nodes, table)), set[str](), 0
     key, keys, referred = ranking.key, set[str](), defaultdict[str, set[str]](set)
-    files = {}
+    files, follows, row_keys = {}, state.read(table).history_of, dict[str, str]()
+    own_key = [c for c in state.read(follows).synced_key if c != names.SHARD] if follows else []
     with paths.scratch() as scratch:
         for number, (partition, entry) in enumerate(
             warehouse.entries(table).items() if rules else ()
@@ -136,13 +140,16 @@ def _count(found: Plan, table: str) -> set[str]:
                 columns |= (types := FileColumns(file).types).keys()
                 mails = [c for c in types if "mail" in c]
                 fields = [c for c in types if lineage.plain(c) in (each[0] for each in targets)]
-                for batch in erasure.matching(file, rules, [*key, *fields, *mails]):
+                for batch in erasure.matching(file, rules, [*key, *own_key, *fields, *mails]):
                     found.addresses.update(
                         v for c in mails for v in batch[c].to_pylist() if "@" in str(v)
                     )
                     rows += len(batch)
                     if key and {*key} <= types.keys():
                         keys.update(filter(None, erasure.joined(batch, key).to_pylist()))
+                    if len(own_key) == 1:
+                        values = erasure.joined(batch, own_key).to_pylist()
+                        row_keys |= zip(batch[names.ROW_KEY].to_pylist(), values, strict=True)
                     for target, child, column in targets:
                         for own in (c for c in fields if lineage.plain(c) == target):
                             referred[f"{child}.{column}"].update(
@@ -156,6 +163,9 @@ def _count(found: Plan, table: str) -> set[str]:
             found.rules += [(table, rule) for rule in earlier.rules]
             found.addresses |= earlier.addresses
             rows += earlier.rows
+            found.former += [
+                f"{follows}.{own_key[0]}={v}" for k, v in row_keys.items() if k not in earlier.keys
+            ]
         columns |= (
             _columns_of_other_files(table, scratch)
             if rules and not any(r.fits(columns) for r in rules)

@@ -23,7 +23,12 @@ def note(table: str, file: FileColumns) -> list[str]:
     if new:
         kept = list((known | dict.fromkeys(new, datetime.now(UTC))).items())[-10 * MOST :]
         state.update(table, new_fields=dict(kept))
-    return [f"the field {name} is new, and staging has no column for it" for name in new]
+    return [
+        f"the field {name} is new, is named like a credential, and is stored. Name it in `drop_columns`"
+        if names.is_credential(name.rpartition(".")[2])
+        else f"the field {name} is new, and staging has no column for it"
+        for name in new
+    ]
 
 
 def waiting(table: str, known: state.TableState) -> list[str]:
@@ -61,4 +66,4 @@ def _unread(table: str, file: FileColumns) -> list[FieldPath]:
                 db.register("batch", pa.table({"value": values.cast(pa.string())}))
                 rows = db.execute(f"select distinct unnest({keys}) from batch limit 1000", [place])
                 found |= dict.fromkeys((*path, key) for (key,) in rows.fetchall())
-    return sorted(p for p in found if p not in opened and not names.is_credential(p[-1]))
+    return sorted(p for p in found if p not in opened)

@@ -85,6 +85,15 @@ def left_out(table: str, columns: Collection[str]) -> str:
     )
 
 
+def caution(lost: Collection[str], options: Options) -> str:
+    """For a message that offers to take new columns as they are."""
+    private = ", ".join(sorted(options.private.intersection(lost)))
+    return (
+        f"\nMind that this is private: {private}. As another column, its values would be stored plain."
+        * bool(private)
+    )
+
+
 def check_no_copy(converted: Converted, options: Options, new: Collection[str]) -> None:
     if copy := converted.plain and private.find_copy(converted.plain, new, options.private):
         raise may_be_private(copy[0], f"holds the same values as {copy[1]!r}")
@@ -131,7 +140,12 @@ def check_names(
         column for column in columns if column not in expected and not options.is_withheld(column)
     ]
     unknown = [column for column in new if not options.declared(column)]
-    if unknown and (absent := sorted(options.private - set(columns))):
+    elsewhere = (
+        c
+        for c in options.for_any_table
+        if c not in known and not get_close_matches(c, unknown, cutoff=0.8)
+    )
+    if unknown and (absent := sorted(options.private - {*columns, *elsewhere})):
         close = get_close_matches(absent[0], unknown, n=1, cutoff=0.8)
         raise Refused(
             f"The source has no column {absent[0]!r} to drop or hash, and may have it under another "

@@ -11,6 +11,7 @@ from elt.wording import counted
 
 MAX_DIGITS = 38
 LARGEST_EXACT_DOUBLE = 2**53
+EMPTY_SO_FAR, NOT_IN_THE_FILE = ", empty so far,", "not in the file, so null"
 
 
 @dataclass(frozen=True)
@@ -94,7 +95,7 @@ def plan_load(name: str, table: Columns | None, file: Columns) -> Plan:
             if not table.has_values(column):
                 plan.types[column] = new
                 plan.retype.append(column)
-                plan.changes.append(f"column {column}, empty so far, is now {new}")
+                plan.changes.append(f"column {column}{EMPTY_SO_FAR} is now {new}")
             elif (common := _common_type(name, column, table, file)) != old:
                 plan.types[column] = common
                 plan.widen.append(column)
@@ -105,7 +106,7 @@ def plan_load(name: str, table: Columns | None, file: Columns) -> Plan:
     if table is None:
         plan.changes.append(f"created the table with {counted(len(plan.types), 'column')}")
     elif file.types and (absent := [column for column in table.types if column not in file.types]):
-        plan.changes.append(f"not in the file, so null: {', '.join(absent)}")
+        plan.changes.append(f"{NOT_IN_THE_FILE}: {', '.join(absent)}")
     return plan
 
 

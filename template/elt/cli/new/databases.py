@@ -313,7 +313,7 @@ def _choose_key_and_cursor(found: Survey, rows: Rows, request: Request, sample: 
         raise Refused(
             f"{found.name}: the key cannot be dropped, and the cursor neither dropped nor hashed."
         )
-    found.key = [column_of(found, column) for column in key]
+    found.key = [column_of(found, options.stored_name(column)) for column in key]
     if request.cursor and key and (cursor in spelled or not request.has_several_tables):
         found.cursor = column_of(found, request.cursor)
         rows.server.cursor_kind(rows.origin, spelled[cursor])  # refuses all but a time or a number

@@ -7,8 +7,7 @@ from typing import Any
 from elt import readers
 from elt.cli.new.survey import Request, Survey, check_private_names, survey_records
 from elt.errors import Refused
-from elt.lake import private_columns
-from elt.pipeline.sync.options import named_options
+from elt.pipeline.sync.options import options_among
 from elt.project import current_project, extras
 from elt.sources.mongodb import ID
 from elt.tables import names
@@ -48,8 +47,7 @@ def survey(name: str, request: Request, options: dict[str, Any], folder: Path) -
             file = server.sample(database, collection, own / "documents.bson", SAMPLE_DOCUMENTS)
             fields = columns.learn(columns.documents(file), {}) or {ID: columns.Field(ID)}
             typed = columns.write(columns.documents(file), fields, own / "documents.parquet")
-            reading = named_options(table, tables, named_options(given, listed, options))
-            how = private_columns.options_for(table, reading)
+            how = options_among(table, tables, options)
             converted = readers.file_to_parquet(typed, how)
             found = Survey(
                 "sync", server.conn_id, request.period, options=options, name=table, table=given

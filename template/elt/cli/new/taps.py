@@ -12,7 +12,7 @@ from elt.cli.new.survey import Request, Survey, check_private_names, survey_reco
 from elt.errors import Option, Refused
 from elt.masking import masked
 from elt.pipeline.sync import tap as syncing
-from elt.pipeline.sync.options import named_options
+from elt.pipeline.sync.options import options_among
 from elt.project import connections, current_project, extras
 from elt.project.connection_formats import variable
 from elt.sources.singer import environment
@@ -109,8 +109,7 @@ def _converted(
 ) -> tuple[readers.Converted, readers.Options]:
     """A field with a value that belies its schema gets a type that holds it."""
     while True:
-        reading = named_options(found.table, tables.values(), found.options)
-        how = syncing.options_for(stream, found.name, named_options(found.name, tables, reading))
+        how = syncing.with_types(stream, options_among(found.name, tables, found.options))
         try:
             if isinstance(data, Path):
                 return readers.file_to_parquet(data, how), how

@@ -128,7 +128,13 @@ class Changelog(Partitions):
         self._state.proven_at, self._is_proven_now = began, True
 
     def result(self) -> Synced:
-        changes = list(dict.fromkeys(self.changes))
+        # The loader speaks of files, and takes a table that is read again for an empty one.
+        said = (each for each in self.changes if not each.startswith(schema.NOT_IN_THE_FILE))
+        changes = list(
+            dict.fromkeys(
+                each.replace(schema.EMPTY_SO_FAR, "") if self.was_full else each for each in said
+            )
+        )
         return Synced(self.table, self.changed, self.deleted, self.reached, changes, self.shard)
 
     def latest(self, data: Any) -> Path:
@@ -207,6 +213,7 @@ class Changelog(Partitions):
                 f"{', '.join(gained):.200}. Nothing was loaded. If a column was renamed, give the option ",
                 Option("renamed", dict(zip(gained, lost, strict=False))),
                 ". If these are other columns, name the new ones in ", Option("keep_columns", list(gained)), ".",
+                private_columns.caution(lost, self.options),
             )  # fmt: skip
 
     def fill(self, files: Iterable[Path]) -> None:

@@ -120,6 +120,7 @@ class DatabaseTable(Table[Position]):
         own = state.read(*self.place) if self.place.shard else whole
         self._locate(own)
         self.drift = Drift(self.rows, self.place, whole, own)
+        self.drift.carry_erasures()
         given = own_options(self.rows, whole, self.how.reading, self.drift.renamed)
         self.named = private_columns.options_for(self.place.table, given, whole)
         options = sync_options(
@@ -166,6 +167,7 @@ class DatabaseTable(Table[Position]):
     def prepare(self, log: Changelog, since: Position) -> None:
         how, options, now = self.how, self.options, self.catalogue
         self.drift.check_private(now, self.named)
+        self.drift.check_erased(now, self.named)
         self.reader, self.since = Reader(self.rows, log), since
         if not how.force:
             log.check_no_rename(*self.drift.unlike_other_shards(now))

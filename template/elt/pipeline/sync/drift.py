@@ -4,11 +4,14 @@ A name outranks a number. So when a new table or column takes an old one's name,
 application's own queries do.
 """
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 
-from elt import readers
+from msgspec import structs
+
+from elt import notices, readers
 from elt.errors import BadKey, MassDelete, Missing, Option, Refused, TypeConflict
-from elt.lake import state
+from elt.lake import erasures, state
 from elt.lake.state import Origin, TableState
 from elt.pipeline.sync.plans import Place
 from elt.sources.database import Rows, Table
@@ -50,9 +53,26 @@ def renames(rows: Rows, whole: TableState, origin: Origin) -> dict[str, str]:
     found = {new: old for new, old in whole.renamed.items() if new in has and old not in has}
     for column, number in identity.numbers.items() if identity.id == origin.id else ():
         new, old = names.column_name(column), origin.numbers.get(number)
-        if old and new in has and old not in has and new not in origin.numbers.values():
+        if (
+            old
+            and new in has
+            and old not in {*has, *found.values()}
+            and new not in origin.numbers.values()
+        ):
             found[new] = old
     return found
+
+
+def _family(kind: str) -> str:
+    """Within one, a value keeps its spelling."""
+    plain = kind.lower()
+    return (
+        "number"
+        if re.search("int|serial|numeric|decimal", plain)
+        else "text"
+        if re.search("char|text", plain)
+        else plain.partition("(")[0]
+    )
 
 
 class Drift:
@@ -102,6 +122,40 @@ class Drift:
                     f"The source has renamed the private column {old} to {column}. Nothing was stored. Add that to ",
                     Option(option), ", or if it is safe to store, to ", Option("keep_columns"), ".",
                 )  # fmt: skip
+
+    def check_erased(self, now: Origin, options: readers.Options) -> None:
+        """An erased person is known by a value, and a migration may have given them another."""
+        for column in {
+            column for rule in options.erased for column in rule.columns
+        } & self.before.types.keys():
+            old, new = self.before.types[column], now.types.get(column, self.before.types[column])
+            if _family(old) != _family(new) and not notices.is_full_run():
+                raise Refused(
+                    f"In the source of raw.{self.place}, {column} has changed from {old} to {new}. People were erased by its old "
+                    f"values, and might come back. If the source still has them, erase them again with `elt erase "
+                    f"{self.place.table}.{column}=NEW_VALUE`. Then run the DAG once with --full."
+                )
+
+    def carry_erasures(self) -> None:
+        """A schema that was renamed is a new shard, with the same people."""
+        if self.before.id or not (self.place.shard and isinstance(self.rows, Table)):
+            return
+        own, shards = (
+            self.rows.described.identity.id,
+            {e.shard for e in erasures.read().entries if e.shard},
+        )
+        same = {
+            name for name in shards if own and state.read(self.place.table, name).origin.id == own
+        }
+
+        def edit(known: erasures.Erasures) -> None:
+            copies = (
+                structs.replace(e, shard=self.place.shard) for e in known.entries if e.shard in same
+            )
+            known.entries += [each for each in copies if each not in known.entries]
+
+        if same:
+            erasures.change(edit)
 
     def causes_of(
         self, error: Refused, now: Origin, options: readers.Options, key: Sequence[str]

@@ -112,7 +112,7 @@ class History:
             )
         else:
             is_whole = table.appended is not None and not (
-                position.doubt or self.source.is_reshaped
+                position.doubt or self.source.is_reshaped or table.was_full
             )
             files = table.appended or [] if is_whole else []
         new = versions.Numbered(self.sets, before.versions)

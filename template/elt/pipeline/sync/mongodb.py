@@ -9,10 +9,10 @@ from typing import Any
 from msgspec import Struct, structs
 
 from elt.errors import Missing, Refused
-from elt.lake import pipelines, private_columns, state
+from elt.lake import pipelines, state
 from elt.pipeline.sync import sparse
 from elt.pipeline.sync.changelog import Changelog
-from elt.pipeline.sync.options import named_options
+from elt.pipeline.sync.options import options_among
 from elt.pipeline.sync.plans import DatabasePlan, How
 from elt.pipeline.sync.source import Run, Source, Table
 from elt.project import extras
@@ -95,10 +95,9 @@ class Documents(Table[Position]):
             raise Missing(
                 f"{error} Its rows stay in raw.{table}. Take it out of the DAG."
             ) from None
-        reading = named_options(plan.tables[name], plan.tables.values(), source.how.reading)
         super().__init__(
             plan.keys[name],
-            private_columns.options_for(table, named_options(name, plan.tables, reading)),
+            options_among(name, plan.tables, source.how.reading),
             f"{plan.conn_id}: {self.database}.{self.collection.name}",
             deletes=source.how.deletes or not plan.keys[name],
         )
@@ -130,7 +129,7 @@ class Documents(Table[Position]):
             keys = columns.write(gone, {ID: known[ID]}, self._new_file(".parquet"))
             log.append(log.sets.as_deleted(log.latest(keys)))
         if fields:
-            log.append(log.latest(self._typed(file, {column: known[column] for column in fields})))
+            log.append(log.latest(self._typed(file, known)))
         return Position(known, since.rows, found.position)
 
     def make_equal(self, log: Changelog, since: Position) -> Position:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from elt import readers
@@ -34,7 +35,8 @@ def own_options(
 
     found = dict(given)
     said = {new: given["renamed"][each] for each, new in own(given.get("renamed", {})).items()}
-    found["renamed"] = {**proven, **said}
+    taken = {*map(names.column_name, said.values())}
+    found["renamed"] = {new: old for new, old in proven.items() if old not in taken} | said
     has.update(map(names.column_name, found["renamed"].values()))
     found["types"] = {
         column: given["types"][each] for each, column in own(given.get("types", {})).items()
@@ -86,3 +88,15 @@ def named_options(table: str, tables: Iterable[str], given: Mapping[str, Any]) -
     for option in {"drop_columns", "hash_columns", "keep_columns"} & found.keys():
         found[option] = list(own(given[option]).values())
     return found
+
+
+def options_among(
+    name: str, tables: Mapping[str, str], given: Mapping[str, Any]
+) -> readers.Options:
+    """The same, where `tables` has the source's name for each raw table, and an option may use either."""
+    own = named_options(name, tables, named_options(tables[name], tables.values(), given))
+    options = private_columns.options_for(names.table_name(name), own)
+    named = {
+        *map(options.stored_name, [*given.get("drop_columns", ()), *given.get("hash_columns", ())])
+    }
+    return replace(options, for_any_table=named & options.private if len(tables) > 1 else ())

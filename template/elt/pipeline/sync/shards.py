@@ -60,6 +60,7 @@ def listed(plan: ShardedSync, conn_id: str) -> list[Shard]:
 def parts(plan: ShardedSync, only: Collection[str] = ()) -> list[DatabaseSync]:
     """One for each connection, with these shards or all."""
     known = pipelines.read(plan.name).shards
+    only = _with_their_schemas(only, known)
     needed = (
         {known[name].conn_id for name in only}
         if only and known.keys() >= {*only}
@@ -73,6 +74,7 @@ def parts(plan: ShardedSync, only: Collection[str] = ()) -> list[DatabaseSync]:
 
 def batches(plan: ShardedSync, only: Collection[str] = ()) -> list[Batch]:
     recorded, found, there = pipelines.read(plan.name).shards, list[Batch](), set[str]()
+    only = _with_their_schemas(only, recorded)
     for conn_id in plan.conn_ids:
         try:
             shards = listed(plan, conn_id)
@@ -151,10 +153,11 @@ def _record(plan: ShardedSync, conn_id: str, problems: dict[str, str]) -> None:
 
 def _remove(plan: ShardedSync, gone: Sequence[str], how: How) -> Outcome:
     """A whole shard that vanishes trips the guard against mass deletes."""
-    if how.deletes and how.most_deleted < 1:
+    has_rows = any(state.read(table, shard).checkpoints for table in plan.tables for shard in gone)
+    if how.deletes and how.most_deleted < 1 and has_rows:
         why = (
             "It is no longer in the source, or in the DAG. If that is right, and its rows should go, "
-            f"run the DAG once with --param {ALLOW_MASS_DELETE}=true."
+            f"run the DAG once with --shard {' --shard '.join(gone):.300} --param {ALLOW_MASS_DELETE}=true."
         )
         _record(plan, "", dict.fromkeys(gone, why))
         return Outcome(errors=[Refused(each_cause_once(f"{name}: {why}" for name in gone))])
@@ -166,6 +169,13 @@ def _remove(plan: ShardedSync, gone: Sequence[str], how: How) -> Outcome:
             history.end_removed_shards(table)
     pipelines.change(plan.name, lambda known: [known.shards.pop(name, None) for name in gone])
     return Outcome()
+
+
+def _with_their_schemas(given: Collection[str], known: Collection[str]) -> list[str]:
+    """`eu` stands for `eu.tenant_1` and the others that it has had."""
+    return [
+        name for each in given for name in [n for n in known if n.startswith(f"{each}.")] or [each]
+    ]
 
 
 def _check_names(given: Collection[str], known: Sequence[str]) -> None:

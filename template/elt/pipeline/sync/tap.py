@@ -14,10 +14,10 @@ from msgspec import Raw, Struct
 
 from elt import notices, readers
 from elt.errors import Missing
-from elt.lake import private_columns, state, tokens
+from elt.lake import state, tokens
 from elt.pipeline.sync import sparse
 from elt.pipeline.sync.changelog import Changelog
-from elt.pipeline.sync.options import named_options
+from elt.pipeline.sync.options import options_among
 from elt.pipeline.sync.plans import How, TapPlan
 from elt.pipeline.sync.source import Run, Source, Table
 from elt.project import current_project
@@ -70,8 +70,7 @@ class Streamed(Table[Position]):
             if state.read(table).checkpoints:
                 state.change(table, lambda known: known.gone_from.add(""))
             raise
-        reading = named_options(plan.tables[name], plan.tables.values(), source.how.reading)
-        options = options_for(self.stream, table, named_options(name, plan.tables, reading))
+        options = with_types(self.stream, options_among(name, plan.tables, source.how.reading))
         origin, deletes = f"{plan.command}: {self.stream.id}", source.how.deletes
         super().__init__(plan.keys[name], options, origin, deletes=deletes or not plan.keys[name])
         self.cursor = self.stream.cursor(source.how.cursor) if self.key else ""
@@ -104,9 +103,8 @@ class Streamed(Table[Position]):
             return as_data(self.stream, records, Path(mkdtemp(dir=self.source.folder)))
 
 
-def options_for(stream: Stream, table: str, given: Mapping[str, Any]) -> readers.Options:
-    """With the types of the stream's schema, under those that the user has given."""
-    options = private_columns.options_for(table, given)
+def with_types(stream: Stream, options: readers.Options) -> readers.Options:
+    """Those of the stream's schema, under those that the user has given."""
     named = set(map(options.stored_name, options.types))
     own = {c: kind for c, kind in stream.types.items() if options.stored_name(c) not in named}
     return replace(options, types={**own, **options.types})

@@ -101,8 +101,13 @@ class Versions:
         )
         found = Logged([], msgspec.to_builtins(place), self.at)
         is_rewritten = before.files != now.files
-        is_retyped = any(casts.get(column, kind) != kind for column, kind in before.casts.items())
-        if name in self.broken or (is_rewritten and is_retyped):
+        pairs = [(kind, casts.get(column, kind)) for column, kind in before.casts.items()]
+        # With no rewrite, a column can only grow, unless another has taken its name.
+        is_retyped = any(
+            old != new and (is_rewritten or old.partition("(")[0] != new.partition("(")[0])
+            for old, new in pairs
+        )
+        if name in self.broken or is_retyped:
             found.doubt, found.is_broken = (
                 self.broken.get(name, "a column's type was changed"),
                 True,

@@ -29,9 +29,9 @@ def encoded(document_id: Any) -> bytes:
 
 
 def now(server: MongoDB, database: str, collection: Collection) -> list[str]:
-    """The position of the server's snapshot. Empty if there can be none."""
+    """The position just after the server's snapshot. Empty if there can be none."""
     moment = server.moment
-    return [*_identity(server, collection), f"@{moment.time}.{moment.inc}"] if moment else []
+    return [*_identity(server, collection), f"@{moment.time}.{moment.inc + 1}"] if moment else []
 
 
 def since(

@@ -124,7 +124,9 @@ class MongoDB:
         with self.explained(), self.client.start_session(snapshot=True) as session:
             for name in (each.name for each in collections if each.id):
                 with self._unless_no_snapshot():  # the first read sets its time
-                    found = self.client[database].command("find", name, limit=1, projection={ID: 1}, session=session)
+                    found = self.client[database].command(
+                        "find", name, limit=1, projection={ID: 1}, session=session
+                    )
                     if moment := found["cursor"].get("atClusterTime"):
                         self.session, self.moment = session, moment
                         break

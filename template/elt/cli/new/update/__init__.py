@@ -29,6 +29,8 @@ def main(args: Namespace) -> int:
         dag = find_dag(args.project, name)
     edits = Edits(args.project, name, dag.fileloc)
     syncs = [each for each in map(plans.of, dag.tasks) if isinstance(each, Sync | ShardedSync)]
+    for plan in syncs[:1]:
+        edits.options, edits.has_one_table = plan.options, list(plan.keys) == [name]
     _speed_up(edits, syncs)
     _choose_histories(edits, syncs, args.history)
     of_tables = [

@@ -2,10 +2,11 @@
 
 from collections.abc import Collection
 from copy import deepcopy
+from dataclasses import replace
 
 from elt.cli.new import mongodb, taps
 from elt.cli.new.dbt_files import Staging, sources_file
-from elt.cli.new.survey import Request, drop_nested_credentials
+from elt.cli.new.survey import Request, Survey, drop_nested_credentials
 from elt.cli.new.update import dag_text
 from elt.cli.new.update.edits import Edits
 from elt.errors import Refused
@@ -29,13 +30,23 @@ def add(edits: Edits, new: Staging, given: str, others: Collection[str]) -> None
     key = new.key or None
     edits.steps.append(f"{given}: add the table")
     edits.in_dag(f"add {given!r}: {key} to its tables", dag_text.set_table, given, key)
-    drop_nested_credentials(new.found, options := deepcopy(new.found.options), is_alone=False)
-    for field in options.get("drop_columns", ()):
-        if field not in new.found.options.get("drop_columns", ()):
-            edits.in_dag(
-                f"add {field!r} to drop_columns", dag_text.add_to_option, "drop_columns", field
-            )
+    drop_credentials(edits, new.found)
     edits.notes += new.found.notes
+
+
+def add_to_option(edits: Edits, option: str, column: str) -> None:
+    edits.steps.append(f"Add {column} to {option}")
+    edits.in_dag(f"add {column!r} to {option}", dag_text.add_to_option, option, column)
+
+
+def drop_credentials(edits: Edits, found: Survey) -> None:
+    """The fields of its JSON that are named so, and of which the DAG says nothing."""
+    drop_nested_credentials(
+        replace(found, notes=[]), options := deepcopy(edits.options), is_alone=edits.has_one_table
+    )
+    for field in options.get("drop_columns", ())[len(edits.options.get("drop_columns", ())) :]:
+        add_to_option(edits, "drop_columns", field)
+    edits.options = options
 
 
 def add_to_records(edits: Edits, plan: DatabaseSync | TapSync, named: list[str]) -> None:

@@ -3,7 +3,7 @@
 import ast
 from typing import Any
 
-CALLS = {"sync_tables", "sync_query", "sync_api", "sync_records"}
+CALLS = {"sync_tables", "sync_query", "sync_api", "sync_tap", "sync_records"}
 
 
 class NotPlain(Exception):
@@ -66,7 +66,10 @@ def _resolved(node: Any, variables: dict[str, Any], kind: Any) -> Any:
 
 def _tables(text: str) -> Any:
     call, variables = _call(text)
-    given = [*call.args[1:2], *(each.value for each in call.keywords if each.arg == "tables")]
+    given = [
+        *call.args[1:2],
+        *(each.value for each in call.keywords if each.arg in ("tables", "streams")),
+    ]
     return _resolved(next(iter(given), None), variables, ast.Dict)
 
 

@@ -21,7 +21,8 @@ class Edits:
         self.notes: list[str] = []
         self.left: list[str] = []  # what only a person can do
         self.histories: set[str] = set()  # the raw tables that have one, or get one now
-        self.keeps_all_histories = False
+        self.keeps_all_histories = self.has_one_table = False
+        self.options: dict[str, Any] = {}  # of its sync
         self._texts: dict[Path, str | None] = {}  # None for one that goes
         self._declared = list(sources.raw_tables(project))
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from elt import lake
 from elt.cli.new.dbt_files import Staging
 from elt.cli.new.survey import Survey, columns_in
-from elt.cli.new.update import dbt_text
+from elt.cli.new.update import adding, dbt_text
 from elt.cli.new.update.edits import Edits
 from elt.cli.new.update.staging import Models
 from elt.lake import state, storage
@@ -54,6 +54,8 @@ def add_from_the_lake(edits: Edits, table: str) -> None:
     for column in sorted(known.gone.keys() & models.source.columns.keys() - models.source.optional):
         if known.is_synced:
             remove_column(edits, models, table, column)
+    if known.is_synced:
+        adding.drop_credentials(edits, new.found)
     add(edits, models, new)
     models.add_history(new)
 
@@ -62,7 +64,7 @@ def remove_column(edits: Edits, models: Models, table: str, column: str) -> None
     if readers := models.remove_column(column):
         named = ", ".join(str(edits.shown(file)) for file in readers)
         edits.notes.append(
-            f"{table}: the column {column} has gone, and stays in staging as null, because {named:.300} has that word. "
+            f"{table}: the column {column} has gone, and stays in staging as null, because its name stands in {named:.300}. "
             "A model that reads it is held back. Take it out there, and run this again."
         )
     else:

@@ -113,11 +113,7 @@ class Update:
                 self._rename_column(new, old.rpartition(".")[2])
         for option in ("keep_columns", "drop_columns", "hash_columns"):
             for column in getattr(self.args, f"read_{option}") or ():
-                self.options[option] = [*self.options.get(option, ()), column]
-                self.edits.steps.append(f"Add {column} to {option}")
-                self.edits.in_dag(
-                    f"add {column!r} to {option}", dag_text.add_to_option, option, column
-                )
+                self._add_to_option(option, column)
 
     def _rename_table(self, old: str, new: str) -> None:
         self.renamed_tables[new] = old
@@ -162,8 +158,11 @@ class Update:
                 self._rename_table(given, rows.name)
             self._forget_outdated_renames(rows)
             changed = drift.Drift(rows, Place(table, shard), whole, own)
-            said = own_options(rows, whole, self.options, {})["renamed"]
-            for new in changed.renamed.keys() - said.keys():
+            said, both = (
+                own_options(rows, whole, self.options, each)["renamed"]
+                for each in ({}, changed.renamed)
+            )
+            for new in both.keys() - said.keys():
                 self._rename_column(f"{rows.known_as}.{new}", changed.renamed[new])
             options = private_columns.options_for(
                 table, own_options(rows, whole, self.options, {}), whole
@@ -224,12 +223,41 @@ class Update:
                 continue
             added[table] = given
             self._alone(given, self._look_at, table, given)
+            if self.seen.get(table) and self._keep_private(table):
+                self._alone(given, self._look_at, table, given)
             if self.seen.get(table) == []:
                 del self.seen[table]
                 self.edits.left.append(f"The source has no table {given}. Check its name.")
         self.sources = {table: seen[0].rows for table, seen in self.seen.items() if seen}
         self.added = added
         return added
+
+    def _keep_private(self, table: str) -> bool:
+        """A new table that is much like one of ours may be a copy of it, or that very one after a swap."""
+        new, before = self.seen[table][0], deepcopy(self.options)
+        has = {*map(names.column_name, new.rows.names())}
+        for other in (each for name in self.plan.tables for each in self.seen.get(name, ())):
+            shared = has & {*map(names.column_name, other.rows.names())}
+            was_that = bool(new.now.id) and new.now.id == other.drift.before.id
+            spelled = {
+                c: other.options.stored_name(c) for c in shared if 2 * len(shared) > len(has)
+            }
+            if was_that:
+                spelled |= {
+                    c: other.drift.before.numbers.get(n, c) for n, c in new.now.numbers.items()
+                }
+            for column, stored in spelled.items():
+                for path in (p for p in other.options.private if p.partition(".")[0] == stored):
+                    own = column + path.removeprefix(stored)
+                    option = "drop_columns" if other.options.is_dropped(path) else "hash_columns"
+                    if own not in {*new.options.private, *new.options.keep_columns}:
+                        self._add_to_option(option, f"{new.rows.known_as}.{own}")
+        return self.options != before
+
+    def _add_to_option(self, option: str, column: str) -> None:
+        if column not in self.options.get(option, ()):
+            self.options[option] = [*self.options.get(option, ()), column]
+            adding.add_to_option(self.edits, option, column)
 
     def _tables_in(self, server: Any, place: str | None) -> list[str]:
         try:
@@ -377,6 +405,7 @@ class Update:
             models.add_column(column, new)
         for column in lost:
             fields.remove_column(edits, models, given, column)
+        adding.drop_credentials(edits, new.found)
         fields.add(edits, models, new)
         models.add_history(new)
 
@@ -397,6 +426,7 @@ class Update:
             raise Refused(
                 f"It has lost {', '.join(lost):.200}, and has gained {', '.join(unknown):.200}. If one was renamed, give --renamed "
                 f"{given}.{unknown[0]}={lost[0]}. If these are other columns, give --keep-columns {','.join(f'{given}.{c}' for c in unknown)}"
+                + private_columns.caution(lost, seen[0].options)
             )
 
     def _change_key(self, table: str) -> None:
