@@ -27,6 +27,7 @@ from elt.project.connection_formats import Connection
 FROM_CONDA = Path("/var/tmp/copier-elt-servers")  # see scripts/install-servers
 POSTGRES_18 = FROM_CONDA / "postgresql-18/bin/initdb"
 GIT_TOKEN = "token-of-a-private-template"
+PROMETHEUS = FROM_CONDA / "prometheus/bin/prometheus"
 MONGOD = FROM_CONDA / "mongodb-8/bin/mongod"
 REAL_MYSQL = FROM_CONDA / "mysql-server-9/bin/mysqld"
 

@@ -24,11 +24,20 @@ if TYPE_CHECKING:
         skip_if_unpublished,
     )
     from elt.airflow.syncing import sync_api, sync_query, sync_records, sync_tables, sync_tap
-    from elt.airflow.tasks import RETRIES, batches, dbt_build, load
+    from elt.airflow.tasks import RETRIES, batches, dbt_build, export, load
     from elt.sources.api import Resource
 
 __all__ = ["Loaded", "Missing", "Ref", "Refused"]
-__all__ += ["RETRIES", "batches", "dbt_build", "load", "load_files", "load_periods", "pool"]
+__all__ += [
+    "RETRIES",
+    "batches",
+    "dbt_build",
+    "export",
+    "load",
+    "load_files",
+    "load_periods",
+    "pool",
+]
 __all__ += ["Resource", "sync_api", "sync_query", "sync_records", "sync_tables", "sync_tap"]
 __all__ += ["chosen_partition", "current_partition", "recent_partitions", "skip_if_unpublished"]
 __all__ += ["daily", "monthly"]

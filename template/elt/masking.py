@@ -16,7 +16,7 @@ from elt.airflow import internals
 SHORTEST = 5  # as in Airflow. A shorter password would hide ordinary words.
 _LOGIN = re.compile(r"(://[^\s:/@]*:)[^\s/@]+@")
 _SECRET = re.compile(
-    r"(?i)pass(word|wd|phrase)|secret|token|(api|hash|fernet|private|access)_?key(?!_file)|keyfile_dict|alert_url|connection_string"
+    r"(?i)pass(word|wd|phrase)|secret|token|(api|hash|backup|fernet|private|access)_?key(?!_file)|keyfile_dict|alert_url|connection_string"
 )
 
 

@@ -10,7 +10,7 @@ from elt.airflow.metadata.direct import DirectMetadata, _rows, _select
 from elt.airflow.metadata.rest import Metadata
 
 direct, rest, now = DirectMetadata(), Metadata(), datetime.now(UTC)
-good, bad = direct.last_run("good").run_id, direct.last_run("bad").run_id
+good, bad = (direct.last_runs(dag, 1)[0].run_id for dag in ("good", "bad"))
 LOGIN = {"conn_type": "http", "host": "h", "password": "p", "extra": {"a": 1}}
 
 
@@ -39,7 +39,7 @@ QUESTIONS = {
     "errors": lambda way: way.import_errors(),
     "run": lambda way: [way.run("bad", bad), way.run("bad", "none")],
     "runs": lambda way: sorted(way.runs(), key=lambda run: run.run_id),
-    "last": lambda way: [way.last_run("good"), way.last_run("none")],
+    "last": lambda way: [*way.last_runs("good", 3), *way.last_runs("none", 3)],
     "retrying": lambda way: way.retrying_runs(),
     "states": lambda way: sorted(way.task_states("good", good)),
     "labels": lambda way: (

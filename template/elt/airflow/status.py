@@ -1,5 +1,6 @@
 """What Airflow knows of the project's DAGs, for `elt status`."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
@@ -13,6 +14,7 @@ from elt.pipeline.sync import Declared
 from elt.project import current_project, paths, setup
 from elt.tables import names
 
+RUNS_SHOWN = 30
 SYNCS = "syncs.json"  # in the home: the version of the DAG files that last had no error, and their syncs
 
 
@@ -52,10 +54,31 @@ def dags_if_all_is_well(database: Path) -> list[dict[str, Any]] | None:
     if (rows := direct.last_runs_in_sqlite(database)) is None:
         return None
     return [
-        _entry(dag, bool(is_paused), state, end and datetime.fromisoformat(f"{end}Z"), run_id)
+        _entry(dag, bool(is_paused), state, end and _utc(end), run_id)
+        | _times(
+            (how, _utc(a), _utc(b))
+            for how, a, b in direct.run_times_in_sqlite(database, dag, RUNS_SHOWN)
+        )
         for dag, is_paused, file, state, end, run_id in rows
         if _is_ours(file)
     ]
+
+
+def _utc(text: str) -> datetime:
+    return datetime.fromisoformat(f"{text}Z")
+
+
+def _times(newest_first: Iterable[tuple[str, datetime | None, datetime | None]]) -> dict[str, Any]:
+    found = [
+        {
+            "state": str(state),
+            "ended_at": end.isoformat(),
+            "seconds": round((end - start).total_seconds(), 1),
+        }
+        for state, start, end in newest_first
+        if start and end and end >= start
+    ]
+    return {"runs": found[::-1]}
 
 
 def _version_of_dags() -> str:
@@ -100,11 +123,13 @@ def dags() -> list[dict[str, Any]]:
     for dag in metadata().dags():
         if dag.is_stale or not _is_ours(dag.relative_fileloc):
             continue
-        if not (run := retrying.get(dag.dag_id) or metadata().last_run(dag.dag_id)):
+        last = metadata().last_runs(dag.dag_id, RUNS_SHOWN)
+        if not (run := retrying.get(dag.dag_id) or next(iter(last), None)):
             found.append(_entry(dag.dag_id, dag.is_paused, None, None, None))
             continue
         state = "retrying" if dag.dag_id in retrying else str(run.state)
         found.append(_entry(dag.dag_id, dag.is_paused, state, run.end_date, run.run_id))
+        found[-1] |= _times((each.state, each.start_date, each.end_date) for each in last)
         if state in ("failed", "retrying"):
             tasks = "failed" if state == "failed" else "up_for_retry"
             found[-1] |= {
@@ -125,4 +150,5 @@ def _entry(
         "path": run_id and runs.path_of(dag, run_id),
         "partition": None,
         "causes": [],
+        "runs": [],
     }

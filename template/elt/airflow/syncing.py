@@ -189,6 +189,9 @@ def _run(sync: Callable[..., Any]) -> list[Any]:
     except Later as later:
         raise AirflowRescheduleException(later.until) from None
     results = _published(outcome.synced)
+    tasks.report_loads(
+        {each.table for each in outcome.synced}, {name.partition("[")[0] for name in outcome.failed}
+    )
     if outcome.errors:
         context["ti"].xcom_push("return_value", results)
     outcome.check()

@@ -1,6 +1,6 @@
 """The tasks that every pipeline shares."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import timedelta
 from typing import Any, TypeVar
 
@@ -73,14 +73,35 @@ def dbt_build(select: str | None = None) -> Built:
     return built
 
 
+@task(pool=pool("warehouse"))
+def export(model: str, to: str) -> str:
+    """Send a published model out as one file. The target's ending gives the format, and it may have `{date}`."""
+    from elt.pipeline import export as exporting
+
+    context = get_current_context()
+    run = context["dag_run"]
+    moment = run.logical_date or run.run_after  # the same in each try
+    return exporting.export(model, to, moment, run=f"{run.dag_id} {run.run_id} {run.run_after}")
+
+
 def published(results: list[Loaded]) -> list[Loaded | str]:
     """Publishes their tables. Returns, for XCom, those that say most, and a line for the rest."""
     # Also after a skip: an earlier try may have died between its commit and its event.
     publish(RAW_TABLES, {f"raw.{result.table}" for result in results})
+    report_loads({result.table for result in results})
     ranked = sorted(results, key=lambda each: (not each.changes, each.skipped))
     kept, rest = ranked[:MOST_RESULTS], ranked[MOST_RESULTS:]
     summary = f"and {counted(len(rest), 'more partition')}, with {counted(sum(each.rows for each in rest), 'row')}"
     return [*sorted(kept, key=lambda each: each.partition), *([summary] if rest else [])]
+
+
+def report_loads(tables: Collection[str], failed: Collection[str] = ()) -> None:
+    """To whoever has asked for that in `.env`."""
+    from elt.health import unusual
+    from elt.warehouse import lineage_events
+
+    unusual.announce(tables)
+    lineage_events.of_loads(tables, failed)
 
 
 def batches(items: Sequence[T], most: int = 64) -> list[list[T]]:

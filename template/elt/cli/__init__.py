@@ -46,17 +46,27 @@ def _dispatch(args: Namespace) -> int:
             f"{args.project.root} is not a project: it has no config/airflow.cfg. Run this in a "
             "project's folder, or name that folder in ELT_PROJECT."
         )
-    if getattr(args, "stack", args.command == "users") and not setup.in_stack():
+    is_forwarded = getattr(args, "stack", args.command == "users") and args.command != "restore"
+    if is_forwarded and not setup.in_stack():
         from elt.cli.forward import forward
 
         return forward(args, sys.argv[1:])
     if not setup.is_embedded():
         internals.allow_database_lookup()
-    elif hasattr(args, "stack"):
+    elif not getattr(args, "stack", True):
         print(f"Using the embedded set-up in {paths.home()}", file=sys.stderr)
     writes = args.command in WRITERS or getattr(args, "accept", False)
     writes |= args.command == "build" and args.env is None
-    if writes or args.command in ("sql", "new", "build", "diff", "lineage"):
+    if writes or args.command in (
+        "sql",
+        "new",
+        "build",
+        "diff",
+        "lineage",
+        "export",
+        "backup",
+        "restore",
+    ):
         # Airflow, where one of these needs it, must keep quiet on standard output.
         os.environ["AIRFLOW__LOGGING__LOGGING_LEVEL"] = "ERROR"
         log = logging.getLogger("elt")
@@ -64,7 +74,7 @@ def _dispatch(args: Namespace) -> int:
         log.setLevel(logging.INFO)
         log.propagate = False
         logging.getLogger("elt.transform").setLevel(logging.WARNING)  # dbt's own lines
-        if setup.is_embedded():
+        if setup.is_embedded() and args.command != "restore":  # which has no secrets yet
             from elt.deploy import embedded
 
             embedded.activate()

@@ -16,9 +16,10 @@ from elt.cli.console import loaded_airflow
 from elt.cli.output import agrees, confirm
 from elt.errors import EltError
 from elt.health import slots
-from elt.lake import layout, storage, versions
+from elt.lake import erasures, layout, storage, versions
 from elt.project import connections, paths, settings, setup
 from elt.transform import environments, leftovers, lineage, reports, snapshots
+from elt.warehouse import erased
 from elt.wording import counted
 
 
@@ -41,6 +42,8 @@ def main(args: Namespace) -> None:
         if not args.dry_run:
             _remove(in_lake, logs)
             _remove_leftovers()
+            if erasures.read().entries and owns_the_lake():  # those of an earlier version
+                erased.save(warehouse.connect())
         told = list(_drop_old_environments(dry_run=args.dry_run))
     verb = "Would remove" if args.dry_run else "Removed"
     print(

@@ -11,7 +11,7 @@ from elt.cli.output import confirm, table
 from elt.erasing import erase, traces
 from elt.erasing.plan import Plan, find
 from elt.errors import Refused
-from elt.lake import erasures
+from elt.lake import erasures, exports
 from elt.project import settings
 from elt.tables import names
 from elt.transform import forgetting, leftovers, parsed, sources
@@ -100,6 +100,20 @@ def _show(plan: Plan, found: traces.Traces) -> None:
             for name in leftovers.for_certain(warehouse.connect(), plan.nodes)
         ),
     ]
+    made = {node.relation: node for node in plan.nodes}
+    for sent in exports.read_all():
+        if sent.relation not in made or any(
+            plan.rows.get(name)
+            for name in (sent.relation, *(f"raw.{t}" for t in made[sent.relation].tables))
+        ):
+            more = (
+                f" and {counted(len(sent.files) + sent.older - 1, 'earlier file')}"
+                if len(sent.files) > 1
+                else ""
+            )
+            kept.append(
+                f"the export of {sent.relation} to {max(sent.files, key=lambda f: sent.files[f].at)}{more}"
+            )
     print("It cannot reach:", *OUT_OF_REACH, *kept, sep="\n  ", flush=True)
 
 

@@ -53,12 +53,21 @@ def build() -> ArgumentParser:
 
     flag = command("reload", "Load every file of the lake that the warehouse lacks.", stack=True)
     flag("--no-dbt", action="store_true", help="do not run dbt build afterwards")
-    flag("--take-over", action="store_true", help="the lake that filled the warehouse is gone")
+    flag(
+        "--take-over",
+        action="store_true",
+        help="the lake is gone: fill a new one from the warehouse",
+    )
 
     flag = command("status", "Show what is loaded, and what needs a person.", stack=True)
     flag("table", nargs="?", metavar="TABLE", help="only this raw table, with its partitions")
     flag("--json", action="store_true", help="print JSON")
-    flag("--accept", action="store_true", help="load the files of TABLE that are held back")
+    flag(
+        "--accept",
+        action="store_true",
+        help="load the held files of TABLE, and accept its unusual loads",
+    )
+    flag("--prometheus", action="store_true", help="print metrics in Prometheus's format")
     flag("--alert", action="store_true", help="also send an alert for sources that have gone stale")
 
     flag = command("retype", "Change a column's type in the lake and the warehouse.", stack=True)
@@ -123,6 +132,39 @@ def build() -> ArgumentParser:
     flag = command("lineage", "Show where a column comes from, and what reads it.", stack=True)
     flag("column", metavar="[TABLE|MODEL].COLUMN")
     flag("--json", action="store_true", help="print JSON")
+
+    flag = command("export", "Send a published model out, as one file.", stack=True)
+    flag("model", metavar="MODEL")
+    flag(
+        "--to",
+        required=True,
+        metavar="TARGET",
+        help="a path or URL that ends in .parquet, .csv, .jsonl or .xlsx; may have {date}",
+    )
+    flag("--force", action="store_true", help="send it even if that file was sent already")
+
+    flag = command(
+        "backup", "Copy the lake, Airflow's database and the secrets, encrypted.", stack=True
+    )
+    flag(
+        "target",
+        metavar="TARGET",
+        help="a folder, s3://CONN_ID@bucket/folder or sftp://CONN_ID@/folder",
+    )
+
+    flag = command("restore", "Make a working project from a backup.", stack=True)
+    flag("source", metavar="SOURCE", help="what `elt backup` was given")
+    flag(
+        "--at",
+        metavar="TIME",
+        help="the last backup up to that day or time, in UTC (default: the latest)",
+    )
+    flag(
+        "--only",
+        action="append",
+        choices=["secrets", "lake", "airflow"],
+        help="only this part; may be repeated",
+    )
 
     flag = command("grant", "Let a role of the warehouse read the marts.", stack=True)
     flag("role", metavar="ROLE")

@@ -9,7 +9,7 @@ from pathlib import Path
 from elt import lake, warehouse
 from elt.cli.output import confirm
 from elt.errors import Missing, Refused
-from elt.lake import layout, pipelines, storage
+from elt.lake import activity, layout, pipelines, storage
 from elt.pipeline import drop
 from elt.project import Project, setup
 from elt.transform import leftovers, lineage, sources
@@ -71,6 +71,7 @@ def main(args: Namespace) -> None:
         with suppress(Missing):
             (removal := drop.plan(table, None)).remove_rows()
             removal.remove_table()
+        activity.forget(table)
         for place in (
             layout.table_versions(table),
             layout.state_folder(table),

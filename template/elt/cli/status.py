@@ -3,21 +3,24 @@
 import json
 import sys
 from argparse import Namespace
+from collections import Counter
 from contextlib import ExitStack, redirect_stdout
 from textwrap import indent
 from typing import Any
 
 from elt import warehouse
 from elt.airflow import status
+from elt.airflow.metadata import metadata
 from elt.cli.console import loaded_airflow
 from elt.cli.models import rebuild
 from elt.cli.output import table
 from elt.deploy import embedded
 from elt.errors import Refused
-from elt.health import freshness, report
-from elt.lake import state, storage, versions
+from elt.health import freshness, report, unusual
+from elt.lake import activity, state, storage, versions
 from elt.project import Project, setup
 from elt.tables import names
+from elt.wording import counted
 
 LOADS_SHOWN = 40
 
@@ -28,7 +31,7 @@ def main(args: Namespace) -> int:
     dags, broken, syncs = list[dict[str, Any]](), list[str](), None
     with ExitStack() as loaded:
         known = None
-        if setup.is_embedded() and not storage.is_remote():
+        if setup.is_embedded() and not (storage.is_remote() or args.prometheus):
             embedded.activate()
             known = (
                 []
@@ -45,8 +48,23 @@ def main(args: Namespace) -> int:
         found = report.gather(args.project, args.table, dags, broken, syncs)
         if args.alert:
             freshness.announce(found)
+            unusual.announce([each["table"] for each in found["unusual"]])
+        metrics = _metrics(found) if args.prometheus else ""
+    if metrics:
+        sys.stdout.write(metrics)
+        return 0
     print(json.dumps(found, indent=2) if args.json else _text(found))
     return 1 if found["problems"] else 0
+
+
+def _metrics(found: dict[str, Any]) -> str:
+    from elt.cli.doctor import usage  # it imports Airflow
+    from elt.health import metrics
+
+    xcom, ours = Counter[str](), {each["dag"] for each in found["dags"]}
+    for dag, _, _, size in metadata().xcom_sizes():
+        xcom.update({dag: size} if dag in ours else {})
+    return metrics.text(found, usage.pools(), xcom)
 
 
 def _accept(project: Project, given: str | None) -> None:
@@ -57,9 +75,11 @@ def _accept(project: Project, given: str | None) -> None:
     with redirect_stdout(sys.stderr):  # standard output may be JSON
         for ref in held:
             print(warehouse.load(ref, accept=True), flush=True)
+        if accepted := activity.accept(name):
+            print(f"Accepted {counted(accepted, 'unusual load')} of raw.{name}.")
         if held:
             rebuild(project, name)
-        else:
+        elif not accepted:
             print(f"No file of raw.{name} is held back.")
 
 
@@ -89,6 +109,7 @@ def _text(found: dict[str, Any]) -> str:
         for d in found["dags"]
     ]
     environments = [(e["name"], _time(e["built_at"]), e["days"]) for e in found["environments"]]
+    sent = [(e["mart"], e["rows"], _time(e["at"]), e["to"]) for e in found["exports"]]
     warned = [test for test in found["tests"] if test["status"] == "warn"]
     has_symbols = any({GAP, DROP, SKIPPED} & set(each["picture"]) for each in found["tables"])
     parts = [
@@ -114,6 +135,12 @@ def _text(found: dict[str, Any]) -> str:
             if e["bytes"] is not None
         ),
         environments and table(("environment", "built, UTC", "days ago"), environments),
+        sent and table(("export of", "rows", "last sent, UTC", "to"), sent),
+        *(
+            f"The last backup to {b['target']} is {counted(b['hours'], 'hour')} old."
+            for b in found["backups"]
+            if b["at"]
+        ),
         dags and table(("DAG", "last run", "ended, UTC", "schedule"), dags),
         *(f"warning: dbt's {test['name']}: {test['message']}" for test in warned),
         *(f"note: {note}" for each in found["tables"] for note in each["notes"]),

@@ -1,5 +1,6 @@
 """Starts and stops the stack with Docker Compose."""
 
+import base64
 import hashlib
 import os
 
@@ -31,6 +32,9 @@ class Compose(DockerStack):
         environment = {
             **os.environ,
             **self.values,
+            "ELT_DOTENV_SECRET": base64.b64encode(
+                (current_project().root / ".env").read_bytes()
+            ).decode(),
             "ELT_REVISION": _revision(),
             "ELT_IMAGE_INPUTS": _inputs(),
         }

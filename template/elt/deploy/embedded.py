@@ -13,7 +13,7 @@ from elt.project import connections, current_project, env_file, paths, settings
 from elt.project.connection_formats import as_json
 
 # In `.env` these name the stack's lake and warehouse, which a local run must not touch.
-_FOR_THE_STACK = ("AIRFLOW_CONN_LAKE", "AIRFLOW_CONN_WAREHOUSE")
+FOR_THE_STACK = ("AIRFLOW_CONN_LAKE", "AIRFLOW_CONN_WAREHOUSE")
 
 
 def airflow_home() -> Path:
@@ -26,7 +26,7 @@ def activate() -> None:
     project = current_project()
     # The shell's prefix outranks that of `.env`, under either of its names.
     has_prefix = any(name in os.environ for name in settings.PREFIX_VARIABLES)
-    left_out = (*_FOR_THE_STACK, *(settings.PREFIX_VARIABLES if has_prefix else ()))
+    left_out = (*FOR_THE_STACK, *(settings.PREFIX_VARIABLES if has_prefix else ()))
     paths.remove_abandoned_values()
     for name, value in env_file.ensure(env_file.SECRETS).items():
         if name not in left_out:

@@ -7,13 +7,14 @@ again from those alone. Each store says how it forgets, in the `forgetting.py` o
 from collections.abc import Callable
 from datetime import UTC, datetime
 
-from elt import transform
+from elt import transform, warehouse
 from elt.erasing.plan import Plan
 from elt.errors import EltError
 from elt.lake import erasures, private_columns
 from elt.project import paths
 from elt.ref import Built
 from elt.transform import forgetting as models
+from elt.warehouse import erased
 from elt.warehouse import forgetting as raw_tables
 
 
@@ -21,6 +22,7 @@ def erase(plan: Plan, forget_traces: Callable[[], None]) -> Built:
     """`forget_traces` is for XCom and the logs, which need Airflow: see `traces.py`."""
     private_columns.check_key()
     erasures.change(lambda known: _begin(known, plan))
+    erased.save(warehouse.connect())
     forget_traces()
     try:
         for table in sorted(plan.tables):
@@ -38,13 +40,10 @@ def erase(plan: Plan, forget_traces: Callable[[], None]) -> Built:
 
 def _begin(known: erasures.Erasures, plan: Plan) -> None:
     for is_history, rules in ((False, plan.rules), (True, plan.histories)):
-        for table, rule in rules:
-            kind = table, list(rule.columns), is_history, rule.shard
-            same = [e for e in known.entries if (e.table, e.columns, e.is_history, e.shard) == kind]
-            if not same:
-                known.entries.append(erasures.Entry(table, kind[1], set(rule.digests), *kind[2:]))
-            for entry in same:
-                entry.digests.update(rule.digests)
+        known.add(
+            erasures.Entry(table, list(r.columns), set(r.digests), is_history, r.shard)
+            for table, r in rules
+        )
     counted_before = {name: rows for name, rows in (known.pending or {}).items() if rows}
     known.pending = plan.rows | counted_before
 

@@ -53,11 +53,17 @@ def announce(report: dict[str, Any]) -> None:
     """One message for all that are new. A table is named again only after another load, and a slot each day."""
     events = {f"stale {each['table']} {each['loaded_at']}": each for each in report["stale"]}
     events |= {f"slot {e['slot']} {e['day']}": e for e in report["logs"] if e["problem"]}
+    events |= {
+        f"backup {datetime.now(UTC):%F}": e for e in report.get("backups", ()) if e["problem"]
+    }
     new = {event: each for event, each in events.items() if not alerts.was_sent(event)}
     if new:
-        tables = ", ".join(each.get("slot") or f"raw.{each['table']}" for each in new.values())
+        tables = ", ".join(
+            each.get("slot") or each.get("target") or f"raw.{each['table']}"
+            for each in new.values()
+        )
         lines = [*(each["problem"] for each in new.values()), alerts.link("plugin/elt-status")]
-        title = "Stale" if all("slot" not in each for each in new.values()) else "Needs a look"
+        title = "Stale" if all("table" in each for each in new.values()) else "Needs a look"
         if alerts.send(f"{title}: {tables:.100}", "\n\n".join(lines)):
             alerts.remember_sent(new)
 

@@ -1,19 +1,25 @@
 """All that `elt status` shows, as plain data."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import asdict
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any
+
+from msgspec import structs
 
 from elt import warehouse
 from elt.errors import Refused
-from elt.health import freshness, shards, slots, stores, tables
-from elt.lake import erasures, pipelines
+from elt.health import freshness, shards, slots, stores, tables, unusual
+from elt.lake import activity, erasures, exports, facts, pipelines
 from elt.pipeline.sync import Declared
-from elt.project import Project
+from elt.project import Project, settings, setup
 from elt.tables import names
 from elt.transform import environments, leftovers, packages, reports
 from elt.warehouse.ledger import Ledger
+
+DAILY_BACKUP = "ELT_BACKUP_TO"
+LATE_BACKUP = timedelta(hours=36)
 
 
 def gather(
@@ -37,7 +43,7 @@ def gather(
                 f"raw.{table} has no loads. The tables are: {', '.join(known) or 'none yet'}."
             )
         ledger = [row for row in ledger if row.table == table]
-    states, synced = tables.statuses(ledger), pipelines.read_all()
+    states, synced, changes = tables.statuses(ledger), pipelines.read_all(), activity.read_all()
     parts = shards.survey(synced, {row.table for row in ledger}, {each["dag"] for each in dags})
     report: dict[str, Any] = {
         "as_of": as_of and as_of.isoformat(),
@@ -66,7 +72,16 @@ def gather(
             if each.gained and not table and name.partition("+")[0] in {d["dag"] for d in dags}
         ],
         "stale": list(freshness.stale(project, states, parts)),
+        "unusual": [
+            {"table": name, "problem": text}
+            for name, text in unusual.problems(changes, {row.table for row in ledger})
+        ],
+        **({"marts": [], "exports": [], "backups": []} if table else _sent_and_saved(relations)),
     }
+    for each in report["tables"]:
+        each["changes"] = _last_changes(
+            [a for a in changes if a.table == each["table"] and a.is_synced]
+        )
     report["notes"] += tables.emptied_by_undo({row.table for row in ledger}, table)
     if left_over:
         report["notes"].append(
@@ -101,11 +116,58 @@ def gather(
             if t["status"] != "warn"
         ),
         *(each["problem"] for each in parts + report["stale"] + report["logs"] if each["problem"]),
+        *(each["problem"] for each in report["unusual"] + report["backups"] if each["problem"]),
         *broken_files,
         *["An erase was cut short, or is still running. Run: elt erase"]
         * (erasures.read().pending is not None),
     ]
     return report
+
+
+def _last_changes(shards: list[activity.Activity]) -> list[dict[str, Any]]:
+    last = sorted((change for each in shards for change in each.changes), key=lambda each: each.at)
+    return [
+        structs.asdict(each) | {"at": each.at.isoformat()} for each in last[-tables.PERIODS_SHOWN :]
+    ]
+
+
+def _sent_and_saved(relations: set[tuple[str, str]]) -> dict[str, Any]:
+    """`relations` are empty if they are not known."""
+    known, prefix, daily = facts.read(), settings.schema_prefix(), os.environ.get(DAILY_BACKUP)
+    there = {f"{place}.{name}".removeprefix(prefix) for place, name in relations}
+    sent = [
+        (each, *max(each.files.items(), key=lambda file: file[1].at)) for each in exports.read_all()
+    ]
+    backups: dict[str, datetime | None] = {daily: None} if daily and setup.in_stack() else {}
+    late = datetime.now(UTC) - LATE_BACKUP
+    return {
+        "marts": [
+            {"mart": name, "published_at": at.isoformat()}
+            for name, at in sorted(known.published.items())
+            if not name.startswith("staging.") and (name in there or not relations)
+        ],
+        "exports": [
+            {
+                "mart": each.relation.removeprefix(prefix),
+                "to": address,
+                "rows": last.rows,
+                "at": last.at.isoformat(),
+                "files": len(each.files) + each.older,
+            }
+            for each, address, last in sent
+        ],
+        "backups": [
+            {
+                "target": target,
+                "at": at and at.isoformat(),
+                "hours": at and (datetime.now(UTC) - at) // timedelta(hours=1),
+                "problem": f"The daily backup to {target} is overdue. To see why, run: elt backup {target} --stack"
+                if target in backups and (at or late) <= late
+                else "",
+            }
+            for target, at in (backups | known.backups).items()
+        ],
+    }
 
 
 def _tests(project: Project) -> list[dict[str, Any]]:

@@ -26,6 +26,7 @@ class TableStatus:
     source: str | None  # of the last load
     proven_at: str | None = None  # when it last equalled its source
     missing: list[str] = field(default_factory=list)
+    gaps: int = 0  # so many of those it should have
     periods: list[dict[str, Any]] = field(default_factory=list)  # the latest, for the picture
     problems: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -148,6 +149,7 @@ def _add_periods(
     status.missing = [name for name in every if name not in rows]
     skips = Coverage(period, 0, None, [*known.skip, *filter(None, map(period.of, known.undone))])
     gaps = [name for name in status.missing if not (known.may_lack_any or skips.is_skipped(name))]
+    status.gaps = len(gaps)
     if gaps:
         status.problems.append(
             f"It lacks {period.as_ranges(gaps)}. Run its DAG with --from and --to, or add to "

@@ -1,10 +1,10 @@
 """Whom `elt erase` has erased, as keyed digests in `erased/`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import datetime
 from typing import TYPE_CHECKING
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from elt.lake import documents
 
@@ -31,6 +31,21 @@ class Erasures(Struct, omit_defaults=True):
     entries: list[Entry] = []
     pending: dict[str, int] | None = None  # the rows of an erase that has begun and not ended
     done: list[Done] = []
+
+    def add(self, entries: Iterable[Entry]) -> list[Entry]:
+        """Returns what was new of them."""
+        new = []
+        for entry in entries:
+            kind = structs.replace(entry, digests=set())
+            same = next(
+                (e for e in self.entries if structs.replace(e, digests=set()) == kind), None
+            )
+            if same is None:
+                self.entries.append(same := kind)
+            if digests := entry.digests - same.digests:
+                same.digests |= digests
+                new.append(structs.replace(entry, digests=digests))
+        return new
 
 
 def read() -> Erasures:

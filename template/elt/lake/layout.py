@@ -19,6 +19,9 @@ SHARDS = "shards"
 PIPELINES = "pipelines"
 SNAPSHOTS = "snapshots"
 TOKENS = "tokens"
+EXPORTS = "exports"
+ACTIVITY = "activity"
+KEPT = "kept"
 
 MAX_SEGMENT = 240  # file systems allow 255 bytes
 UNSAFE = re.compile(r"[^\w.-]|^\.")  # a dot at the start could make `..`
@@ -29,7 +32,7 @@ OURS = re.compile(
     rf"{VERSIONS}/[^/]+/[^/]+/({_NAME}(\.parquet|-[^/]*)|{_DOCUMENT})"
     rf"|{STATE}/[^/]+/((seen|unlisted|paused)\.parquet|before-{_NAME}\.json|{_DOCUMENT})"
     rf"|{SHARDS}/[^/]+/[^/]+/(seen\.parquet|{_DOCUMENT})"
-    rf"|{SNAPSHOTS}/[^/]+/({_NAME}\.parquet|{_DOCUMENT})|({PIPELINES}|{TOKENS})/[^/]+/{_DOCUMENT}"
+    rf"|({SNAPSHOTS}|{KEPT})/[^/]+/({_NAME}\.parquet|{_DOCUMENT})|({PIPELINES}|{TOKENS}|{EXPORTS}|{ACTIVITY})/[^/]+/{_DOCUMENT}"
     r"|reports/dbt/\d{8}T\d{6}\.\d{6}-[^/]+/(run_results\.json|manifest\.json(\.gz)?|compiled\.zip)"
     r"|xcom(/[\w-]*-[0-9a-f]{12}){5}/(value\.json(\.\w+)?|\d+\.parquet)"
 )
@@ -151,3 +154,11 @@ def _segment(name: str) -> str:
 
 def _percent_encode(match: re.Match[str]) -> str:
     return "".join(f"%{byte:02X}" for byte in match[0].encode(errors="surrogateescape"))
+
+
+def activity_folder(table: str, shard: str = "") -> str:
+    return f"{ACTIVITY}/{names.digest(table, 16)}-{names.digest(shard)}"
+
+
+def kept_folder(relation: str) -> str:
+    return f"{KEPT}/{_segment(relation)}"

@@ -75,6 +75,26 @@ def times_under(prefix: str) -> dict[str, datetime]:
     return times
 
 
+def stamps_under(prefix: str) -> dict[str, tuple[str, float]]:
+    """The same paths, each with a text that changes when it does, and with when it was written."""
+    stamps = {}
+    if folder := _folder():
+        for path in files_under(prefix):
+            with suppress(FileNotFoundError):
+                about = (folder / path).stat()
+                stamps[path] = f"{about.st_ino} {about.st_size} {about.st_mtime_ns}", about.st_mtime
+        return stamps
+    with suppress(FileNotFoundError), _store() as (fs, top):
+        for path, details in fs.find(f"{top}{prefix}", detail=True).items():
+            if details["size"]:
+                at, tag = (
+                    sources.modified_at(details).timestamp(),
+                    details.get("ETag") or details.get("etag"),
+                )
+                stamps[path.removeprefix(top)] = f"{tag} {details['size']} {at}", at
+    return stamps
+
+
 def put(path: str, file: Path) -> None:
     """Put a finished file in place in one step, so that no reader sees half of it."""
     if folder := _folder():

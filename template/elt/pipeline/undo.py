@@ -13,7 +13,7 @@ from msgspec import structs
 
 from elt import lake, warehouse
 from elt.errors import Refused
-from elt.lake import candidate, state, versions
+from elt.lake import activity, candidate, state, versions
 from elt.lake.candidate import Candidate
 from elt.lake.records import LONG_AGO, Record, Version
 from elt.project import settings
@@ -87,6 +87,7 @@ class Undoing:
         state.update_each_shard(self.table, proven_at=None)
         state.update(self.table, unfinished="", step="", lacks_rows="")
         earlier_loads.put_in_order(self.table)
+        activity.accept(self.table)
 
     def _in_warehouse(self) -> None:
         table, entries = self.table, warehouse.entries(self.table)

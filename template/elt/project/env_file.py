@@ -6,6 +6,7 @@ import re
 import secrets
 from collections.abc import Callable, Mapping
 from functools import partial
+from pathlib import Path
 
 from elt.errors import Refused
 from elt.project import current_project, paths
@@ -15,13 +16,24 @@ _LINE = re.compile(r"""(?:export )?(\w+)=(?:'([^']*)'|"([^"$\\]*)"|([^\s$'"#][^\
 
 _ROLES = ("ADMIN", "POSTGRES", "METADATA", "WAREHOUSE", "READER", "BROKER")
 _short_secret = partial(secrets.token_hex, 16)
+
+
+def _backup_key() -> str:
+    import pyrage
+
+    return str(pyrage.x25519.Identity.generate())
+
+
 SECRETS: dict[str, Callable[[], str]] = {
+    "ELT_BACKUP_KEY": _backup_key,
     "AIRFLOW__CORE__FERNET_KEY": lambda: base64.urlsafe_b64encode(os.urandom(32)).decode(),
     **dict.fromkeys(
         ["AIRFLOW__API_AUTH__JWT_SECRET", "AIRFLOW__API__SECRET_KEY"], secrets.token_hex
     ),
     **{f"ELT_{role}_PASSWORD": _short_secret for role in _ROLES},
-    **dict.fromkeys(["ELT_LAKE_USER", "ELT_LAKE_SECRET", "ELT_HASH_KEY"], _short_secret),
+    **dict.fromkeys(
+        ["ELT_LAKE_USER", "ELT_LAKE_SECRET", "ELT_HASH_KEY", "ELT_METRICS_TOKEN"], _short_secret
+    ),
 }
 
 
@@ -54,3 +66,13 @@ def ensure(makers: Mapping[str, Callable[[], object]]) -> dict[str, str]:
 
 def _private(path: str, flags: int) -> int:
     return os.open(path, flags, 0o600)
+
+
+def lines_by_name(text: str) -> dict[str, str]:
+    return {match[1]: line for line in text.splitlines() if (match := _LINE.fullmatch(line))}
+
+
+def write(path: Path, text: str) -> None:
+    with open(path, "w", encoding="utf-8", opener=_private) as file:
+        os.fchmod(file.fileno(), 0o600)
+        file.write(text)

@@ -21,6 +21,7 @@ DEFAULTS = {
     "duckdb_memory": "2GB",
     "xcom_max_bytes": str(2**20),
     "lake_keep_days": "30",
+    "backup_keep_days": "30",
     "environment_keep_days": "14",
     "xcom_keep_days": "30",
     "dbt_keep_days": "30",

@@ -50,7 +50,7 @@ class Rule:
             return self._among(joined(batch, self.columns))
         column, *path = name.split(".")
         inside = pa.array(
-            [_at(text, path) for text in batch[column].cast(pa.string()).to_pylist()],
+            [texts_at(text, path) for text in batch[column].cast(pa.string()).to_pylist()],
             pa.list_(pa.string()),
         )
         rows = pc.list_parent_indices(inside).filter(self._among(inside.flatten()))
@@ -146,7 +146,7 @@ def without(path: Path, rules: Sequence[Rule]) -> Path:
     return target
 
 
-def _at(text: str | None, path: list[str]) -> list[str]:
+def texts_at(text: str | None, path: list[str]) -> list[str]:
     from elt.readers.json_bulk import DECODER
 
     def below(value: Any, rest: list[str]) -> list[str]:

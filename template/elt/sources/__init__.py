@@ -3,6 +3,7 @@
 # ruff: noqa: F401
 
 from elt.sources.addresses import (
+    absolute,
     has_password,
     is_http,
     is_local,

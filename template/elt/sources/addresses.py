@@ -43,3 +43,8 @@ def has_password(url: str) -> bool:
     if re.match(r"[^/?#@:]+:\d+/[^@?#]*[?#]", rest):  # a port and a path, and an @ in the query
         return False
     return bool(re.match(r"[^/:\[]*:.*@", rest, re.DOTALL))
+
+
+def absolute(address: str) -> str:
+    """A path that was typed starts at the working folder."""
+    return address if "://" in address else str(Path(address).expanduser().absolute())

@@ -8,7 +8,7 @@ from elt import warehouse
 from elt.lake import layout, state, storage
 from elt.project import Project, settings
 from elt.ref import Built
-from elt.transform import gone_columns, lineage, parsed, reports, sources
+from elt.transform import gone_columns, kept_rows, lineage, lineage_events, parsed, reports, sources
 from elt.transform.building import Build, Request
 from elt.transform.record import Record
 from elt.transform.verdict import checked
@@ -50,6 +50,7 @@ def build(
             dbt.dbt.start()
             job = _build_in_turn(dbt, request, target)
             held_since = reports.keep(dbt.dbt.target, dbt.graph, job.outcome)
+            lineage_events.report(target, dbt.graph, job.outcome)
     built = checked(job.outcome, None if may_match_nothing else select, incomplete, held_since)
     return built, {name.removeprefix(settings.schema_prefix()) for name in job.outcome.selected}
 
@@ -73,8 +74,21 @@ def _build_in_turn(dbt: parsed.Parsed, request: Request, target: Warehouse) -> B
         from elt.transform import snapshots  # it imports Arrow
 
         snapshots.bring_back(target, target.relations())
+    if storage.own_files_under(layout.KEPT):
+        kept_rows.forget_others(
+            lineage.of(n, dbt.graph)
+            for n in dbt.graph.nodes.values()
+            if n.is_model and n.materialized != "view"
+        )
+        kept_rows.bring_back(target)
     with target.locked_for_dbt():
         (job := _choose(dbt, request)).run()
+        made = (
+            lineage.of(n, dbt.graph)
+            for n in job.models
+            if n.id in job.outcome.published and n.materialized != "view"
+        )
+        kept_rows.save(target, made, is_due=False)
         # Also one that an earlier build has made, and was killed before it saved.
         kept = [
             lineage.of(node, dbt.graph)
@@ -91,6 +105,19 @@ def _build_in_turn(dbt: parsed.Parsed, request: Request, target: Warehouse) -> B
             target, [node.snapshot["relation"] for node in kept], target.relations()
         )
     return job
+
+
+def save_what_cannot_be_rebuilt(project: Project) -> None:
+    """From the warehouse to the lake: snapshots, and models that keep their rows."""
+    from elt.transform import snapshots  # it imports Arrow
+
+    target = warehouse.connect()
+    if not Record.read(target).published:
+        return
+    nodes, kinds = lineage.read(project), target.relation_kinds()
+    for node in (each for each in nodes if each.snapshot and each.relation in kinds):
+        snapshots.save(target, node.name, vars(node))
+    kept_rows.save(target, nodes, is_due=True)
 
 
 def build_anew(

@@ -1,6 +1,7 @@
 """How all that dbt has made for us forgets erased rows and newly private values."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from elt import notices, warehouse
@@ -8,7 +9,7 @@ from elt.errors import EltError
 from elt.lake import storage
 from elt.project import settings
 from elt.readers.erasure import Rule
-from elt.transform import environments, keepers, reports
+from elt.transform import environments, keepers, kept_rows, reports
 from elt.transform.lineage import Node
 
 OWN_COPIES = ("_elt_history_", "_elt_retyped_", "_elt_staged_")
@@ -16,8 +17,17 @@ OWN_COPIES = ("_elt_history_", "_elt_retyped_", "_elt_staged_")
 
 def forget(nodes: Sequence[Node], rules: Sequence[tuple[str, Rule]]) -> None:
     """In snapshots, and in other models that keep their rows. All else can be built anew."""
-    for keeper in keepers.among(nodes):
-        keeper.erase(keeper.own_rules(rules))
+    with _also_in_the_lake(nodes):
+        for keeper in keepers.among(nodes):
+            keeper.erase(keeper.own_rules(rules))
+
+
+@contextmanager
+def _also_in_the_lake(nodes: Sequence[Node]) -> Iterator[None]:
+    kept_rows.forget_others(nodes)
+    kept_rows.bring_back(target := warehouse.connect())
+    yield
+    kept_rows.save(target, nodes, is_due=True)
 
 
 def hide_private(
@@ -26,14 +36,15 @@ def hide_private(
     hashed: Mapping[str, Collection[str]],
 ) -> None:
     """Both are by raw table. What can be hidden is, also if a model then needs a person's decision."""
-    concerned = [
-        (each, table)
-        for each in keepers.among(nodes)
-        for table in columns.keys() & {*each.node.tables}
-    ]
-    for keeper, table in concerned:
-        for name in columns[table]:
-            keeper.hide(table, name, is_hashed=name in hashed[table])
+    with _also_in_the_lake(nodes):
+        concerned = [
+            (each, table)
+            for each in keepers.among(nodes)
+            for table in columns.keys() & {*each.node.tables}
+        ]
+        for keeper, table in concerned:
+            for name in columns[table]:
+                keeper.hide(table, name, is_hashed=name in hashed[table])
     for keeper, table in concerned:
         if isinstance(keeper, keepers.History):
             keeper.check_can_hide(table, columns[table])

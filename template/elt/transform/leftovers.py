@@ -3,7 +3,7 @@
 import re
 
 from elt.project import Project, settings
-from elt.transform import reports
+from elt.transform import kept_rows, reports
 from elt.transform.lineage import Node
 from elt.warehouse.contract import Warehouse
 from elt.warehouse.published import TABLE as MODELS
@@ -62,5 +62,6 @@ def drop(target: Warehouse, relations: list[str]) -> None:
     from elt.transform import snapshots  # it imports Arrow
 
     snapshots.remove(relations)
+    kept_rows.remove(relations)
     listed = ", ".join(map(target.dialect.literal, relations))
     target.administer(f"delete from {target.dialect.raw(MODELS)} where relation in ({listed})")

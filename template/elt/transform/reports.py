@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from elt import notices
-from elt.lake import storage
+from elt.lake import facts, storage
 from elt.project import settings
 from elt.transform.graph import Graph
 from elt.transform.outcome import FAILED, Outcome
@@ -45,6 +45,8 @@ def keep(target: Path, graph: Graph, outcome: Outcome) -> str:
         storage.write_json(FAILURES, sorted(stored | known))
 
     published = {name.removeprefix(prefix) for name in outcome.published.values()}
+    if published:
+        facts.change(lambda known: known.published.update(dict.fromkeys(published, now)))
     found, before = {}, open_results()
     for key, each in before.items():
         waiting = {

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 
 from elt.errors import EltError, HeldBack, Refused, Undone
-from elt.lake import candidate, new_fields, state, versions
+from elt.lake import activity, candidate, new_fields, state, versions
 from elt.readers.columns import FileColumns
 from elt.ref import Loaded, Ref
 from elt.warehouse import current, loader
@@ -64,6 +64,9 @@ def commit(
     state.change(table, remember)
     if not (loaded.skipped or note.is_repair):
         loaded.changes.extend(new_fields.note(table, FileColumns(found.file)))
+    if not (loaded.skipped or note.is_repair or note.is_sync):
+        unusual = activity.note_file(table, found.ref.partition, FileColumns(found.file))
+        loaded.warnings.extend(f"this load {each}" for each in unusual)
     return loaded
 
 

@@ -3,6 +3,8 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, ClassVar
 
 from elt.errors import Conflict, Option, Refused
@@ -25,6 +27,15 @@ join pg_class as reader on reader.oid = ev_class join pg_namespace as own on own
 join pg_class as target on target.oid = refobjid join pg_namespace as other on other.oid = target.relnamespace
 where own.nspname not in ('pg_catalog', 'information_schema')
 """
+
+
+@dataclass
+class _Records:
+    column_names: list[str]
+    rows: Iterator[Sequence[Any]]
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        return (dict(zip(self.column_names, row, strict=True)) for row in self.rows)
 
 
 class Warehouse(ABC):
@@ -65,6 +76,25 @@ class Warehouse(ABC):
     @abstractmethod
     def query(self, sql: str) -> AbstractContextManager[Result]:
         """Column names and streamed rows. The query cannot write."""
+
+    def column_names(self, relation: str) -> list[str]:
+        """`relation` is SQL, here and below."""
+        with self.query(f"select * from {relation} limit 0") as (columns, _):
+            return list(columns)
+
+    def column_types(self, relation: str) -> list[str]:
+        """In its own words. Empty unless each of its types can be cast to text and back."""
+        return []
+
+    @contextmanager
+    def rows(self, sql: str) -> Iterator[Any]:
+        """A query's result, as `lake.write` takes it."""
+        with self.query(sql) as (columns, found):
+            yield _Records(columns, found)
+
+    def unload(self, relation: str, file: Path, file_format: str) -> int | None:
+        """By a fast way of its own, as `copying.py` spells the values. Returns the rows, or None if it has none."""
+        return None
 
     @abstractmethod
     def publisher(self) -> AbstractContextManager[Publisher]: ...

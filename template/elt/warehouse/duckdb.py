@@ -21,6 +21,7 @@ from elt.project import connections, current_project, settings
 from elt.project.connection_formats import Connection
 from elt.project.waiting import with_retries
 from elt.tables import names, schema
+from elt.warehouse import copying
 from elt.warehouse.contract import Result, Warehouse
 from elt.warehouse.dialect import Dialect
 from elt.warehouse.duckdb_publishing import DuckDBPublisher
@@ -279,6 +280,19 @@ class DuckDB(Warehouse):
                 yield [column[0] for column in db.description], rows
             except duckdb.Error as error:
                 raise Refused(str(error)) from None
+
+    def column_types(self, relation: str) -> list[str]:
+        with self.read() as session:
+            return [row[1] for row in session.execute(f"describe {relation}")]
+
+    @contextmanager
+    def rows(self, sql: str) -> Iterator[Any]:
+        with closing(self._open(read_only=True)) as db:
+            yield db.execute("set timezone = 'UTC'").execute(sql).to_arrow_reader(20_000)
+
+    def unload(self, relation: str, file: Path, file_format: str) -> int:
+        with closing(self._open(read_only=True)) as db:
+            return copying.copy(db, f"from {relation}", file, file_format)
 
     @contextmanager
     def read(self) -> Iterator[Reader]:

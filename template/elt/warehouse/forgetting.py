@@ -116,9 +116,14 @@ def follow_private(table: str, private: Collection[str], hashed: Collection[str]
     state.change(table, lambda known: known.set_hashed(dict.fromkeys(new & {*hashed}, True)))
 
 
-def _is_hashed(file: FileColumns, column: str) -> bool:
-    """A file of version 0.2 does not say so."""
+def _is_hashed(file: FileColumns, name: str) -> bool:
+    """A file of version 0.2 does not say so, nor one that the warehouse has given back."""
+    from elt.readers.erasure import texts_at
+
+    column, *path = [name] if name in file.types else name.split(".")
     values = (v for (batch,) in file.batches([column]) for v in batch.drop_null().to_pylist())
-    return file.types.get(column) == schema.TEXT and all(
+    if path:
+        values = (text for value in values for text in texts_at(str(value), path))
+    return (bool(path) or file.types[column] == schema.TEXT) and all(
         re.fullmatch("[0-9a-f]{64}", v) for v in values
     )

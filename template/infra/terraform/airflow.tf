@@ -94,9 +94,13 @@ resource "docker_container" "airflow" {
   hostname = each.key
   image    = docker_image.airflow.image_id
   command  = each.value.command
-  # Only the init is the database's administrator.
+  # Only the init is the database's administrator. The cleaner backs up .env, which it may not read.
   env = sensitive([
-    for name, value in merge(local.environment, { ELT_POSTGRES_PASSWORD = "" }) : "${name}=${value}"
+    for name, value in merge(
+      local.environment,
+      { ELT_POSTGRES_PASSWORD = "" },
+      each.key == "cleaner" ? { ELT_DOTENV_SECRET = try(filebase64("${local.project}/.env"), "") } : {},
+    ) : "${name}=${value}"
   ])
   init                  = true
   restart               = "unless-stopped"

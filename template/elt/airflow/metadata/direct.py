@@ -64,10 +64,10 @@ class DirectMetadata(Metadata):
     def runs(self) -> list[Run]:
         return _runs(_select("DagRun", RUN))
 
-    def last_run(self, dag_id: str) -> Run | None:
+    def last_runs(self, dag_id: str, most: int) -> list[Run]:
         end = _model("DagRun").end_date
         ended = _select("DagRun", RUN, dag_id=dag_id).where(end.is_not(None))
-        return next(iter(_runs(ended.order_by(end.desc()).limit(1))), None)
+        return _runs(ended.order_by(end.desc()).limit(most))
 
     def retrying_runs(self) -> list[Run]:
         task, run = _model("TaskInstance"), _model("DagRun")
@@ -146,6 +146,13 @@ def last_runs_in_sqlite(file: Path) -> list[tuple[Any, ...]] | None:
     with closing(sqlite3.connect(file, timeout=60)) as db:
         rows = db.execute(query).fetchall()
         return None if db.execute(troubled).fetchall() or "failed" in (r[3] for r in rows) else rows
+
+
+def run_times_in_sqlite(file: Path, dag_id: str, most: int) -> list[tuple[str, str, str]]:
+    """State, start and end, as of `Metadata.last_runs`."""
+    query = "select state, start_date, end_date from dag_run where dag_id = ? and end_date >= start_date order by end_date desc limit ?"
+    with closing(sqlite3.connect(file, timeout=60)) as db:
+        return db.execute(query, [dag_id, most]).fetchall()
 
 
 def _model(name: str) -> Any:

@@ -28,6 +28,7 @@ class Run(msgspec.Struct):
     state: str
     conf: dict[str, Any] | None
     run_after: datetime
+    start_date: datetime | None
     end_date: datetime | None
     data_interval_start: datetime | None
     data_interval_end: datetime | None
@@ -111,11 +112,11 @@ class Metadata:
     def runs(self) -> list[Run]:
         return msgspec.convert(list(self._api.each(f"dags/{ALL}/dagRuns", "dag_runs")), list[Run])
 
-    def last_run(self, dag_id: str) -> Run | None:
-        """The one that ended last."""
+    def last_runs(self, dag_id: str, most: int) -> list[Run]:
+        """Those that ended last, the latest first."""
         path, ended = _path("dags", dag_id, "dagRuns"), ["success", "failed"]
-        page = self._api.call("GET", path, state=ended, order_by="-end_date", limit=1)
-        return msgspec.convert(page["dag_runs"][0], Run) if page and page["dag_runs"] else None
+        page = self._api.call("GET", path, state=ended, order_by="-end_date", limit=most)
+        return msgspec.convert(page["dag_runs"], list[Run]) if page else []
 
     def retrying_runs(self) -> list[Run]:
         """Active runs with a task that has failed, and waits for its next try or is in it."""

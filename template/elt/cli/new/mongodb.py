@@ -45,8 +45,7 @@ def survey(name: str, request: Request, options: dict[str, Any], folder: Path) -
             collection = server.collection(database, given)
             (own := folder / table).mkdir()
             file = server.sample(database, collection, own / "documents.bson", SAMPLE_DOCUMENTS)
-            fields = columns.learn(columns.documents(file), {}) or {ID: columns.Field(ID)}
-            typed = columns.write(columns.documents(file), fields, own / "documents.parquet")
+            fields = columns.convert(file, typed := own / "documents.parquet", {})
             how = options_among(table, tables, options)
             converted = readers.file_to_parquet(typed, how)
             found = Survey(

@@ -17,7 +17,7 @@ import pyarrow as pa
 
 from elt import notices, readers, warehouse
 from elt.errors import BadKey, MassDelete, Option, Refused
-from elt.lake import private_columns, state
+from elt.lake import activity, private_columns, state
 from elt.lake.row_sets import RowSets
 from elt.migrations import synced_tables
 from elt.pipeline.sync.commits import Entries
@@ -29,8 +29,9 @@ from elt.ref import Synced
 from elt.tables import losses, schema
 from elt.tables.checkpoint import Checkpoint
 from elt.tables.names import DELETED
-from elt.tables.partitions import numbered
+from elt.tables.partitions import numbered, of_shard
 from elt.warehouse import earlier_loads
+from elt.warehouse.ledger import rows_of
 
 SMALL_BYTES = 2**26
 P = TypeVar("P", bound=msgspec.Struct)
@@ -59,6 +60,7 @@ class Changelog(Partitions):
         self.reached = ""  # for the run's output, such as a cursor's value
         self._may_repeat = self._is_proven_now = False
         self._hashed: dict[str, bool] = {}
+        self._filled = activity.Filled()
         self.source_columns: set[str] = set()  # that it is known to have now
         self._checked: set[str] = set()  # for their hashes
         self._texts: set[str] = set()  # that this run has read as text
@@ -67,7 +69,7 @@ class Changelog(Partitions):
         self._has_same_key = found.key == self.key
         # The key by which the table was loaded, if the DAG now names another.
         self.old_key = None if self._has_same_key or found == Checkpoint() else found.key
-        self.was_full = self.is_full
+        self.was_full, self._was_empty = self.is_full, not self.ledger
         self.checkpoint = replace(Checkpoint() if self.is_full else found, key=self.key)
 
     @property
@@ -112,6 +114,22 @@ class Changelog(Partitions):
         state.change(self.table, edit)
         if self.shard:
             state.change(self.table, edit_own, self.shard)
+
+    def note_activity(self) -> None:
+        """After `end`."""
+        if not (self.changed or self.deleted):
+            return
+        # The ledger counts the rows of all shards together.
+        rows = (
+            None
+            if self.shard and self.key
+            else rows_of(of_shard(warehouse.entries(self.table), self.shard).values())
+        )
+        counts, is_whole = (self.changed, self.deleted), self.was_full or self._was_empty
+        unusual = activity.note_sync(
+            self.table, self.shard, counts, rows, self._filled, is_whole=is_whole
+        )
+        self.changes += [f"warning: this load {each}" for each in unusual]
 
     def is_proof_due(self, every: timedelta | None) -> bool:
         """A run that comes a little early counts, or a daily proof would be made every other day."""
@@ -318,6 +336,7 @@ class Changelog(Partitions):
         if last and not (rows or for_its_columns):
             return
         deleted = FileColumns(file).count(DELETED)
+        self._filled.add(FileColumns(file))
         if self.appended is not None:
             self.appended.append(file)
         if last and (

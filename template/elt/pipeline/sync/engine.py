@@ -105,6 +105,7 @@ class _Copy:
                 if self.history:
                     self.log.changes += self.history.load()
                 self.log.end(self.table.described())
+                self.log.note_activity()
         finally:
             self.log.sets.free(keep=())
         return self.log.result()

@@ -141,7 +141,11 @@ class History:
         )
         ((count, last),) = self.sets.db.execute(query).fetchall()
         at = datetime.fromtimestamp(0, UTC) + last * TICK if last else None
-        doubt = Doubt(at, "one of its loads was taken back", is_certain=True) if at else None
+        doubt = (
+            Doubt(at, "one of its loads was taken back, or the lake was lost", is_certain=True)
+            if at
+            else None
+        )
         return Position(at=at, versions=count, doubt=doubt)
 
     def _doubt(self, before: Position) -> Doubt | None:

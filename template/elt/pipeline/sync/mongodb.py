@@ -1,6 +1,6 @@
 """MongoDB's collections as a sync's source. A run reads all documents, or those that a change stream names."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
 from tempfile import mkdtemp
@@ -23,8 +23,8 @@ from elt.tables import names
 extras.need("mongodb")
 
 from elt.sources.mongodb import changes, columns  # noqa: E402
-from elt.sources.mongodb.columns import Field, Fields  # noqa: E402
-from elt.sources.mongodb.server import MongoDB, with_ids  # noqa: E402
+from elt.sources.mongodb.columns import Fields  # noqa: E402
+from elt.sources.mongodb.server import MongoDB, framed, with_ids  # noqa: E402
 
 IDS_IN_A_QUERY = 10_000
 
@@ -98,7 +98,7 @@ class Documents(Table[Position]):
         super().__init__(
             plan.keys[name],
             options_among(name, plan.tables, source.how.reading),
-            f"{plan.conn_id}: {self.database}.{self.collection.name}",
+            f"{self.database}.{self.collection.name} on {plan.conn_id}",
             deletes=source.how.deletes or not plan.keys[name],
         )
         # A sharded cluster does not see to it that each `_id` is there once.
@@ -106,7 +106,7 @@ class Documents(Table[Position]):
         self.follows_log = source.how.log and self.has_own_key and bool(self.collection.id)
 
     def everything(self) -> Path:
-        return self._typed(file := self._read({}), columns.learn(columns.documents(file), {}))
+        return self._typed(self._read({}), {})[0]
 
     def changes(self, log: Changelog, since: Position) -> Position | None:
         place = self.server, self.database, self.collection
@@ -118,27 +118,26 @@ class Documents(Table[Position]):
         file = self._read(
             *(with_ids(ids[n : n + IDS_IN_A_QUERY]) for n in range(0, len(ids), IDS_IN_A_QUERY))
         )
-        fields = columns.learn(columns.documents(file), since.fields)
         for document in (each for batch in columns.documents(file) for each in batch):
             found.ids.pop(changes.encoded(document[ID]), None)
-        gone = [[{ID: each} for each in found.ids.values()]]
-        known = since.fields | fields | columns.learn(gone, since.fields | fields)
+        known = since.fields | columns.learn(
+            [[{ID: each} for each in found.ids.values()]], since.fields
+        )
+        rows, known = self._typed(file, known, wanted=known)
         if _respelled(known, since.fields):
             return None
         if found.ids and self.deletes:
-            keys = columns.write(gone, {ID: known[ID]}, self._new_file(".parquet"))
-            log.append(log.sets.as_deleted(log.latest(keys)))
-        if fields:
-            log.append(log.latest(self._typed(file, known)))
+            (gone := self._new_file()).write_bytes(framed(b"".join(found.ids)))
+            log.append(log.sets.as_deleted(log.latest(self._typed(gone, known)[0])))
+        log.append(log.latest(rows))
         return Position(known, since.rows, found.position)
 
     def make_equal(self, log: Changelog, since: Position) -> Position:
         place = self.server, self.database, self.collection
         stream = changes.now(*place) if self.follows_log else []
-        fields = columns.learn(columns.documents(read := self._read({})), since.fields)
+        typed, fields = self._typed(self._read({}), since.fields)
         if respelled := _respelled(fields, since.fields):
             self.read_again(log, f"{', '.join(respelled):.200} has values of a new type")
-        typed = self._typed(read, fields)
         file = (
             log.latest(typed)
             if self.has_own_key
@@ -150,21 +149,27 @@ class Documents(Table[Position]):
         return Position(since.fields | fields, rows, stream)
 
     def _read(self, *filters: Mapping[str, Any]) -> Path:
-        file = self._new_file(".bson")
+        file = self._new_file()
         for where in filters:
             self.server.save(self.database, self.collection.name, file, where)
         self.server.check_still_there(self.database, self.collection)
         return file
 
-    def _typed(self, file: Path, fields: Fields) -> Path:
-        fields = fields or {name: Field(name) for name in self.key or [ID]}
-        typed = columns.write(columns.documents(file), fields, file.with_suffix(".parquet"))
+    def _typed(
+        self, file: Path, known: Fields, wanted: Collection[str] = ()
+    ) -> tuple[Path, Fields]:
+        fields = columns.convert(file, typed := file.with_suffix(".parquet"), known, wanted=wanted)
         file.unlink()
-        return typed
+        return typed, fields
 
-    def _new_file(self, suffix: str) -> Path:
-        return Path(mkdtemp(dir=self.source.folder), f"documents{suffix}")
+    def _new_file(self) -> Path:
+        return Path(mkdtemp(dir=self.source.folder), "documents.bson")
 
 
 def _respelled(now: Fields, before: Fields) -> list[str]:
-    return [c for c, field in now.items() if c in before and field.is_respelled_from(before[c])]
+    """The columns whose stored rows must be read again."""
+    return [
+        c
+        for c, field in now.items()
+        if c in before and before[c].kinds and not field.is_spelled_as(before[c])
+    ]

@@ -7,13 +7,15 @@ JSON if any was a document or an array. The column `FIELD__type` then names each
 import base64
 import json
 import math
+import pickle
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
 from datetime import datetime
-from decimal import Decimal
 from itertools import chain
 from pathlib import Path
+from tempfile import TemporaryFile
 from types import NoneType
 from typing import Any
 from uuid import UUID
@@ -23,6 +25,7 @@ import msgspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 from bson import Binary, DBRef, Decimal128, Int64, ObjectId, json_util
+from bson.codec_options import DatetimeConversion
 from bson.errors import InvalidBSON
 from msgspec import Struct
 
@@ -31,7 +34,7 @@ from elt.sources.mongodb import ID
 from elt.sources.mongodb.server import CODEC
 from elt.tables import names, schema
 
-BATCH_BYTES = 4 * 2**20
+PLAIN_DATES = CODEC.with_options(tzinfo=None, datetime_conversion=DatetimeConversion.DATETIME)
 TYPE_SUFFIX = "__type"
 KINDS = {  # as MongoDB's `$type` names them. A few are told apart by their value.
     str: "string",
@@ -108,72 +111,108 @@ class Field(Struct, frozen=True):
         if kinds & WHOLE:
             whole = [value for value in values if type(value) in (int, Int64)]
             digits = max(digits, len(str(max(max(whole), -min(whole)))))
-        for number in (
-            (v.to_decimal() for v in values if type(v) is Decimal128) if "decimal" in kinds else ()
-        ):
-            exponent = number.as_tuple().exponent
-            if isinstance(exponent, int):
-                digits, scale = max(digits, number.adjusted() + 1), max(scale, -exponent)
-            else:  # NaN or infinite, which only text holds
-                digits = schema.MAX_DIGITS + 1
+        if "decimal" in kinds:
+            parts = [_parts(value) for value in values if type(value) is Decimal128]
+            digits = max(digits, *(len(str(abs(number))) + exponent for number, exponent in parts))
+            scale = max(scale, *(-exponent for _, exponent in parts))
         return Field(self.spelled, self.kinds | kinds, digits, scale)
 
-    def is_respelled_from(self, old: "Field") -> bool:
-        """Then the rows that were stored as `old` must be read again."""
-        return bool(old.kinds) and (self.exact_type, self.type) != (old.exact_type, old.type)
+    def is_spelled_as(self, old: "Field") -> bool:
+        return (self.exact_type, self.type) == (old.exact_type, old.type)
 
 
 Fields = dict[str, Field]  # by column
+Batch = list[dict[str, Any]]
+Columns = dict[str, tuple[str, list[Any]]]  # each with its field's name, and its values
 
 
-def documents(file: Path) -> Iterator[list[dict[str, Any]]]:
-    """In batches, from a file of BSON."""
+def documents(file: Path) -> Iterator[Batch]:
+    """From a file that `MongoDB.save` has written."""
+    return map(_decoded, _raw_batches(file))
+
+
+def _raw_batches(file: Path) -> Iterator[bytes]:
     with file.open("rb") as stream:
-        batch, size = list[bytes](), 0
-        while (head := stream.read(4)) or batch:
-            if head:
-                size += (length := int.from_bytes(head, "little"))
-                batch.append(head + stream.read(length - 4))
-            if size >= BATCH_BYTES or not head:
-                try:
-                    yield bson.decode_all(b"".join(batch), CODEC)
-                except InvalidBSON:
-                    raise Refused(
-                        "A document has text that is not UTF-8, or is nested without end. Mend it in the source."
-                    ) from None
-                batch, size = [], 0
+        while head := stream.read(4):
+            yield stream.read(int.from_bytes(head, "little"))
 
 
-def learn(batches: Iterable[list[dict[str, Any]]], known: Mapping[str, Field]) -> Fields:
+def _decoded(batch: bytes) -> Batch:
+    try:
+        with suppress(InvalidBSON):  # this is faster, but takes no date outside Python's years
+            return bson.decode_all(batch, PLAIN_DATES)
+        return bson.decode_all(batch, CODEC)
+    except InvalidBSON:
+        raise Refused(
+            "A document has text that is not UTF-8, or is nested without end. Mend it in the source."
+        ) from None
+
+
+def learn(batches: Iterable[Batch], known: Mapping[str, Field]) -> Fields:
     """The fields of these documents, each with what it was known to have held."""
     found: Fields = {}
     for batch in batches:
-        for column, (spelled, values) in _by_column(batch).items():
-            field = found.get(column) or known.get(column) or Field(spelled)
-            found[column] = field.with_values(values)
-        names.check_width(len(found))
+        _learn(_by_column(batch), found, known)
     return found
 
 
-def write(batches: Iterable[list[dict[str, Any]]], fields: Fields, target: Path) -> Path:
+def _learn(columns: Columns, found: Fields, known: Mapping[str, Field]) -> None:
+    for column, (spelled, values) in columns.items():
+        found[column] = (found.get(column) or known.get(column) or Field(spelled)).with_values(
+            values
+        )
+    names.check_width(len(found))
+
+
+def convert(
+    file: Path, target: Path, known: Mapping[str, Field], *, wanted: Collection[str] = ()
+) -> Fields:
+    """From BSON to Parquet. Returns its fields: those of the documents, and the `wanted` ones.
+
+    Each batch is typed by what is known so far. Only one that a later document outdates is decoded again.
+    """
+    fields = {column: known.get(column) or Field(column) for column in wanted}
+    with TemporaryFile(dir=target.parent) as spill:
+        for batch in documents(file):
+            _learn(columns := _by_column(batch), fields, known)
+            typed = {
+                c: (fields[c], _arrays(values, fields[c])) for c, (_, values) in columns.items()
+            }
+            pickle.dump((len(batch), typed), spill)
+        spill.seek(0)
+        fields = fields or {ID: Field(ID)}
+        with pq.ParquetWriter(target, layout := _layout(fields)) as writer:
+            for raw in _raw_batches(file):
+                rows, typed = pickle.load(spill)
+                if outdated := [
+                    c for c, (then, _) in typed.items() if not fields[c].is_spelled_as(then)
+                ]:
+                    columns = _by_column(_decoded(raw))
+                    typed |= {c: (fields[c], _arrays(columns[c][1], fields[c])) for c in outdated}
+                arrays = (
+                    typed[c][1] if c in typed else _arrays([None] * rows, fields[c]) for c in fields
+                )
+                writer.write_batch(
+                    pa.record_batch(list(chain.from_iterable(arrays)), schema=layout)
+                )
+    return fields
+
+
+def _layout(fields: Fields) -> pa.Schema:
     typed: dict[str, pa.DataType] = {}
     for field in fields.values():
         typed[field.spelled] = _arrow(field.type)
         if not field.exact_type:
             typed[field.spelled + TYPE_SUFFIX] = pa.string()
-    with pq.ParquetWriter(target, layout := pa.schema(typed)) as writer:
-        for batch in batches:
-            has, arrays = _by_column(batch), []
-            for column, field in fields.items():
-                values = has[column][1] if column in has else [None] * len(batch)
-                arrays.append(_array(values, field))
-                if not field.exact_type:
-                    arrays.append(pa.array(_each(_kind, values), pa.string()))
-            writer.write_batch(pa.record_batch(arrays, schema=layout))
-    return target
+    return pa.schema(typed)
 
 
-def _by_column(batch: list[dict[str, Any]]) -> dict[str, tuple[str, list[Any]]]:
+def _arrays(values: list[Any], field: Field) -> list[pa.Array]:
+    kinds = [] if field.exact_type else [pa.array(_each(_kind, values), pa.string())]
+    return [_array(values, field), *kinds]
+
+
+def _by_column(batch: Batch) -> Columns:
     """`Name` and `name` are one column. A document that has both gives an object with both."""
     spellings = defaultdict[str, list[str]](list)
     for name in dict.fromkeys(chain.from_iterable(batch)):
@@ -201,8 +240,24 @@ def _array(values: list[Any], field: Field) -> pa.Array:
         is_id = field.spelled == ID
         values = _each(str if field.kinds == {"objectId"} else _id_text if is_id else _text, values)
     elif kind.kind == "decimal":
-        values = _each(lambda v: v.to_decimal() if type(v) is Decimal128 else Decimal(v), values)
+        parts = (v if v is None else _parts(v) for v in values)
+        scaled = [
+            p and (p[0] * 10 ** (p[1] + kind.scale)).to_bytes(16, "little", signed=True)
+            for p in parts
+        ]
+        return pa.array(scaled, pa.binary(16)).view(_arrow(kind))
     return pa.array(values, _arrow(kind))
+
+
+def _parts(number: Any) -> tuple[int, int]:
+    """Its digits and its exponent, as IEEE 754 lays them out. The driver's own way takes ten times as long."""
+    if type(number) is not Decimal128:
+        return int(number), 0
+    bits = int.from_bytes(number.bid, "little")
+    if bits >> 125 & 3 == 3:  # NaN or infinite, which only text holds
+        return 1, 2 * schema.MAX_DIGITS
+    digits = bits & (2**113 - 1)
+    return -digits if bits >> 127 else digits, (bits >> 113 & 0x3FFF) - 6176
 
 
 def _arrow(kind: schema.Type) -> pa.DataType:

@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 CODEC: CodecOptions[dict[str, Any]] = CodecOptions(
     tz_aware=True, datetime_conversion=DatetimeConversion.DATETIME_AUTO
 )
+PART_BYTES = 2**21  # that are decoded at once
 NOT_ALLOWED = (13, 18)  # the server's codes for a lacking right and a wrong password
 NO_SNAPSHOT = (72, 239, 246)  # not for this collection, too old, or from before a migration
 CUT_SHORT = (43, 175, 237)  # a drop or a failover has ended the cursor
@@ -39,6 +40,7 @@ class MongoDB:
     def __init__(self, conn_id: str) -> None:
         self.conn_id, self.connection = conn_id, (given := connections.get(conn_id))
         self.session: Any = None
+        self.last_count = 0  # of the documents that were saved last
         self.moment: bson.Timestamp | None = None
         self.collections = cache(self._collections)
         options: dict[str, Any] = {
@@ -138,7 +140,7 @@ class MongoDB:
     def sample(self, database: str, collection: Collection, file: Path, size: int) -> Path:
         """Of a large collection both ends, since an application's documents change over the years."""
         self.save(database, collection.name, file, {}, limit=size)
-        if collection.id and _count(file.read_bytes()) == size:
+        if collection.id and self.last_count == size:
             self.save(database, collection.name, file, {}, limit=size, sort=[("$natural", -1)])
         return file
 
@@ -152,11 +154,14 @@ class MongoDB:
 
         def copy(session: Any) -> None:
             stream.truncate(start)
+            self.last_count = 0
             batches = source.find_raw_batches(where, session=session, **how)
             with batches, notices.progress(f"{database}.{name}") as advance:
                 for batch in batches:
-                    stream.write(batch)
-                    advance(_count(batch))
+                    for part, count in _in_parts(batch):
+                        stream.write(framed(part))
+                        advance(count)
+                        self.last_count += count
 
         with file.open("ab") as stream, self.explained():
             start = stream.tell()
@@ -188,12 +193,19 @@ def with_ids(ids: list[Any]) -> dict[str, Any]:
     return {ID: {"$in": ids}}
 
 
-def _count(batch: bytes) -> int:
-    """Each document begins with its length."""
-    count = at = 0
+def framed(documents: bytes) -> bytes:
+    """As `columns.py` reads them."""
+    return len(documents).to_bytes(4, "little") + documents
+
+
+def _in_parts(batch: bytes) -> Iterator[tuple[bytes, int]]:
+    """Each with its number of documents, which begin with their length."""
+    start = at = count = 0
     while at < len(batch):
         count, at = count + 1, at + int.from_bytes(batch[at : at + 4], "little")
-    return count
+        if at - start >= PART_BYTES or at == len(batch):
+            yield batch[start:at], count
+            start, count = at, 0
 
 
 def _id_of(listed: Mapping[str, Any]) -> str:

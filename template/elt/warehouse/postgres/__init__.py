@@ -7,6 +7,8 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
 
 import psycopg
 
@@ -101,6 +103,50 @@ class Postgres(Warehouse):
             with cursor:
                 yield [column.name for column in cursor.description or ()], iter(cursor)
 
+    def column_types(self, relation: str) -> list[str]:
+        own = (
+            f"attrelid = {DIALECT.literal(relation)}::regclass and attnum > 0 and not attisdropped"
+        )
+        with self.read() as session:
+            query = f"select format_type(atttypid, atttypmod) from pg_attribute where {own} order by attnum"
+            return [kind for (kind,) in session.execute(query)]
+
+    @contextmanager
+    def rows(self, sql: str) -> Iterator[Any]:
+        from elt.sources.database import Rows  # it reads in bulk, and keeps each digit
+
+        yield Rows("warehouse", sql)
+
+    def unload(self, relation: str, file: Path, file_format: str) -> int | None:
+        if file_format == "parquet":
+            return None
+        columns = zip(
+            map(DIALECT.exact, self.column_names(relation)),
+            self.column_types(relation),
+            strict=True,
+        )
+        values = (f"{_spelled(name, kind, file_format)} as {name}" for name, kind in columns)
+        query, how = f"select {', '.join(values)} from {relation}", "header"
+        if file_format == "jsonl":  # JSON has neither of these characters, so nothing is quoted
+            query, how = (
+                f"select row_to_json(_elt_row) from ({query}) as _elt_row",
+                r"quote e'\x01', delimiter e'\x02'",
+            )
+        with (
+            self._connect() as db,
+            db.transaction(force_rollback=True),
+            file.open("wb", 2**20) as stream,
+        ):
+            db.execute(
+                "set transaction read only; set local timezone = 'UTC'; set local datestyle = 'ISO'"
+            )
+            db.execute("set local extra_float_digits = 1; set local bytea_output = 'hex'")
+            with (cursor := db.cursor()).copy(
+                f"copy ({query}) to stdout (format csv, {how})".encode()
+            ) as copy:
+                stream.writelines(copy)
+            return cursor.rowcount
+
     @contextmanager
     def read(self) -> Iterator[Reader]:
         with (
@@ -161,6 +207,12 @@ class Postgres(Warehouse):
             psycopg.connect(address, autocommit=True, prepare_threshold=None) as db,
         ):
             yield db
+
+
+def _spelled(column: str, kind: str, file_format: str) -> str:
+    if kind == "json" and file_format == "jsonl":  # it may have line breaks
+        return f"{column}::jsonb"
+    return f"to_json({column})" if kind == "boolean" or kind.endswith("[]") else column
 
 
 WAREHOUSE = Postgres
