@@ -18,9 +18,9 @@ nav:
   - Home: index.md
   - Learn: [concepts.md, tutorial.md, second-week.md]
   - Choose: [questions.md, passing-data.md, pools.md, alternatives.md]
-  - Load: [sources.md, files.md, loading.md, databases.md, changing-sources.md, apis.md, schedules.md]
-  - Model: [models.md, team.md]
-  - Operate: [operating.md, erasing.md, troubleshooting.md, updating.md, changelog.md]
+  - Load: [sources.md, files.md, loading.md, databases.md, changing-sources.md, mongodb.md, apis.md, singer.md, schedules.md]
+  - Model: [models.md, team.md, exporting.md]
+  - Operate: [operating.md, monitoring.md, recovery.md, erasing.md, troubleshooting.md, updating.md, changelog.md]
   - Deploy:
       - stack.md
       - production.md

@@ -17,6 +17,7 @@ from benchmarks import (
     pools,
     reading,
     runs,
+    sending,
     tpch,
 )
 from benchmarks.harness import Bench
@@ -54,6 +55,9 @@ PARTS: dict[str, Callable[[Bench], None]] = {
     "shards": changing.shards,
     "row-history": changing.history,
     "lineage": building.lineage,
+    "export": sending.export,
+    "backup": sending.backup,
+    "scrape": sending.scrape,
     "demo": runs.demo,
     "pools": pools.light_dag_under_a_flood,
 }

@@ -53,7 +53,8 @@ def test_each_backup_that_is_taken_during_runs_is_one_that_a_run_goes_on_from(
     finally:
         done.set()
         taking.join()
-    assert len(listed := vault().backups()) > 1
+    listed = vault().backups()
+    assert len(listed) > 1
     for name in listed[:6]:
         put_back(vault(), name, home)
         list(map(restore, lake.contents()))

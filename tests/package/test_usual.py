@@ -5,12 +5,13 @@ from datetime import UTC, datetime, timedelta
 
 import pyarrow as pa
 import pytest
+from projects import REPOSITORY
 from servers import alert_server
 from source_under_test import sync_table
 
 from elt.health import report, unusual
 from elt.lake import activity
-from elt.project import current_project
+from elt.project import Project
 from elt.tables.usual import Change, unusual_counts
 
 MONDAY = datetime(2024, 1, 1, tzinfo=UTC)
@@ -68,7 +69,7 @@ def test_it_knows_weekdays():
 
 
 def problems():
-    return report.gather(current_project(), None, [], [], None)["problems"]
+    return report.gather(Project(REPOSITORY / "template"), None, [], [], None)["problems"]
 
 
 def test_a_run_that_deletes_nearly_half_is_announced_once_and_stays_until_accepted(

@@ -33,7 +33,7 @@ def test_files_come_back_with_their_values_and_are_not_loaded_again(store_of, ho
     }
     store.load(rows, "2024-03")
     (tmp_path / "x.jsonl").write_text('{"a": 2, "e": {"f": [1, "é"]}}')
-    warehouse.load(lake.fetch(tmp_path / "x.jsonl", table="t", partition="2024-04"))
+    warehouse.load(lake.fetch(tmp_path / "x.jsonl", table="t", partition="2024-04", force=True))
     times = {name: entry.loaded_at for name, entry in warehouse.entries("t").items()}
     lose_the_lake(home)
     first, second = (lake.read(ref).to_pydict() for ref in lake.contents())

@@ -5,6 +5,8 @@ Each stack loads a new month through its scheduler. The two tests at the end put
 
 import itertools
 import json
+import sqlite3
+from contextlib import closing
 from urllib.error import HTTPError
 
 import psycopg
@@ -13,7 +15,7 @@ import pytest
 from browsers import logged_in
 from playwright.sync_api import expect, sync_playwright
 from private_template import served
-from projects import CHOICES, code_blocks, commit, copy_template, run, wait_for
+from projects import CHOICES, commit, copy_template, run, wait_for
 from servers import GIT_TOKEN
 from stacks import Stack
 from warehouse_under_test import CLOUDS
@@ -109,14 +111,6 @@ def run_and_check(stack, executor):
     assert len(workers) == (2 if executor == "celery" else 0)
 
 
-def documented(word):
-    """The commands on the production page that have this word."""
-    lines = "".join(code_blocks("docs/production.md", "console")).splitlines()
-    commands = [line.removeprefix("uv run ") for line in lines if word in line]
-    assert commands
-    return "\n".join(commands)
-
-
 def test_each_pair_of_answers_occurs():
     bundled = CHOICES | {"warehouse": [kind for kind in CHOICES["warehouse"] if kind not in CLOUDS]}
     bundled["executor"] = ["local", "celery"]
@@ -209,14 +203,10 @@ def a_run_outlives_a_killed_worker_and_restarts_of_store_broker_and_scheduler(st
     assert "Filling up the DagBag" in json.dumps(log)
 
 
-def data_and_login_survive_down_and_a_backup(stack, tmp_path):
+def data_and_login_survive_down(stack):
     stack.elt("down")
     assert stack.containers() == []
     assert "The stack is not running" in stack.elt("sql", "--stack", "select 1", check=False).stderr
-    for volume in ("postgres", "lake", "airflow"):
-        name = f"{stack.name}_{volume}"
-        back_up, restore = documented("tar").replace("my-elt-1a2b3c_lake", name).splitlines()
-        run("bash", "-ec", f"{back_up}; docker volume rm {name}; {restore}", cwd=tmp_path)
     become(stack, 1)
     assert stack.as_admin("/api/v2/dags/nyc_taxi_elt/dagRuns")["total_entries"] == 2
 
@@ -448,6 +438,56 @@ def test_two_distant_stacks(stack):
 
 
 @pytest.mark.slow
+def test_a_backup_that_is_taken_during_runs_brings_a_lost_stack_back(stack, tmp_path):
+    def source(*statements):
+        with closing(sqlite3.connect(stack.path / "shop.db")) as db, db:
+            list(map(db.execute, statements))
+
+    source(
+        "create table people (id int primary key, tier text)",
+        "insert into people values (1, 'a'), (2, 'a')",
+    )
+    stack.set(AIRFLOW_CONN_SHOP=f"'{json.dumps({'conn_type': 'sqlite', 'host': 'shop.db'})}'")
+    stack.elt("new", "shop", "--from", "connection:shop", "--schema", "main", "--history")
+    stack.elt("up")
+    password = stack.elt("users", "add", "analyst").stdout.split()[-1]
+    stack.elt("run", "shop", "--stack")
+    source("update people set tier = 'b' where id = 1")
+    stack.elt("run", "shop", "--stack")
+    stack.elt(*next_month(stack))
+    with stack.start(*(second := next_month(stack))) as running:
+        while running.poll() is None:
+            stack.elt("backup", tmp_path / "backups", "--stack")
+        assert running.returncode == 0, running.stdout.read()
+    during = sorted(file.stem for file in tmp_path.glob("backups/backups/*"))
+    history = (
+        "select id, tier, _valid_from, _valid_to from staging.stg_shop_people_history order by 1, 2"
+    )
+    before, values = stack.sql(history, "--stack"), stack.values()
+    stack.elt("export", "daily_trips", "--stack", "--to", tmp_path / "trips.csv")
+    assert len((tmp_path / "trips.csv").read_text().splitlines()) > 50
+
+    stack.elt("down", "--volumes")
+    run("docker", "rmi", stack.name)
+    stack.write(".env", f"ELT_IMAGE={IMAGE}\nELT_PORT={values['ELT_PORT']}\n")
+    restore = ("restore", tmp_path / "backups", "--stack", "--at", during[len(during) // 2])
+    stack.elt(*restore, ELT_BACKUP_KEY=values["ELT_BACKUP_KEY"])
+    assert "has a stack already" in stack.elt(*restore, check=False).stderr
+    assert len(before) == 3 and stack.sql(history, "--stack") == before
+    assert stack.as_admin("/api/v2/dags/shop/dagRuns")["total_entries"] == 2
+    stack.token = ""
+    assert stack.call("/auth/token", {"username": "analyst", "password": password})["access_token"]
+    source("update people set tier = 'c' where id = 2")
+    assert "1 row new or changed" in stack.elt("run", "shop", "--stack").stdout
+    wait_for(
+        lambda: stack.metadata("select count(*) from dag_run where state = 'running'") == ["0"],
+        "the run that was cut short",
+    )
+    stack.elt(*second)
+    check_marts(stack)
+
+
+@pytest.mark.slow
 def test_six_stacks(stack, make_project, tmp_path):
     celery_and_postgres_under_compose(stack)
     nothing_lets_a_stranger_in(stack)
@@ -455,7 +495,7 @@ def test_six_stacks(stack, make_project, tmp_path):
     it_is_watched_and_repaired_from_outside(stack, tmp_path)
     a_second_project_gets_its_own_name_and_is_told_of_a_taken_port(stack, make_project)
     a_run_outlives_a_killed_worker_and_restarts_of_store_broker_and_scheduler(stack)
-    data_and_login_survive_down_and_a_backup(stack, tmp_path)
+    data_and_login_survive_down(stack)
     a_local_run_survives_its_scheduler(stack)
     with_an_outside_lake_the_bundled_store_is_not_started(stack)
     a_new_warehouse_is_filled_from_the_lake(stack)

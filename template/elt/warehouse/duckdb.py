@@ -288,7 +288,7 @@ class DuckDB(Warehouse):
     @contextmanager
     def rows(self, sql: str) -> Iterator[Any]:
         with closing(self._open(read_only=True)) as db:
-            yield db.execute("set timezone = 'UTC'").execute(sql).to_arrow_reader(20_000)
+            yield db.execute("set timezone = 'UTC'").sql(sql).to_arrow_reader(20_000)
 
     def unload(self, relation: str, file: Path, file_format: str) -> int:
         with closing(self._open(read_only=True)) as db:
