@@ -16,7 +16,7 @@ select id, email, tier, cast(1.5 as numeric(4, 2)) as weight from {{ ref('stg_sh
 SNAPSHOT = """snapshots:
   - name: tiers
     relation: ref('stg_shop_people')
-    config: {unique_key: id, strategy: check, check_cols: [tier]}
+    config: {schema: snapshots, unique_key: id, strategy: check, check_cols: [tier]}
 """
 ALL = """select 'now', id, tier from staging.stg_shop_people union all select 'diary', id, tier || weight from marts.diary
 union all select 'history', id, tier from staging.stg_shop_people_history union all select 'snapshot', id, tier from snapshots.tiers order by 1, 2, 3"""
