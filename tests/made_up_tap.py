@@ -26,6 +26,7 @@ if made["rotates"]:
     json.dump(config | {"api_token": config["api_token"] + "+"}, open(sys.argv[sys.argv.index("--config") + 1], "w"))
 since = given("--state").get("since", "")
 print("Starting with", config, file=sys.stderr)
+print("GET /t?appid=hush-in-a-url", file=sys.stderr)
 print("a stray line")
 for record in sorted(made["records"], key=lambda each: each["updated_at"])[: made["stops_after"]]:
     if record["updated_at"] >= since:

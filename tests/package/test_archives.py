@@ -132,7 +132,7 @@ def test_a_file_that_gpg_has_encrypted_leaves_no_plain_copy(read, gpg, home, mon
         read(sealed)
     connect(private_key=key, signer=gpg("--armor", "--export", "bank@").decode())
     assert read(signed, drop_columns=["card"]) == {"id": [1]}
-    with pytest.raises(Refused, match="cannot be decrypted"):
+    with pytest.raises(Refused, match="is not signed"):
         read(sealed)
     connect()
     assert read(gpg("--symmetric", given=b"id\n2\n")) == {"id": [2]} and len(lake.contents()) == 1

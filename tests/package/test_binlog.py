@@ -157,6 +157,25 @@ def test_the_history_has_each_commit_with_values_as_the_table_has_them(source, s
     )
 
 
+def test_no_version_is_pieced_together_over_one_that_cannot_be_read(source, store_of):
+    store = store_of("duckdb")
+    source(
+        "create table s (id int primary key, v time(3), n int)",
+        "insert into s values (1, '-10:00:00.5', 0)",
+    )
+    run(log=True, types={"v": "text"})
+    source(
+        "update s set v = '-00:00:01.25'",
+        "set session binlog_row_image = minimal",
+        "update s set n = 1",
+    )
+    run(log=True, types={"v": "text"})
+    assert [row[1:3] for row in versions(store, "id, left(v, 3), n")] == [
+        ("-10", 0),
+        ("-00", 1),
+    ] and gaps(store)
+
+
 def test_a_user_who_may_not_read_the_log_is_given_the_sql(source_of, store_of, monkeypatch):
     source, store = filled(source_of("mysql9")), store_of("duckdb")
     user = source.connection.schema

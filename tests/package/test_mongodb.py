@@ -15,8 +15,10 @@ from test_sync import Killed, kill_after, small  # noqa: F401
 from tiers import quick_first
 
 from elt import Refused
-from elt.lake import state
+from elt.lake import erasures, state
+from elt.pipeline import undo
 from elt.pipeline.sync import DatabaseSync, checking, engine
+from elt.readers.erasure import rule_for
 
 OID, AT = ObjectId("65e1a0000000000000000001"), datetime(2024, 3, 1, 10, 0, 0, 123000, UTC)
 KEY = UUID("00000000-0000-4000-8000-000000000001")
@@ -122,6 +124,30 @@ def test_what_the_stream_cannot_vouch_for_is_compared(mongo_of, store_of):
     with pytest.raises(Refused, match="has no collection"):
         sync(log=True)
     assert len(latest(store, "_id", order="")) == 39
+
+
+def test_a_reserved_name_an_undo_and_two_spellings_of_an_erased_field(mongo_of, store_of):
+    source, store, rule = (
+        mongo_of("lone_mongo").s,
+        store_of("duckdb"),
+        rule_for(["mail"], ["a@b.c"]),
+    )
+    erasures.change(
+        lambda known: known.entries.append(erasures.Entry("t", ["mail"], {*rule.digests}))
+    )
+    source.insert_many(
+        [
+            {"_id": 1, "n": 1, "_partition": "p", "mail": "x"},
+            {"_id": 2, "mail": "a@b.c", "Mail": "y"},
+        ]
+    )
+    sync()
+    source.insert_many([{"_id": 3, "n": "one"}, {"_id": 4, "mail": "a@b.c"}])
+    sync(), undo.plan("t", None).run(), sync()
+    assert latest(store, "_id, n, _partition_", order="order by 1") == [
+        (1, "1", "p"),
+        (3, "one", None),
+    ]
 
 
 def test_a_lone_server_has_no_log(mongo_of, store_of):

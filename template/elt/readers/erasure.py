@@ -46,11 +46,19 @@ class Rule:
         return pc.and_(pc.fill_null(is_own, False), self._has_a_value(batch))
 
     def _has_a_value(self, batch: Any) -> pa.Array:
-        if (name := self.columns[0]) in batch.column_names:
-            return self._among(joined(batch, self.columns))
-        column, *path = name.split(".")
+        if (name := self.columns[0]) not in batch.column_names:
+            return self._has_inside(batch, *name.split("."))
+        found = self._among(joined(batch, self.columns))
+        if batch[name].type == pa.json_() and not self.columns[1:]:
+            # A field of mixed types may be a list of such values, or an object of its spellings.
+            return reduce(
+                pc.or_, [found, self._has_inside(batch, name), self._has_inside(batch, name, name)]
+            )
+        return found
+
+    def _has_inside(self, batch: Any, column: str, *path: str) -> pa.Array:
         inside = pa.array(
-            [texts_at(text, path) for text in batch[column].cast(pa.string()).to_pylist()],
+            [texts_at(text, list(path)) for text in batch[column].cast(pa.string()).to_pylist()],
             pa.list_(pa.string()),
         )
         rows = pc.list_parent_indices(inside).filter(self._among(inside.flatten()))

@@ -72,8 +72,8 @@ def _shown(detected: dict[str, dict[str, Any]]) -> dict[str, dict[str, str]]:
                 before = found.setdefault(column, {}).setdefault(option, value)
                 if before != value and option in ("date_order", "decimal"):
                     raise Refused(
-                        f"In {name}, the column {column!r} has the {option.replace('_', ' ')} {value}, and in another part "
-                        f"{before}. So they are not one export. Load them apart, with ", Option("member"), ".",
+                        f"In {name}, the column {column!r} has the {option.replace('_', ' ')} {value!r}, and in another part "
+                        f"{before!r}. So they are not one export. Load them apart, with ", Option("member"), ".",
                     )  # fmt: skip
     return found
 
@@ -84,7 +84,7 @@ def _check_same_columns(files: dict[str, FileColumns]) -> None:
         if file.types.keys() != wanted.types.keys():
             raise Refused(
                 f"{name} has other columns than {first}. Choose the parts of one table with ", Option("member"),
-                ". If no part has a header, give ", Option("header_line", 0), ".",
+                ". Each part needs the header. If none has one, give ", Option("header_line", 0), ".",
             )  # fmt: skip
 
 

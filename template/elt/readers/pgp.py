@@ -72,10 +72,14 @@ def decrypted(file: Path, conn_id: str, folder: Path) -> Path:
             process.wait()
         finally:
             process.kill()
+    if process.returncode and "signature" in said.lower():
+        raise Refused(
+            f"It is not signed by the signer that the connection {conn_id} names. Ask the sender, or correct that key."
+        )
     if process.returncode:
         raise Refused(
-            f"It cannot be decrypted with the connection {conn_id} ({said:.300}). "
-            "Check the key and its password, or get the file again."
+            f"It cannot be decrypted with the connection {conn_id} ({said.replace(str(file), 'it'):.300}). "
+            "Check the key and its password, and that the file is whole and is PGP."
         )
     return target
 

@@ -103,8 +103,9 @@ def main(args: Namespace) -> int | None:
         and pools.source_pool(name) not in pools.declared()
     )
 
-    more = {project.root / path: text for path, text in found.files.items()}
-    files |= {path: text for path, text in more.items() if not path.exists()}
+    for given, text in found.files.items():  # the user may have begun these
+        (project.root / given).write_text(text, "utf-8")
+        print(f"Wrote {given}")
     for path, text in files.items():
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("x", encoding="utf-8") as file:

@@ -232,6 +232,7 @@ def _key(table: str, sample: list[bytes]) -> list[str]:
         "gid",
         "key",
         f"{own}_id",
+        f"{own}id",
         *(f for f in named if f.endswith("_id") and len(sample) > 1),
     ):
         for field in (each for each in named if each.lower() == name):

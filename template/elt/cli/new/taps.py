@@ -9,7 +9,7 @@ from typing import Any
 
 from elt import readers
 from elt.cli.new.survey import Request, Survey, check_private_names, survey_records
-from elt.errors import Option, Refused
+from elt.errors import EltError, Option, Refused
 from elt.masking import masked
 from elt.pipeline.sync import tap as syncing
 from elt.pipeline.sync.options import options_among
@@ -48,11 +48,25 @@ def survey(name: str, request: Request, options: dict[str, Any], folder: Path) -
         ) from None
     extras.add(project := current_project(), "singer")
     own, pins = project.root / pins_of(name), folder / Path(pins_of(name)).name
-    pins.write_text(own.read_text("utf-8") if own.exists() else environment.pin(package), "utf-8")
-    tap = syncing.tap_for(_command(package, environment.programs(pins)), name, pins)
+    wanted = f"{package}\n{own.read_text('utf-8') if own.exists() else ''}\n"
+    try:
+        tap = _started(name, package, wanted, pins)
+    except EltError as error:
+        if "pkg_resources" not in str(error):
+            raise
+        tap = _started(
+            name, package, f"{wanted}setuptools<81\n", pins
+        )  # many taps need it, and do not say so
     surveys = survey_streams(name, tap, request, options, folder)
     surveys[0].files = {pins_of(name): pins.read_text("utf-8")}
     return surveys
+
+
+def _started(name: str, package: str, wanted: str, pins: Path) -> Tap:
+    pins.write_text(environment.pin(wanted), "utf-8")
+    tap = syncing.tap_for(_command(package, environment.programs(pins)), name, pins)
+    tap.streams  # noqa: B018
+    return tap
 
 
 def survey_streams(

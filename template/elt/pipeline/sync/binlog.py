@@ -255,6 +255,7 @@ class BinaryLog(Log):
         rows = NumberedRows(
             reader.key, {given: column for column, given in read.items()}, read, read, present=()
         )
+        rows.has_missed_one = bool(found.doubt)
         rows.follow(self.spool.of(name), earlier.compared_at, spill=sets.new_file())
         files = [self._converted(reader, list(read.values()), part, sets) for part in rows.parts()]
         found.files = versions.committed(sets, files, rows.lacking, earlier.files, deletes=deletes)

@@ -8,6 +8,7 @@ from typing import Any
 
 from msgspec import Struct, structs
 
+from elt import warehouse
 from elt.errors import Missing, Refused
 from elt.lake import pipelines, state
 from elt.pipeline.sync import sparse
@@ -18,7 +19,7 @@ from elt.pipeline.sync.source import Run, Source, Table
 from elt.project import extras
 from elt.readers.columns import FileColumns
 from elt.sources.mongodb import ID
-from elt.tables import names
+from elt.tables import names, schema
 
 extras.need("mongodb")
 
@@ -136,13 +137,19 @@ class Documents(Table[Position]):
         place = self.server, self.database, self.collection
         stream = changes.now(*place) if self.follows_log else []
         typed, fields = self._typed(self._read({}), since.fields)
-        if respelled := _respelled(fields, since.fields):
-            self.read_again(log, f"{', '.join(respelled):.200} has values of a new type")
         file = (
             log.latest(typed)
             if self.has_own_key
             else log.sets.with_no_tombstones(log.convert(typed, is_unique=False))
         )
+        with warehouse.opened(log.table) as held:  # after an undo, only the table knows its types
+            unfit = (
+                schema.conflicts(held, FileColumns(file, held.dialect.column))
+                if held and not since.fields
+                else []
+            )
+        if respelled := _respelled(fields, since.fields) or unfit:
+            self.read_again(log, f"a new type has come in {', '.join(respelled):.200}")
         if rows := FileColumns(file).rows:
             sparse.note_gone_fields(log, file, share=0.5)
         log.make_equal(file, deletes=self.deletes)

@@ -57,6 +57,7 @@ class NumberedRows:
         self.key, self.stored, self.columns = key, stored, columns
         self.needed, self.present = {*needed}, present
         self.is_unclear, self.count = False, 0
+        self.has_missed_one = False  # of the table's changes
         self.lacking: versions.Lacking = {}
         self._open: dict[tuple[Any, ...], list[tuple[int, int, str]]] = defaultdict(list)
 
@@ -89,7 +90,10 @@ class NumberedRows:
         old_key, new_key = (tuple(row.get(column) for column in self.key) for row in (old, new))
         is_new_clear = written.new is None or (_is_whole(new_key) and self.needed <= new.keys())
         if not is_new_clear or ((old or written.new is None) and not _is_whole(old_key)):
-            self.is_unclear = True
+            self.is_unclear = self.has_missed_one = True
+            return
+        if self.has_missed_one and any(each is UNCHANGED for each in new.values()):
+            self.is_unclear = True  # with older values filled in, it might never have existed
             return
         follows = self.count  # the row whose key had the values that this one lacks
         if old and old_key != new_key:

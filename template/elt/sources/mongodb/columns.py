@@ -216,7 +216,7 @@ def _by_column(batch: Batch) -> Columns:
     """`Name` and `name` are one column. A document that has both gives an object with both."""
     spellings = defaultdict[str, list[str]](list)
     for name in dict.fromkeys(chain.from_iterable(batch)):
-        spellings[names.column_name(name) or "_"].append(name)
+        spellings[names.column_name(_free(name))].append(name)
     names.check_width(len(spellings))
 
     def merged(document: dict[str, Any], spelled: list[str]) -> Any:
@@ -225,11 +225,22 @@ def _by_column(batch: Batch) -> Columns:
 
     return {
         column: (
-            first.strip() or "_",
+            _free(first),
             [merged(d, [first, *more]) for d in batch] if more else [d.get(first) for d in batch],
         )
         for column, (first, *more) in spellings.items()
     }
+
+
+def _free(name: str) -> str:
+    """Of a field whose name the loader keeps for itself, such as Realm's `_partition`."""
+    is_taken = names.fold(name) in (
+        "",
+        names.PARTITION,
+        names.LOADED_AT,
+        names.SHARD,
+    ) or name.startswith("_elt_")
+    return f"{name.strip()}_" if is_taken else name
 
 
 def _array(values: list[Any], field: Field) -> pa.Array:
@@ -271,7 +282,7 @@ def _each(convert: Callable[[Any], Any], values: list[Any]) -> list[Any]:
 def _kind(value: Any) -> str:
     if isinstance(value, Binary):
         return "uuid" if value.subtype == 4 and len(value) == 16 else f"binData{value.subtype}"
-    return KINDS.get(type(value)) or type(value).__name__.lower()
+    return KINDS.get(type(value)) or type(value).__name__.lower().replace("datetimems", "farDate")
 
 
 def _text(value: Any) -> str:

@@ -14,13 +14,13 @@ from elt.project import extras, paths
 IN_THE_IMAGE = Path("/opt/taps")  # infra/Dockerfile fills it
 
 
-def pin(package: str) -> str:
-    """The text of a requirements file, with the exact version of all that the package needs."""
+def pin(requirements: str) -> str:
+    """The text of a requirements file, with the exact version of all that these need."""
     flags = ["--universal", "--no-header", "--no-annotate", "--python", sys.executable]
     try:
-        return _uv("pip", "compile", "-", *flags, given=package)
+        return _uv("pip", "compile", "-", *flags, given=requirements)
     except EltError as error:
-        raise Refused(f"Cannot find the tap {masked(package)}. Check its name. {error}") from None
+        raise Refused(f"The tap's packages cannot be found. Check their names. {error}") from None
 
 
 def programs(pins: Path) -> Path:

@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import IO, Any
+from urllib.parse import quote, quote_plus
 
 import msgspec
 from msgspec import Raw, Struct
@@ -24,6 +25,7 @@ from elt.sources.singer.catalog import Stream
 PASSED_ON = re.compile(r"(?i)PATH|HOME|LANG|LC_\w+|\w+_proxy|SSL_CERT_\w+|\w+_CA_BUNDLE")
 SECRET = re.compile(r"(?i)pass|pwd|secret|token|key|credential|auth|header|dsn|sid$")
 NO_NUMBER = re.compile(rb'("(?:[^"\\]|\\.)*")|(NaN|-?Infinity)')
+IN_A_QUERY = re.compile(r"([?&][\w.%$-]+=)[^\s&'\"]+")  # any of a URL's parameters may be a key
 LINES_SHOWN = 12
 
 
@@ -159,15 +161,22 @@ class Tap:
                 said = "".join(deque(log, LINES_SHOWN))
                 raise EltError(
                     f"{self.command} has failed, so nothing of it was loaded. Its settings are the connection "
-                    f"{self.conn_id}. It said last:\n{_hidden(said, [settings, latest])[-3000:].rstrip()}"
+                    f"{self.conn_id}, and config/{self.pins.name} lists its packages. It said last:\n{_hidden(said, [settings, latest])[-3000:].rstrip()}"
                 )
 
 
 def _hidden(text: str, settings: Any) -> str:
     for secret in sorted(_secrets(settings), key=len, reverse=True):
-        for spelled in (secret, json.dumps(secret)[1:-1], repr(secret)[1:-1]):
+        for spelled in (
+            secret,
+            json.dumps(secret)[1:-1],
+            repr(secret)[1:-1],
+            quote(secret),
+            quote(secret, safe=""),
+            quote_plus(secret),
+        ):
             text = text.replace(spelled, "***")
-    return masked(text)
+    return masked(IN_A_QUERY.sub(r"\1***", text))
 
 
 def _secrets(value: Any, *, is_secret: bool = False) -> Iterator[str]:
