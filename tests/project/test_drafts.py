@@ -68,6 +68,7 @@ STRATEGIES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", parameters("duckdb", "postgres"))
 def test_each_kind_of_change_is_published(project_on, kind):
     newer = (

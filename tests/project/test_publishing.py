@@ -53,7 +53,7 @@ def sales(partition, *rows):
     return "sales", partition, "id,amount\n" + "".join(f"{n},{amount}\n" for n, amount in rows)
 
 
-@pytest.fixture(params=parameters("duckdb", "postgres", *CLOUDS, slow=CLOUDS))
+@pytest.fixture(params=parameters("duckdb", "postgres", *CLOUDS, slow=["duckdb", *CLOUDS]))
 def project(request, project_on):
     return with_models(project_on(request.param, example=False))
 

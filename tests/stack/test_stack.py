@@ -60,6 +60,7 @@ def stack(tmp_path_factory):
     commit(source)
     stack = Stack(source, tmp_path_factory.mktemp("stack") / "my project", **STACKS[0])
     stack.write(".env", "")
+    stack.write("config/tap_tiny.txt", "six==1.17.0\n")
     stack.set(
         ELT_PORT=ports.free_port(18080),  # while the stack is down, an `elt dev` could take 8080
         # So that a dead worker or scheduler is noticed sooner.
@@ -140,6 +141,14 @@ except urllib.error.HTTPError as error:
     print(error.code)
 print(socket.socket().connect_ex(("lake", 8888)) != 0)
 """
+
+
+def the_image_has_each_taps_packages(stack):
+    place = "from elt.sources.singer import environment as e; print(e.programs(e.Path('config/tap_tiny.txt')))"
+    script = f'cd "$(python -c "{place}")" && ./python -c "import six; print(six.__file__)"'
+    assert run("docker", "exec", stack.id_of("cleaner"), "sh", "-c", script).stdout.startswith(
+        "/opt/taps/"
+    )
 
 
 def nothing_lets_a_stranger_in(stack):
@@ -424,6 +433,7 @@ def a_failed_init_fails_the_apply_and_only_volumes_deletes_data(stack):
 def test_the_stack_runs_the_example_and_lets_no_stranger_in(stack):
     celery_and_postgres_under_compose(stack)
     nothing_lets_a_stranger_in(stack)
+    the_image_has_each_taps_packages(stack)
     a_bi_tool_can_only_read(stack)
 
 
