@@ -69,6 +69,7 @@ def _utc(text: str) -> datetime:
 
 
 def _times(newest_first: Iterable[tuple[str, datetime | None, datetime | None]]) -> dict[str, Any]:
+    """Under `elt run`, Airflow gives a run its logical date as its start. So each begins no earlier than `run_after`."""
     found = [
         {
             "state": str(state),
@@ -129,7 +130,10 @@ def dags() -> list[dict[str, Any]]:
             continue
         state = "retrying" if dag.dag_id in retrying else str(run.state)
         found.append(_entry(dag.dag_id, dag.is_paused, state, run.end_date, run.run_id))
-        found[-1] |= _times((each.state, each.start_date, each.end_date) for each in last)
+        found[-1] |= _times(
+            (each.state, each.start_date and max(each.start_date, each.run_after), each.end_date)
+            for each in last
+        )
         if state in ("failed", "retrying"):
             tasks = "failed" if state == "failed" else "up_for_retry"
             found[-1] |= {

@@ -46,5 +46,5 @@ def take(vault: Vault) -> str:
         vault.remove_before(settings.kept_since("backup_keep_days"))
     return (
         f"The backup {name} is in {vault.address}. It has {counted(len(backup.files), 'file')} of the lake, "
-        f"and took {vault.bytes_added / 2**20:,.1f} MiB more."
+        f"of which {vault.bytes_added / 2**20:,.1f} MiB were new."
     )

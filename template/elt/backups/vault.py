@@ -148,7 +148,7 @@ class Vault:
                     f"{KEY} is not the key of the backups in {self.address}. Set that one, or choose another folder."
                 ) from None
             raise Refused(
-                f"{name} in {self.address} is damaged. Choose another backup, with --at."
+                f"{name} in {self.address} is damaged. Run this again with a good copy of that file, or try an older backup, with --at."
             ) from None
         finally:
             sealed.unlink()

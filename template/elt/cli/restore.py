@@ -13,15 +13,15 @@ from elt.cli.console import loaded_airflow
 from elt.cli.forward import forward
 from elt.deploy import embedded
 from elt.erasing import erase, plan, traces
-from elt.errors import Refused
+from elt.errors import EltError, Refused
 from elt.lake import erasures, storage
-from elt.project import env_file, paths, setup
+from elt.project import Project, env_file, paths, setup
 from elt.sources import absolute
 from elt.warehouse import erased as erased_there
 from elt.warehouse.ledger import Ledger
 
 PARTS = ("secrets", "lake", "airflow")
-ONE_PART = "Restore in a new clone. Or name what was lost, with --only secrets, --only lake or --only airflow."
+ONE_PART = "Restore in a new clone. Or restore only a part that is empty, with --only secrets, --only lake or --only airflow."
 
 
 def main(args: Namespace) -> int | None:
@@ -60,15 +60,18 @@ def main(args: Namespace) -> int | None:
     if setup.is_embedded():
         embedded.activate()
     with paths.private_scratch() as scratch:
-        _restore(args, source, backup, parts, scratch)
-    print(f"Restored the backup {name}.")
+        unbuilt = _restore(args, source, backup, parts, scratch)
+    print(f"Restored the backup {name}.", flush=True)
+    if unbuilt:
+        raise Refused(
+            f"The restore is complete, but these marts are missing until they pass. Mend them, and run `elt build`.\n{unbuilt}"
+        )
     return None
 
 
-def _restore(
-    args: Namespace, source: Vault, backup: Backup, parts: set[str], scratch: Path
-) -> None:
-    """Airflow's database comes last, since it unpauses the DAGs."""
+def _restore(args: Namespace, source: Vault, backup: Backup, parts: set[str], scratch: Path) -> str:
+    """Returns why marts could not be built, if any could not. Airflow's database comes last, since it unpauses the DAGs."""
+    unbuilt = ""
     is_wanted = "airflow" in parts and backup.airflow
     if (
         is_wanted
@@ -86,12 +89,14 @@ def _restore(
     try:
         if "lake" in parts:
             _restore_lake(args, source, backup, erased, bool(is_ahead), scratch)
+            unbuilt = _build(args.project)
     finally:
         if is_wanted and not storage.exists(lake_copy.UNFINISHED):
             airflow_db.put_back(scratch / "airflow")
     if is_ahead:
         with loaded_airflow("restore"):
             traces.Traces([], set(), set(warehouse.all_entries())).forget()
+    return unbuilt
 
 
 def _restore_lake(
@@ -119,11 +124,18 @@ def _restore_lake(
     lake_copy.finish()
     print(f"Restored the lake at {storage.location()}.", flush=True)
     if lake.contents():
-        reload.main(Namespace(project=args.project, take_over=bool(filled_by), no_dbt=is_ahead))
+        reload.main(Namespace(project=args.project, take_over=bool(filled_by), no_dbt=True))
     if is_ahead:
         erase(plan.find(args.project, []), lambda: None)
         print("Erased again the people who were erased after this backup.")
-        print(transform.build(args.project)[0])
+
+
+def _build(project: Project) -> str:
+    try:
+        print(transform.build(project)[0])
+    except EltError as error:
+        return str(error)
+    return ""
 
 
 def _onto_the_stack(

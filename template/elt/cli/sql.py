@@ -1,12 +1,13 @@
 """`elt sql`"""
 
-import json
 import re
 import sys
 from argparse import Namespace
 from decimal import Decimal
 from itertools import chain, islice
 from typing import Any
+
+import msgspec
 
 from elt import warehouse
 from elt.cli.output import table
@@ -16,7 +17,7 @@ NEEDS_QUOTES = re.compile(r'[",\r\n]|\A\Z')
 
 
 def main(args: Namespace) -> None:
-    with warehouse.connect().query(args.query) as (header, result):
+    with warehouse.connect().shown(args.query) as (header, result):
         rows = ([_printable(value) for value in row] for row in result)
         if args.csv:
             sys.stdout.writelines(
@@ -37,8 +38,12 @@ def _field(value: Any) -> str:
 
 
 def _printable(value: Any) -> Any:
-    if isinstance(value, bool | dict | list):
-        return json.dumps(value, default=str, ensure_ascii=False)
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, dict | list):
+        from elt.readers.values import to_json  # it imports Arrow
+
+        return msgspec.json.format(to_json(value), indent=0)
     if isinstance(value, bytes):
         return f"\\x{value.hex()}"
     if isinstance(value, Decimal) and "E" in str(value):

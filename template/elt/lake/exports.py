@@ -32,10 +32,6 @@ def read_all() -> list[Export]:
     )
 
 
-def read(relation: str, target: str) -> Export:
-    return documents.read(_folder(relation, target), Export)
-
-
 def note(relation: str, target: str, address: str, sent: Sent) -> None:
     def edit(known: Export) -> None:
         known.relation, known.target, known.files[address] = relation, target, sent

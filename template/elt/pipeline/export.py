@@ -1,5 +1,6 @@
 """Sends a published model out, as one file."""
 
+import re
 from datetime import UTC, datetime
 from pathlib import PurePosixPath
 
@@ -36,6 +37,10 @@ def filled(target: str, moment: datetime) -> str:
 def export(model: str, target: str, moment: datetime, *, run: str = "", force: bool = False) -> str:
     """Returns what to tell the user. `moment` fills the target's placeholders, and `run` names a DAG's run."""
     address = filled(target, moment)
+    if unknown := re.search(r"\{\w+\}", address):
+        raise Refused(
+            f"{unknown[0]} is no placeholder. Use {{date}}, {{month}}, {{hour}}, or a format, as in {{date:%Y}}."
+        )
     place, slash, name = address.rpartition("/")
     if not (file_format := FORMATS.get(PurePosixPath(name).suffix.lower())):
         raise Refused(
@@ -46,7 +51,8 @@ def export(model: str, target: str, moment: datetime, *, run: str = "", force: b
         record, kinds = Record.read(source), source.relation_kinds()
         relation = _published(model, record, kinds)
         version = _version(relation, record, is_view=kinds[relation][0] == "view")
-        last = exports.read(relation, target).files.get(address)
+        there = (each.files[address] for each in exports.read_all() if address in each.files)
+        last = max(there, key=lambda each: each.at, default=None)  # maybe of another model
         if last and not last.is_placed and folder.was_placed(name):
             exports.note(relation, target, address, last := structs.replace(last, is_placed=True))
         if (
@@ -55,7 +61,7 @@ def export(model: str, target: str, moment: datetime, *, run: str = "", force: b
             and not force
             and (last.version == version or last.run == run != "")
         ):
-            return f"{relation} was sent to {address} already, so nothing was sent. To send it again: elt export --force"
+            return f"{relation} was sent to {address} already, so nothing was sent. To send it again, give `elt export` the flag --force."
         if file_format == "xlsx":
             rows = workbook.write(
                 source, kinds[relation][1], file := scratch / "export.xlsx", relation
@@ -69,7 +75,10 @@ def export(model: str, target: str, moment: datetime, *, run: str = "", force: b
         exports.note(relation, target, address, sent)
         folder.place(name)
         exports.note(relation, target, address, structs.replace(sent, is_placed=True))
-    return f"{relation}: {counted(rows, 'row')} sent to {address}"
+    is_old = " It is held back, so these are its last good rows. See `elt status`." * (
+        relation in reports.failing()
+    )
+    return f"{relation}: {counted(rows, 'row')} sent to {address}{'.' * bool(is_old)}{is_old}"
 
 
 def _published(model: str, record: Record, kinds: Relations) -> str:
@@ -100,4 +109,6 @@ def _published(model: str, record: Record, kinds: Relations) -> str:
 def _version(relation: str, record: Record, *, is_view: bool) -> str:
     """A view changes with all that it may read."""
     models = sorted(record.published.items()) if is_view else record.published[relation]
-    return names.digest(repr([models, sorted(record.loads.items()) if is_view else ""]), 24)
+    return names.digest(
+        repr([relation, models, sorted(record.loads.items()) if is_view else ""]), 24
+    )

@@ -35,7 +35,9 @@ def write(source: Warehouse, relation: str, file: Path, name: str) -> int:
             raise Refused(
                 f"{name} has more than {MOST_ROWS:,} rows, which is all that a sheet holds. {INSTEAD}"
             )
-    count = unloading.to_file(source, relation, parquet := file.with_suffix(".parquet"), "parquet")
+    count = unloading.to_file(
+        source, relation, parquet := file.with_suffix(".parquet"), "parquet", unfit_as_text=True
+    )
     rows = pq.ParquetFile(parquet)
     with xlsxwriter.Workbook(
         file, {"constant_memory": True, "tmpdir": file.parent, "use_zip64": True}

@@ -1,5 +1,6 @@
 """Paths and URLs: which is which, and how to show one without its secrets."""
 
+import os
 import re
 from pathlib import Path
 from urllib.parse import unquote
@@ -47,4 +48,4 @@ def has_password(url: str) -> bool:
 
 def absolute(address: str) -> str:
     """A path that was typed starts at the working folder."""
-    return address if "://" in address else str(Path(address).expanduser().absolute())
+    return address if "://" in address else os.path.normpath(Path(address).expanduser().absolute())

@@ -78,6 +78,8 @@ class _OnDisk(Folder):
         return False
 
     def stage(self, name: str, file: Path) -> None:
+        if (self.top / name).is_dir():
+            raise Refused(f"{self.top / name} is a folder. Choose another name for the file.")
         with self._explained():
             (self.top / name).parent.mkdir(parents=True, exist_ok=True)
             with Path(shutil.move(file, _hidden(self.top / name))).open("rb") as stream:

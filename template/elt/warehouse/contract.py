@@ -77,6 +77,10 @@ class Warehouse(ABC):
     def query(self, sql: str) -> AbstractContextManager[Result]:
         """Column names and streamed rows. The query cannot write."""
 
+    def shown(self, sql: str) -> AbstractContextManager[Result]:
+        """As `query`, but a value that Python would change comes as the warehouse spells it."""
+        return self.query(sql)
+
     def column_names(self, relation: str) -> list[str]:
         """`relation` is SQL, here and below."""
         with self.query(f"select * from {relation} limit 0") as (columns, _):

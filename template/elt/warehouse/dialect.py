@@ -33,6 +33,7 @@ class Dialect:
     max_row_bytes: int | None = None
     ignores_trailing_spaces: bool = False  # when it compares texts
     aliases_in_delete: bool = True
+    gives_binary_as_hex: bool = False  # its driver does
     json_has_doubles: bool = False  # whether JSON keeps a number only as a double or in 64 bits
 
     partition_column: str = names.PARTITION

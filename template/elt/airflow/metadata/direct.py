@@ -150,7 +150,7 @@ def last_runs_in_sqlite(file: Path) -> list[tuple[Any, ...]] | None:
 
 def run_times_in_sqlite(file: Path, dag_id: str, most: int) -> list[tuple[str, str, str]]:
     """State, start and end, as of `Metadata.last_runs`."""
-    query = "select state, start_date, end_date from dag_run where dag_id = ? and end_date >= start_date order by end_date desc limit ?"
+    query = "select state, max(start_date, run_after), end_date from dag_run where dag_id = ? and end_date >= start_date order by end_date desc limit ?"
     with closing(sqlite3.connect(file, timeout=60)) as db:
         return db.execute(query, [dag_id, most]).fetchall()
 

@@ -29,7 +29,9 @@ class Column:
         """The reader options turn text into any declared type, exactly."""
         if options.is_unread(self.name):
             return replace(self, type=pa.null())
-        return replace(self, type=pa.string()) if options.declared(self.name) else self
+        declared = options.declared(self.name)
+        is_as_it_is = not declared or (declared.kind == "binary" and self.type == pa.binary())
+        return self if is_as_it_is else replace(self, type=pa.string())
 
 
 def decimal(precision: int | None, scale: int | None) -> pa.DataType:

@@ -4,8 +4,8 @@ Every lock and setting belongs to a transaction, so all this works behind a tran
 """
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ import psycopg
 
 from elt.project.connection_formats import Connection, check_security
 from elt.warehouse.contract import BOUND_VIEWS, Result, Warehouse
-from elt.warehouse.postgres import statistics
+from elt.warehouse.postgres import spelled, statistics
 from elt.warehouse.postgres.publishing import PostgresPublisher
 from elt.warehouse.postgres.session import DIALECT, Database, PostgresSession, explained
 from elt.warehouse.sessions import Reader, Writer
@@ -91,9 +91,13 @@ class Postgres(Warehouse):
             for statement in statements:
                 session.execute(statement)
 
+    def shown(self, sql: str) -> AbstractContextManager[Result]:
+        return self.query(sql, spelled.use)
+
     @contextmanager
-    def query(self, sql: str) -> Iterator[Result]:
+    def query(self, sql: str, adapt: Callable[[Database], object] = id) -> Iterator[Result]:
         with self._connect() as db, db.transaction(force_rollback=True):
+            adapt(db)
             db.execute("set transaction read only; set local timezone = 'UTC'")
             # Neither way takes a second statement, which could end the read-only transaction.
             if sql.lower().split()[:1] in (["explain"], ["show"]):

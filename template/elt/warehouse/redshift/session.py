@@ -48,6 +48,7 @@ DIALECT = Dialect(
     legal_name=lambda name: f"{name}_" if name in HIDDEN_COLUMNS else name,
     ignores_trailing_spaces=True,
     aliases_in_delete=False,
+    gives_binary_as_hex=True,
     not_cast_to_text=(schema.BINARY, schema.BOOLEAN, schema.JSON),
     json_as_text="json_serialize({})",
     max_scale=37,
