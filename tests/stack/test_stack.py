@@ -460,7 +460,7 @@ def test_a_backup_that_is_taken_during_runs_brings_a_lost_stack_back(stack, tmp_
     stack.set(AIRFLOW_CONN_SHOP=f"'{json.dumps({'conn_type': 'sqlite', 'host': 'shop.db'})}'")
     stack.elt("new", "shop", "--from", "connection:shop", "--schema", "main", "--history")
     stack.elt("up")
-    password = stack.elt("users", "add", "analyst").stdout.split()[-1]
+    password = stack.elt("users", "add", "analyst").stdout.split("with ")[1].split()[0]
     stack.elt("run", "shop", "--stack")
     source("update people set tier = 'b' where id = 1")
     stack.elt("run", "shop", "--stack")
