@@ -244,7 +244,7 @@ def test_packed_files_load_whole_or_not_at_all(read, name):
 
 
 def test_a_zip_of_two_tables_is_refused(read):
-    with pytest.raises(Refused, match=r"one data file, and this has: a\.csv, b\.csv"):
+    with pytest.raises(Refused, match=r"not the parts of one: a\.csv, b\.csv"):
         read(zipped(**{"a.csv": CLEAN, "b.csv": CLEAN}), "f.zip")
 
 

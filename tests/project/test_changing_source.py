@@ -324,6 +324,7 @@ def test_shards_are_named_erased_and_updated_with_the_edits_kept(shards):
     assert shards.sql("select sum(amount) from staging.stg_shop_orders") == ["90"]
 
 
+@pytest.mark.slow
 def test_an_update_keeps_private_what_was_so_and_a_diff_names_the_columns_downstream(
     make_project, source_of
 ):

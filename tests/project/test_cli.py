@@ -161,7 +161,7 @@ def test_the_shell_completes_commands_flags_and_dags(make_project):
     def offered(typed):
         return project.run("bash", "-c", COMPLETE, "bash", typed).stdout.split()
 
-    assert offered("elt re") == ["reload", "retype", "remove"]
+    assert offered("elt re") == ["reload", "retype", "remove", "restore"]
     assert offered("elt run --f") == ["--from", "--full"]
     assert offered("elt run n") == ["nightly", "nyc_taxi_elt"]
 

@@ -15,7 +15,6 @@ from elt.pipeline.run import Run
 from elt.ref import Loaded, Ref
 from elt.tables import file_names
 from elt.tables.partitions import period_in
-from elt.warehouse import earlier_loads
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +31,7 @@ class Outcome:
 @one_step("load")
 def load_all(refs: list[Ref]) -> Outcome:
     """A file that is refused holds no other back."""
+    from elt.warehouse import earlier_loads  # it imports Arrow, which a DAG's parse is spared
 
     outcome = Outcome()
     for table in dict.fromkeys(ref.table for ref in refs):
