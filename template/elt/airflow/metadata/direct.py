@@ -66,7 +66,9 @@ class DirectMetadata(Metadata):
 
     def last_runs(self, dag_id: str, most: int) -> list[Run]:
         end = _model("DagRun").end_date
-        ended = _select("DagRun", RUN, dag_id=dag_id).where(end.is_not(None))
+        ended = _select("DagRun", RUN, dag_id=dag_id).where(
+            end.is_not(None), _model("DagRun").state.not_in(ACTIVE)
+        )
         return _runs(ended.order_by(end.desc()).limit(most))
 
     def retrying_runs(self) -> list[Run]:
