@@ -23,7 +23,7 @@ def compare(plan: Sync, name: str) -> verify.Verdict:
             table.key,
             table.options,
             deletes=table.deletes,
-            may_repeat=table.may_repeat,
+            may_repeat=table.may_repeat and bool(table.key),
             unlisted=table.unlisted(),
             shard=plan.place(name).shard,
         )
