@@ -489,10 +489,6 @@ def test_a_backup_that_is_taken_during_runs_brings_a_lost_stack_back(stack, tmp_
     assert stack.call("/auth/token", {"username": "analyst", "password": password})["access_token"]
     source("update people set tier = 'c' where id = 2")
     assert "1 row new or changed" in stack.elt("run", "shop", "--stack").stdout
-    wait_for(
-        lambda: stack.metadata("select count(*) from dag_run where state = 'running'") == ["0"],
-        "the run that was cut short",
-    )
     stack.elt(*second)
     check_marts(stack)
 

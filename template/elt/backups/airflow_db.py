@@ -18,6 +18,11 @@ from elt.project.waiting import with_retries
 
 # The first is the new database's own. The others are of processes and browsers that are gone.
 LEFT_OUT = re.compile(r"alembic_version.*|job|session|_airflow_.*|celery_.*")
+# No scheduler would take over the tasks that were running, and their run would keep the next from starting.
+END_OPEN_RUNS = [
+    "update task_instance set state = 'failed', end_date = now() where state in ('scheduled', 'queued', 'running', 'restarting', 'deferred', 'up_for_retry', 'up_for_reschedule')",
+    "update dag_run set state = 'failed', end_date = now() where state = 'running'",
+]
 TABLES = """select relname, array(select quote_ident(attname) from pg_attribute where attrelid = pg_class.oid and attnum > 0
     and not attisdropped and attgenerated = '' order by attnum) from pg_class where relkind = 'r' and relnamespace = current_schema()::regnamespace"""
 FOREIGN_KEYS = """select conrelid::regclass::text, quote_ident(conname), pg_get_constraintdef(oid) from pg_constraint
@@ -117,6 +122,8 @@ def _into_postgres(archive: zipfile.ZipFile) -> None:
                 db.cursor().copy(f'copy "{name}" ({", ".join(columns)}) from stdin') as rows,
             ):
                 shutil.copyfileobj(stream, rows)
+        for statement in END_OPEN_RUNS:
+            db.execute(statement)
         for table, name, definition in keys:
             db.execute(f"alter table {table} add constraint {name} {definition}")
         for name, value in about["counters"].items():
