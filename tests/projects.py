@@ -236,7 +236,7 @@ class Project:
                     line = process.stdout.readline()
                     assert line, said
                     said += line
-                self.url, password = re.search(r"at (\S+)\n.* (\S+)\n", said).groups()
+                self.url, password = re.search(r"at (http\S+)\n.* (\S+)\n", said).groups()
                 self.log_in(password)
                 yield process
             finally:
