@@ -489,6 +489,7 @@ def test_a_backup_that_is_taken_during_runs_brings_a_lost_stack_back(stack, tmp_
     assert stack.call("/auth/token", {"username": "analyst", "password": password})["access_token"]
     source("update people set tier = 'c' where id = 2")
     assert "1 row new or changed" in stack.elt("run", "shop", "--stack").stdout
+    assert stack.metadata("select dag_id from dag where not is_paused") == []
     stack.elt(*second)
     check_marts(stack)
 

@@ -22,6 +22,8 @@ LEFT_OUT = re.compile(r"alembic_version.*|job|session|_airflow_.*|celery_.*")
 END_OPEN_RUNS = [
     "update task_instance set state = 'failed', end_date = now() where state in ('scheduled', 'queued', 'running', 'restarting', 'deferred', 'up_for_retry', 'up_for_reschedule')",
     "update dag_run set state = 'failed', end_date = now() where state = 'running'",
+    # `elt run` had switched these on for its own runs alone.
+    """update dag set is_paused = true where allowed_run_types::jsonb = '["manual"]'""",
 ]
 TABLES = """select relname, array(select quote_ident(attname) from pg_attribute where attrelid = pg_class.oid and attnum > 0
     and not attisdropped and attgenerated = '' order by attnum) from pg_class where relkind = 'r' and relnamespace = current_schema()::regnamespace"""
