@@ -46,7 +46,7 @@ def export(bench: Bench) -> None:
                     )
                     if kind == "postgres":  # which has no other format
                         peer = (
-                            find_program("psql"),
+                            Path(find_program("initdb")).with_name("psql"),
                             address_of(database, "postgresql"),
                             "-c",
                             f"\\copy marts.{shape} to '{file}' csv",
