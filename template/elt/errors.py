@@ -49,6 +49,10 @@ class EltError(Exception):
     def with_flags(self) -> str:
         return "".join(p.as_flag() if isinstance(p, Option) else str(p) for p in self.args)
 
+    def advised(self, name: str) -> Any:
+        """The value that the message advises for this option, or None."""
+        return next((p.value for p in self.args if isinstance(p, Option) and p.name == name), None)
+
 
 class Conflict(EltError):
     """Another writer, or a quota, stood in the way of this step."""

@@ -8,7 +8,7 @@ from tempfile import mkdtemp
 import duckdb
 
 from elt import readers
-from elt.errors import Option, Refused
+from elt.errors import Refused
 from elt.readers.columns import open_parquet
 from elt.tables import names
 from elt.warehouse import copying
@@ -34,8 +34,7 @@ def to_file(
             parquet = to_parquet(target, values, f"{relation} as _elt_rows", file.parent, types)
             break
         except Refused as error:  # such as for Postgres's `infinity`
-            advised = [a.value for a in error.args if isinstance(a, Option) and a.name == "types"]
-            if not (unfit := {*(advised[0] or ())} - types.keys() if advised else None):
+            if not (unfit := {*(error.advised("types") or ())} - types.keys()):
                 raise
             if not unfit_as_text:
                 named = ", ".join(

@@ -19,7 +19,7 @@ from elt.cli.new.survey import (
     note_credentials,
     our_column,
 )
-from elt.errors import EltError, Option, Refused
+from elt.errors import EltError, Refused
 from elt.lake import private_columns
 from elt.lake.row_sets import RowSets
 from elt.pipeline.sync import shards
@@ -272,8 +272,8 @@ def _sample(found: Survey, rows: Rows, is_one_of_several: bool, folder: Path) ->
         try:
             sample = readers.data_to_parquet(some, folder, options).path
         except Refused as error:
-            advised = [a.value for a in error.args if isinstance(a, Option) and a.name == "types"]
-            column = names.column_name(next(iter(advised[0] or ()), "")) if advised else ""
+            advised = error.advised("types")
+            column = names.column_name(next(iter(advised))) if advised else ""
             given = options.declared(column)
             if not column or (given and (column not in notes or given.kind == "text")):
                 raise Refused(f"{found.name}: ", *error.args) from None

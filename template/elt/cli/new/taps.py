@@ -9,7 +9,7 @@ from typing import Any
 
 from elt import readers
 from elt.cli.new.survey import Request, Survey, check_private_names, survey_records
-from elt.errors import EltError, Option, Refused
+from elt.errors import EltError, Refused
 from elt.masking import masked
 from elt.pipeline.sync import tap as syncing
 from elt.pipeline.sync.options import options_among
@@ -129,8 +129,7 @@ def _converted(
                 return readers.file_to_parquet(data, how), how
             return readers.data_to_parquet(data, folder, how), how
         except Refused as error:
-            advised = [a.value for a in error.args if isinstance(a, Option) and a.name == "types"]
-            column = next(iter(advised[0] or ()), "") if advised else ""
+            column = next(iter(error.advised("types") or ()), "")
             if not (failed := how.declared(column)) or failed.kind == "text":
                 raise Refused(f"{found.name}: ", *error.args) from None
             kind = "timestamp" if failed.kind == "timestamptz" else "text"
