@@ -305,7 +305,7 @@ def test_shards_are_named_erased_and_updated_with_the_edits_kept(shards):
     assert (
         files_of(shards.path) == before
         and "remove the column fax" in said
-        and "places.sql has that word" in said
+        and "its name stands in dbt/models/marts/places.sql" in said
     )
     for name in ("places", "noted", "earlier"):
         (shards.path / f"dbt/models/marts/{name}.sql").unlink()
