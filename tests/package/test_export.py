@@ -140,3 +140,14 @@ def test_what_python_or_parquet_cannot_hold_of_postgres_is_never_changed(pg, tmp
 
 def test_the_csv_of_a_query_tells_null_from_empty_text():
     assert ",".join(map(sql._field, [None, "", 'a"', "b\r", 0])) == ',"","a""","b\r",0'
+
+
+def test_a_query_that_fails_after_many_rows_sends_nothing(pg, tmp_path):
+    publish(pg)
+    warehouse.connect().administer(
+        "drop table raw.t",
+        "create view raw.t as select 1 / (90000 - n) as x from generate_series(1, 90000) as n",
+    )
+    with pytest.raises(Refused, match="division by zero"):
+        export("t", f"{tmp_path}/out/t.csv", NOW)
+    assert not (tmp_path / "out").exists()

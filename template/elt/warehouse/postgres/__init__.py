@@ -14,7 +14,7 @@ import psycopg
 
 from elt.project.connection_formats import Connection, check_security
 from elt.warehouse.contract import BOUND_VIEWS, Result, Warehouse
-from elt.warehouse.postgres import spelled, statistics
+from elt.warehouse.postgres import spelled, statistics, text_copy
 from elt.warehouse.postgres.publishing import PostgresPublisher
 from elt.warehouse.postgres.session import DIALECT, Database, PostgresSession, explained
 from elt.warehouse.sessions import Reader, Writer
@@ -124,32 +124,10 @@ class Postgres(Warehouse):
     def unload(self, relation: str, file: Path, file_format: str) -> int | None:
         if file_format == "parquet":
             return None
-        columns = zip(
-            map(DIALECT.exact, self.column_names(relation)),
-            self.column_types(relation),
-            strict=True,
-        )
-        values = (f"{_spelled(name, kind, file_format)} as {name}" for name, kind in columns)
-        query, how = f"select {', '.join(values)} from {relation}", "header"
-        if file_format == "jsonl":  # JSON has neither of these characters, so nothing is quoted
-            query, how = (
-                f"select row_to_json(_elt_row) from ({query}) as _elt_row",
-                r"quote e'\x01', delimiter e'\x02'",
-            )
-        with (
-            self._connect() as db,
-            db.transaction(force_rollback=True),
-            file.open("wb", 2**20) as stream,
-        ):
-            db.execute(
-                "set transaction read only; set local timezone = 'UTC'; set local datestyle = 'ISO'"
-            )
-            db.execute("set local extra_float_digits = 1; set local bytea_output = 'hex'")
-            with (cursor := db.cursor()).copy(
-                f"copy ({query}) to stdout (format csv, {how})".encode()
-            ) as copy:
-                stream.writelines(copy)
-            return cursor.rowcount
+        names = map(DIALECT.exact, self.column_names(relation))
+        columns = dict(zip(names, self.column_types(relation), strict=True))
+        with self._connect() as db:
+            return text_copy.to_file(db, relation, columns, file, file_format)
 
     @contextmanager
     def read(self) -> Iterator[Reader]:
@@ -211,12 +189,6 @@ class Postgres(Warehouse):
             psycopg.connect(address, autocommit=True, prepare_threshold=None) as db,
         ):
             yield db
-
-
-def _spelled(column: str, kind: str, file_format: str) -> str:
-    if kind == "json" and file_format == "jsonl":  # it may have line breaks
-        return f"{column}::jsonb"
-    return f"to_json({column})" if kind == "boolean" or kind.endswith("[]") else column
 
 
 WAREHOUSE = Postgres
