@@ -12,6 +12,7 @@ from elt.errors import Missing, Refused
 from elt.lake import activity, layout, pipelines, storage
 from elt.pipeline import drop
 from elt.project import Project, setup
+from elt.sources.singer.environment import pins_of
 from elt.transform import leftovers, lineage, sources
 from elt.transform.record import Record
 
@@ -95,7 +96,7 @@ def files_of(project: Project, name: str) -> list[Path]:
         raise Refused(f"{name!r} is no source's name. Give the one that `elt new` was given.")
     places = [
         project.dags / f"{name}.py",
-        project.root / f"config/tap_{name}.txt",
+        project.root / pins_of(name),
         *sorted((project.dbt / "models/staging" / name).rglob("*")),
     ]
     if (files := list(filter(Path.is_file, places))) and shutil.which("git"):
@@ -111,5 +112,5 @@ def files_of(project: Project, name: str) -> list[Path]:
 
 def remove_files(project: Project, name: str) -> None:
     (project.dags / f"{name}.py").unlink(missing_ok=True)
-    (project.root / f"config/tap_{name}.txt").unlink(missing_ok=True)
+    (project.root / pins_of(name)).unlink(missing_ok=True)
     shutil.rmtree(project.dbt / "models/staging" / name, ignore_errors=True)

@@ -186,6 +186,13 @@ def update(table: str, shard: str = "", **fields: Any) -> None:
     documents.update(layout.state_folder(table, shard), TableState, fields)
 
 
+def note_gone(table: str, shard: str = "") -> bool:
+    """Its source no longer has it. False, and nothing is noted, if it was never loaded from there."""
+    if was_loaded := bool(read(table, shard).checkpoints):
+        change(table, lambda known: known.gone_from.add(shard))
+    return was_loaded
+
+
 def update_each_shard(table: str, **fields: Any) -> None:
     """Or the table, if it has none."""
     for shard in read(table).shards or [""]:

@@ -2,7 +2,8 @@
 
 import logging
 import shutil
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -13,11 +14,9 @@ from elt.readers import arrow, pgp
 from elt.readers.archives import unpacked
 from elt.readers.columns import FileColumns
 from elt.readers.options import SUFFIXES, Options
-from elt.tables import schema
+from elt.tables import names, schema
 
-__all__ = ["Converted", "Options", "data_to_parquet", "file_to_parquet"]
-
-from elt.tables import names
+__all__ = ["Converted", "JsonLines", "Options", "data_to_parquet", "file_to_parquet"]
 
 log = logging.getLogger(__name__)
 
@@ -48,6 +47,14 @@ class Converted:
         types = FileColumns(self.path).types if self.inferred else {}
         typed = (c for c, kind in types.items() if kind not in (schema.TEXT, schema.NULL))
         return [column for column in typed if not options.declared(column)]
+
+
+@dataclass(frozen=True)
+class JsonLines:
+    """That another process is still writing. Reading them meanwhile uses a second core."""
+
+    pieces: Callable[[], Generator[bytes, None, None]]  # each of whole lines
+    fields: Sequence[str]  # that become columns, even if no record has them
 
 
 def file_to_parquet(file: Path, options: Options) -> Converted:
@@ -99,6 +106,13 @@ def data_to_parquet(data: Any, folder: Path, options: Options) -> Converted:
     from elt.readers import records
 
     target = folder / "converted.parquet"
+    if isinstance(data, JsonLines):
+        from elt.readers import json_file
+
+        with closing(data.pieces()) as pieces:
+            detected = json_file.convert_pieces(pieces, data.fields, target, options)
+        _warn_of_unused_types(target, options)
+        return _without_private(Converted(target, detected, inferred=True, is_sparse=True), options)
     if is_database := hasattr(type(data), "declared_types"):  # rows of a database
         given = {options.stored_name(column): kind for column, kind in options.types.items()}
         declared = {options.stored_name(c): kind for c, kind in data.declared_types().items()}

@@ -2,10 +2,14 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from io import StringIO
 from itertools import chain, groupby
 from pathlib import Path
 from typing import Any, TextIO
+
+import pyarrow as pa
 
 from elt.errors import Refused
 from elt.readers import records
@@ -22,19 +26,41 @@ _SPACE = re.compile(r"[ \t\r\n]*")
 
 def convert(file: Path, target: Path, options: Options) -> dict[str, Any]:
     with open_text(file, options.encoding) as stream:
-        found = groupby(
-            _records(_Scanner(file, stream, options)), lambda item: isinstance(item, dict)
-        )
-        batches = chain.from_iterable(
-            records.in_batches(items, options) if are_dicts else items for are_dicts, items in found
-        )
-        return records.write(batches, target, options, dates_in_text=True)
+        scanner = _Scanner(stream, BulkReader(options), partial(line_at, file, options.encoding))
+        return records.write(_batches(scanner, options), target, options, dates_in_text=True)
+
+
+def convert_pieces(
+    pieces: Iterable[bytes], fields: Sequence[str], target: Path, options: Options
+) -> dict[str, Any]:
+    """Each piece has whole lines, and is cut into columns before the next is asked for."""
+
+    def batches() -> Iterator[records.Batch]:
+        yield 0, dict.fromkeys(fields, records.Chunk(pa.nulls(0), set()))
+        bulk, first_line = BulkReader(options), 1
+        for piece in pieces:
+            text = piece.decode(errors="surrogateescape")
+            lines = partial(_line_in, text, first_line)
+            yield from _batches(_Scanner(StringIO(text, newline=""), bulk, lines), options)
+            first_line += piece.count(b"\n")
+
+    return records.write(batches(), target, options, dates_in_text=True)
+
+
+def _line_in(text: str, first_line: int, position: int) -> int:
+    return first_line + text.count("\n", 0, position)
+
+
+def _batches(scanner: "_Scanner", options: Options) -> Iterator[records.Batch]:
+    found = groupby(_records(scanner), lambda item: isinstance(item, dict))
+    return chain.from_iterable(
+        records.in_batches(items, options) if are_dicts else items for are_dicts, items in found
+    )
 
 
 class _Scanner:
-    def __init__(self, file: Path, stream: TextIO, options: Options) -> None:
-        self._file, self._stream = file, stream
-        self._encoding, self._bulk = options.encoding, BulkReader(options)
+    def __init__(self, stream: TextIO, bulk: BulkReader, line_at: Callable[[int], int]) -> None:
+        self._stream, self._bulk, self._line_in_stream = stream, bulk, line_at
         self._may_try_bulk = True  # once for each read
         self._text, self._position = "", 0
         self._passed = 0  # the characters before `_text`
@@ -106,11 +132,11 @@ class _Scanner:
         self._text, self._position = self._text[self._position :] + more, 0
         self._may_try_bulk = True
         if not is_text(more):
-            check_text(self._text, self._line_at(0), self._encoding)
+            check_text(self._text, self._line_at(0), self._bulk.options.encoding)
         return True
 
     def _line_at(self, position: int) -> int:
-        return line_at(self._file, self._encoding, self._passed + position)
+        return self._line_in_stream(self._passed + position)
 
 
 def _records(scanner: _Scanner) -> Iterator[Any]:

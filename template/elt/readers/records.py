@@ -87,7 +87,7 @@ def write(
             readings = _readings(kinds[key], options, dates_in_text)
             column = columns[key] = TextColumn(name or f"column_{position + 1}", options, readings)
             native = arrow_types.get(key, set())
-            if kinds[key] == {"json"} and not column.declared:
+            if kinds[key] == {"json"} and column.declared in (None, schema.JSON):
                 column.type, column.readings = schema.JSON, []
             elif len(native) == 1 and pa.string() not in native and not column.declared:
                 column.type, column.readings = type_of(*native) or schema.NULL, []

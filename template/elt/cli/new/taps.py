@@ -3,9 +3,11 @@
 import re
 from contextlib import closing
 from dataclasses import replace
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
+
+from msgspec import Raw
 
 from elt import readers
 from elt.cli.new.survey import Request, Survey, check_private_names, survey_records
@@ -17,14 +19,11 @@ from elt.project import connections, current_project, extras
 from elt.project.connection_formats import variable
 from elt.sources.singer import environment
 from elt.sources.singer.catalog import Stream
+from elt.sources.singer.environment import pins_of
 from elt.sources.singer.tap import Tap
 from elt.tables import names
 
 SAMPLE_RECORDS = 2000
-
-
-def pins_of(name: str) -> str:
-    return f"config/tap_{name}.txt"
 
 
 def survey(name: str, request: Request, options: dict[str, Any], folder: Path) -> list[Survey]:
@@ -91,10 +90,9 @@ def survey_streams(
         )
         found.command, found.comment = tap.command, stream.description
         (own := folder / table).mkdir()
-        records: Any = tap.records(stream, cursor)
-        with closing(records):
-            data = syncing.as_data(stream, islice(records, SAMPLE_RECORDS), own)
-        converted, how = _converted(found, stream, data, tables, own)
+        with closing(tap.records(stream, cursor)) as batches:
+            sample = list(islice(chain.from_iterable(batches), SAMPLE_RECORDS))
+        converted, how = _converted(found, stream, sample, tables, own)
         survey_records(found, converted, how, key)
         found.columns = [
             replace(c, comment=str(stream.fields.get(c.spelled, {}).get("description") or ""))
@@ -119,14 +117,13 @@ def survey_streams(
 
 
 def _converted(
-    found: Survey, stream: Stream, data: Any, tables: dict[str, str], folder: Path
+    found: Survey, stream: Stream, sample: list[Raw], tables: dict[str, str], folder: Path
 ) -> tuple[readers.Converted, readers.Options]:
     """A field with a value that belies its schema gets a type that holds it."""
+    data = syncing.as_data(stream, lambda: (batch for batch in [sample]))
     while True:
         how = syncing.with_types(stream, options_among(found.name, tables, found.options))
         try:
-            if isinstance(data, Path):
-                return readers.file_to_parquet(data, how), how
             return readers.data_to_parquet(data, folder, how), how
         except Refused as error:
             column = next(iter(error.advised("types") or ()), "")

@@ -152,7 +152,7 @@ class TapSync(TapPlan, Sync):
     def open(self, how: How, folder: Path) -> AbstractContextManager["Source"]:
         from elt.pipeline.sync.tap import Streams
 
-        return nullcontext(Streams(self, how, folder))
+        return nullcontext(Streams(self, how))
 
     def how(self, **overrides: Any) -> How:
         return How.of({"verify": timedelta(days=1)} | self.options | overrides)

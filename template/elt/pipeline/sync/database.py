@@ -140,9 +140,8 @@ class DatabaseTable(Table[Position]):
         try:
             drift.locate(rows, own.origin, self.how.renamed_tables, listed)
         except Missing:
-            if not own.checkpoints:
+            if not state.note_gone(*self.place):
                 raise
-            state.change(self.place.table, lambda known: known.gone_from.add(self.place.shard))
             raise Missing(
                 f"{rows.conn_id} no longer has the table {rows.known_as}. Its rows stay in raw.{self.place}. "
                 f"If it was dropped or renamed, run: elt new {self.source.plan.name.partition('+')[0]} --update"

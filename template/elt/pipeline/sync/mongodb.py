@@ -90,9 +90,8 @@ class Documents(Table[Position]):
         try:
             self.collection = self.server.collection(self.database, plan.tables[name])
         except Missing as error:
-            if not state.read(table).checkpoints:
+            if not state.note_gone(table):
                 raise
-            state.change(table, lambda known: known.gone_from.add(""))
             raise Missing(
                 f"{error} Its rows stay in raw.{table}. Take it out of the DAG."
             ) from None

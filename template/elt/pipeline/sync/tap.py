@@ -1,15 +1,13 @@
 """A Singer tap's streams as a sync's source. Each stream has a run of the tap, and a state, of its own."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Generator, Mapping
 from contextlib import closing
 from dataclasses import replace
-from itertools import islice
+from functools import partial
 from pathlib import Path
-from tempfile import mkdtemp
 from typing import Any
 
 import msgspec
-import pyarrow as pa
 from msgspec import Raw, Struct
 
 from elt import notices, readers
@@ -26,7 +24,7 @@ from elt.sources.singer.catalog import Stream
 from elt.sources.singer.tap import Tap
 from elt.tables import names
 
-RECORDS_AT_ONCE = 1000
+PIECE_BYTES = 2**21  # so few that the tap does not fill its pipe while they are cut into columns
 
 
 class Position(Struct, frozen=True):
@@ -47,8 +45,8 @@ def _renewed(given: Mapping[str, Any], latest: Mapping[str, Any] | None) -> dict
 
 
 class Streams(Source):
-    def __init__(self, plan: TapPlan, how: How, folder: Path) -> None:
-        self.plan, self.how, self.folder = plan, how, folder
+    def __init__(self, plan: TapPlan, how: How) -> None:
+        self.plan, self.how = plan, how
         self.tap = tap_for(plan.command, plan.conn_id, current_project().root / plan.pins)
 
     def begin(self, run: Run, tables: list[str]) -> list[str]:
@@ -67,8 +65,7 @@ class Streamed(Table[Position]):
         try:
             self.stream = self.tap.stream(plan.tables[name])
         except Missing:
-            if state.read(table).checkpoints:
-                state.change(table, lambda known: known.gone_from.add(""))
+            state.note_gone(table)
             raise
         options = with_types(self.stream, options_among(name, plan.tables, source.how.reading))
         origin, deletes = f"{plan.command}: {self.stream.id}", source.how.deletes
@@ -97,10 +94,8 @@ class Streamed(Table[Position]):
         # Without a cursor, a state could only make the tap leave records out.
         return Position(tap_state if self.cursor else "", self.cursor, sorted(self.stream.fields))
 
-    def _read(self, since: str) -> Any:
-        records: Any = self.tap.records(self.stream, self.cursor, since)
-        with closing(records):
-            return as_data(self.stream, records, Path(mkdtemp(dir=self.source.folder)))
+    def _read(self, since: str) -> readers.JsonLines:
+        return as_data(self.stream, partial(self.tap.records, self.stream, self.cursor, since))
 
 
 def with_types(stream: Stream, options: readers.Options) -> readers.Options:
@@ -110,15 +105,18 @@ def with_types(stream: Stream, options: readers.Options) -> readers.Options:
     return replace(options, types={**own, **options.types})
 
 
-def as_data(stream: Stream, records: Iterable[Raw], folder: Path) -> Path | pa.Table:
-    """With a column for each field of its schema, also one that no record has."""
-    records, file = iter(records), folder / "records.jsonl"
-    if (first := next(records, None)) is None:
-        return pa.table({name: pa.nulls(0) for name in stream.fields or stream.key})
-    whole = dict.fromkeys(stream.fields) | msgspec.json.decode(first, type=dict[str, Raw])
-    with file.open("wb") as lines, notices.progress(stream.id) as advance:
-        lines.write(msgspec.json.encode(whole) + b"\n")
-        while some := list(islice(records, RECORDS_AT_ONCE)):
-            lines.write(b"\n".join(some) + b"\n")
-            advance(len(some))
-    return file
+def as_data(
+    stream: Stream, read: Callable[[], Generator[list[Raw], None, None]]
+) -> readers.JsonLines:
+    def pieces() -> Generator[bytes, None, None]:
+        piece = bytearray()
+        with closing(read()) as batches, notices.progress(stream.id) as advance:
+            for records in batches:
+                piece += b"\n".join([*records, b""])
+                advance(len(records))
+                if len(piece) > PIECE_BYTES:
+                    yield bytes(piece)
+                    piece.clear()
+        yield bytes(piece)
+
+    return readers.JsonLines(pieces, list(stream.fields or stream.key))

@@ -14,6 +14,10 @@ from elt.project import extras, paths
 IN_THE_IMAGE = Path("/opt/taps")  # infra/Dockerfile fills it
 
 
+def pins_of(name: str) -> str:
+    return f"config/tap_{name}.txt"
+
+
 def pin(requirements: str) -> str:
     """The text of a requirements file, with the exact version of all that these need."""
     flags = ["--universal", "--no-header", "--no-annotate", "--python", sys.executable]

@@ -4,10 +4,12 @@ import json
 import os
 import re
 import subprocess
+import time
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cached_property
+from io import BytesIO
 from pathlib import Path
 from typing import IO, Any
 from urllib.parse import quote, quote_plus
@@ -27,6 +29,7 @@ SECRET = re.compile(r"(?i)pass|pwd|secret|token|key|credential|auth|header|dsn|s
 NO_NUMBER = re.compile(rb'("(?:[^"\\]|\\.)*")|(NaN|-?Infinity)')
 IN_A_QUERY = re.compile(r"([?&][\w.%$-]+=)[^\s&'\"]+")  # any of a URL's parameters may be a key
 LINES_SHOWN = 12
+PIPE_BYTES = 2**20
 
 
 class Message(Struct, gc=False):
@@ -77,8 +80,10 @@ class Tap:
             f"{self.command} has no stream {name}. It has: {', '.join(self.streams) or 'none':.1000}."
         )
 
-    def records(self, stream: Stream, cursor: str, state: str = "") -> Iterator[Raw]:
-        """All of one stream, or those since a state. It raises unless the tap has ended well."""
+    def records(
+        self, stream: Stream, cursor: str, state: str = ""
+    ) -> Generator[list[Raw], None, None]:
+        """In batches: all of one stream, or those since a state. It raises unless the tap has ended well."""
         wanted, parent = {stream.id: cursor}, stream.parent
         while parent in self.streams and parent not in wanted:
             wanted[parent], parent = "", self.streams[parent].parent
@@ -91,22 +96,25 @@ class Tap:
             files["--properties"] = catalog
         own, known = stream.spellings, {name for s in self.streams.values() for name in s.spellings}
         with self._running(files=files) as output:
-            for line in output:
-                try:
-                    message = _decode(line)
-                except msgspec.DecodeError:
-                    message = self._mended(line)
-                if message.type == "RECORD" and message.stream in own:
-                    yield message.record
-                elif message.type == "STATE":
-                    state = bytes(message.value).decode()
-                elif message.type == "BATCH" or (
-                    message.type == "RECORD" and message.stream not in known
-                ):
-                    raise Refused(
-                        f"{self.command} sends batch files, or a stream that it has not discovered. "
-                        f"Take batch_config or stream_maps out of the connection {self.conn_id}."
-                    )
+            for lines in _in_gulps(output):
+                batch = []
+                for line in lines:
+                    try:
+                        message = _decode(line)
+                    except msgspec.DecodeError:
+                        message = self._mended(line)
+                    if message.type == "RECORD" and message.stream in own:
+                        batch.append(message.record)
+                    elif message.type == "STATE":
+                        state = bytes(message.value).decode()
+                    elif message.type == "BATCH" or (
+                        message.type == "RECORD" and message.stream not in known
+                    ):
+                        raise Refused(
+                            f"{self.command} sends batch files, or a stream that it has not discovered. "
+                            f"Take batch_config or stream_maps out of the connection {self.conn_id}."
+                        )
+                yield batch
         self.state = state
 
     def _mended(self, line: bytes) -> Message:
@@ -138,7 +146,8 @@ class Tap:
             }
             with subprocess.Popen(
                 command,
-                bufsize=2**20,
+                bufsize=PIPE_BYTES,
+                pipesize=PIPE_BYTES,
                 cwd=current_project().root,
                 env=passed | {"TMPDIR": str(folder), "TZ": "UTC", "PYTHONUTF8": "1"},
                 stdin=subprocess.DEVNULL,
@@ -163,6 +172,14 @@ class Tap:
                     f"{self.command} has failed, so nothing of it was loaded. Its settings are the connection "
                     f"{self.conn_id}, and config/{self.pins.name} lists its packages. It said last:\n{_hidden(said, [settings, latest])[-3000:].rstrip()}"
                 )
+
+
+def _in_gulps(output: Any) -> Iterator[list[bytes]]:
+    """Taps flush each line. If that woke this process each time, they would be a fifth slower."""
+    while lines := output.read1():
+        yield BytesIO(lines if lines.endswith(b"\n") else lines + output.readline()).readlines()
+        if len(lines) < PIPE_BYTES // 8:
+            time.sleep(0.005)
 
 
 def _hidden(text: str, settings: Any) -> str:
