@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 import pyrage
 import pytest
-from servers import s3_server
+from servers import s3_server, sftp_server
 from source_under_test import latest, sync_table
 
 from elt import Refused, backups, lake
@@ -94,6 +94,20 @@ def test_only_what_is_new_is_copied_nothing_is_plain_and_damage_is_found(
     store.load({"a": ["another lake"]})
     with pytest.raises(Refused, match="backups of another lake"):
         backups.take(vault())
+
+
+def test_to_an_sftp_server(vault, store_of, home, tmp_path, monkeypatch):
+    store, address = store_of("duckdb"), f"sftp://out@{tmp_path}/backups"
+    with sftp_server(tmp_path) as server:
+        server.connection.extra["host_key"] = server.known_hosts.partition(" ")[2]
+        monkeypatch.setenv("AIRFLOW_CONN_OUT", as_json(server.connection))
+        for value in (1, 2):
+            store.load({"a": [value]})
+            backups.take(Vault(address, KEY))
+        source = Vault(address, KEY)
+        put_back(source, source.backups()[0], home)
+    list(map(restore, lake.contents()))
+    assert store.column("a") == [1] and len(vault().backups()) == 2
 
 
 @pytest.mark.docker

@@ -95,8 +95,8 @@ def test_records_are_typed_as_one_though_they_are_cut_in_pieces(tap, monkeypatch
 def test_random_writes_beside_a_real_taps_runs_and_kills_end_equal(
     source_of,
     store_of,
-    kill_after,
-    small,
+    kill_after,  # noqa: F811
+    small,  # noqa: F811
     monkeypatch,
     tmp_path,
     into,

@@ -418,6 +418,25 @@ def with_an_outside_lake_the_bundled_store_is_not_started(stack):
     assert "already loaded" in stack.elt("reload", "--stack", "--no-dbt").stdout
 
 
+def it_backs_up_daily_with_all_of_its_env(stack, folder):
+    stack.set(ELT_BACKUP_TO=(target := f"s3://lake@lake/{folder}"))
+    stack.elt("up")
+    cleaner = stack.id_of("cleaner")
+    wait_for(lambda: "The backup " in run("docker", "logs", cleaner).stdout, "a backup", 180)
+    code = f"""
+import json, os
+from elt.backups.vault import KEY, Vault
+backup = (vault := Vault("{target}", os.environ[KEY])).read(*vault.backups())
+print(json.dumps([backup.secrets, backup.airflow[0], list(backup.files)]))"""
+    said = stack.elt("exec", "--stack", "python", "-c", code).stdout
+    secrets, database, files = json.loads(said.splitlines()[-1])
+    assert (secrets, database) == (stack.read(".env"), "Postgres")
+    assert "raw/green_trips/2023-01.parquet" in files
+    assert target in stack.elt("status", "--stack", check=False).stdout
+    stack.set(ELT_BACKUP_TO=None)
+    stack.elt("up")
+
+
 def a_failed_init_fails_the_apply_and_only_volumes_deletes_data(stack):
     stack.set(ELT_POSTGRES_PASSWORD="wrong")
     failed = stack.elt("up", check=False)
@@ -445,6 +464,7 @@ def test_two_distant_stacks(stack):
     become(stack, 4)
     stack.elt("reload", "--stack", "--no-dbt")
     run_and_check(stack, "local")
+    it_backs_up_daily_with_all_of_its_env(stack, "from-terraform")
 
 
 @pytest.mark.slow
@@ -457,6 +477,9 @@ def test_a_backup_that_is_taken_during_runs_brings_a_lost_stack_back(stack, tmp_
         "create table people (id int primary key, tier text)",
         "insert into people values (1, 'a'), (2, 'a')",
     )
+    # If a restore switched the example on, its run must not leave this machine.
+    example = "dags/nyc_taxi_elt.py"
+    stack.write(example, stack.read(example).replace("Param(TLC,", 'Param("sample",'))
     stack.set(AIRFLOW_CONN_SHOP=f"'{json.dumps({'conn_type': 'sqlite', 'host': 'shop.db'})}'")
     stack.elt("new", "shop", "--from", "connection:shop", "--schema", "main", "--history")
     stack.elt("up")
@@ -492,6 +515,7 @@ def test_a_backup_that_is_taken_during_runs_brings_a_lost_stack_back(stack, tmp_
     assert stack.metadata("select dag_id from dag where not is_paused") == []
     stack.elt(*second)
     check_marts(stack)
+    it_backs_up_daily_with_all_of_its_env(stack, "from-compose")
 
 
 @pytest.mark.slow
