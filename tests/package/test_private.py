@@ -6,6 +6,7 @@ import json
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -17,6 +18,7 @@ from source_under_test import KINDS
 from elt import Refused, database, lake, warehouse
 from elt.lake import private_columns, state
 from elt.masking import masked_file
+from elt.pipeline.sync import DatabaseSync, checking, engine
 from elt.project import paths
 
 PRIVATE = {"drop_columns": ["Card"], "hash_columns": ["email", "customer"]}
@@ -161,6 +163,48 @@ def test_a_table_whose_files_hold_a_credential_goes_on(store_of, home):
     shutil.rmtree(home / "lake/state")
     store.load([{"id": 2, "token": "b"}], "2")
     assert store.column("token") == ["a", "b"]
+
+
+def prefs(store):
+    return [json.loads(text) for text in store.column("prefs")]
+
+
+@pytest.mark.parametrize("key", ["apiToken", "Password-Hash", "client secret", "x_pw", "API key"])
+def test_a_credential_that_appears_inside_json_is_left_out(store_of, home, tmp_path, key):
+    store, file = store_of("duckdb"), tmp_path / "t.jsonl"
+    store.load([{"id": 1, "prefs": {"a": 1}}], "1")
+    later = {key: "hush", "sessions": {"7": [{"token": "hush", "next_token": 1.10}]}}
+    file.write_text(json.dumps({"id": 2, "prefs": later}))
+    warehouse.load(lake.fetch(file, table="t", partition="2"))
+    assert prefs(store) == [{"a": 1}, {"sessions": {"7": [{"next_token": 1.1}]}}]
+    left_out = private_columns.credentials(state.read("t"))[1]
+    assert sorted(left_out) == ["prefs.*.token", f"prefs.{key.lower()}"]
+    for each in filter(Path.is_file, (home / "lake").rglob("*")):
+        held = pq.read_table(each).to_pylist() if each.suffix == ".parquet" else each.read_bytes()
+        assert "hush" not in str(held), each
+
+
+def test_a_credential_inside_json_stays_if_it_is_named_or_held_already(store_of, home):
+    store, row = store_of("duckdb"), {"prefs": {"token": "a", "b": {"pwd": "b"}, "c": {"pwd": "c"}}}
+    store.load([row], "1", keep_columns=["prefs.token", "prefs.b.pwd"])
+    assert prefs(store) == [row["prefs"] | {"c": {}}]
+    store.load([{"prefs": {}}], "2")
+    shutil.rmtree(home / "lake/state")
+    store.load([{"prefs": {"token": "a", "secret": "hush"}}], "3")
+    assert prefs(store)[-1] == {"token": "a"}
+
+
+@pytest.mark.parametrize("log", [False, True])
+def test_a_credential_that_a_database_gains_inside_json(source_of, store_of, log):
+    source, store = source_of("postgres"), store_of("duckdb")
+    source("create table s (id int primary key, prefs jsonb)", "insert into s values (1, '{}')")
+    plan = DatabaseSync("t", "ops", {"t": ["id"]}, {"log": log, "history": True}, {"t": "s"})
+    for value in ('{"a": 1}', '{"a": 2, "token": "hush"}', '{"a": 3, "token": "hush!"}'):
+        source(f"update s set prefs = '{value}'")
+        engine.sync(plan).check()
+    assert prefs(store) == [{"a": 3}] and checking.compare(plan, "t").is_equal
+    held = [lake.read(ref).to_pylist() for ref in lake.contents()]
+    assert "hush" not in str(held) and '"a":2' in str(held)
 
 
 @pytest.mark.parametrize(

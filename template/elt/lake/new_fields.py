@@ -7,7 +7,7 @@ from elt.lake import state
 from elt.project import nested_fields
 from elt.project.nested_fields import EACH, FieldPath
 from elt.readers.columns import FileColumns
-from elt.tables import names, schema
+from elt.tables import schema
 
 MOST = 50  # of one table
 SHOWN_FOR = timedelta(days=30)  # after that, it was left out on purpose
@@ -23,12 +23,7 @@ def note(table: str, file: FileColumns) -> list[str]:
     if new:
         kept = list((known | dict.fromkeys(new, datetime.now(UTC))).items())[-10 * MOST :]
         state.update(table, new_fields=dict(kept))
-    return [
-        f"the field {name} is new, is named like a credential, and is stored. Name it in `drop_columns`"
-        if names.is_credential(name.rpartition(".")[2])
-        else f"the field {name} is new, and staging has no column for it"
-        for name in new
-    ]
+    return [f"the field {name} is new, and staging has no column for it" for name in new]
 
 
 def waiting(table: str, known: state.TableState) -> list[str]:

@@ -10,7 +10,7 @@ from elt import notices
 from elt.errors import Option, Refused
 from elt.lake import erasures, identity, layout, state, storage
 from elt.project import paths
-from elt.readers import Converted, Options, private
+from elt.readers import Converted, Options, credential_fields, private
 from elt.readers.columns import FileColumns
 from elt.readers.private_fields import may_be_private
 from elt.sources.database import Rows
@@ -26,7 +26,10 @@ def options_for(
     if erased := erasures.rules_for(table):
         check_key()
     return replace(
-        options, erased=erased, stored_credentials=cache(partial(_stored_credentials, table, known))
+        options,
+        erased=erased,
+        stored_credentials=cache(partial(_stored_credentials, table, known)),
+        holds_field=cache(partial(_holds_field, table, known)),
     )
 
 
@@ -48,6 +51,19 @@ def _stored_credentials(table: str, known: state.TableState) -> list[str]:
     return stored
 
 
+def _holds_field(table: str, known: state.TableState, name: str) -> bool:
+    """Only a few rows may have it, so all files are asked, once."""
+    if name in known.credentials:
+        return known.credentials[name] == "stored"
+    with paths.scratch() as scratch:
+        for path in storage.times_under(layout.table_folder(table)):
+            if path.endswith(".parquet") and storage.get(path, file := scratch / "rows.parquet"):
+                if name in credential_fields.held_by(file):
+                    return True
+                file.unlink()
+    return False
+
+
 def check(table: str, converted: Converted, options: Options) -> None:
     columns, known, seen = converted.source_columns, state.read(table), set()
     for column in sorted(known.hashed.intersection(columns) - options.private):
@@ -66,6 +82,9 @@ def check(table: str, converted: Converted, options: Options) -> None:
         seen = set(columns) - {c for c in new if not FileColumns(converted.path).has_values(c)}
     named = (c for c in columns if names.is_credential(c) and c not in options.private)
     fates: dict[str, Any] = {c: "left out" if options.is_withheld(c) else "stored" for c in named}
+    fates |= {
+        c: "left out" if went else "stored" for c, went in converted.credential_fields.items()
+    }
     for column, fate in fates.items():
         if fate == "left out" and known.credentials.get(column) != fate:
             notices.warn(left_out(table, [column]))
@@ -81,7 +100,7 @@ def check(table: str, converted: Converted, options: Options) -> None:
 def left_out(table: str, columns: Collection[str]) -> str:
     return (
         f"raw.{table} leaves out what is named like a credential: {', '.join(columns)}. "
-        "To store such a column, name it in `keep_columns` or `hash_columns`."
+        "To store it, name it in `keep_columns` or `hash_columns`."
     )
 
 

@@ -21,10 +21,11 @@ from elt.lake import (
 from elt.lake.forgetting import catch_up
 from elt.lake.records import LOAD_OPTIONS, Note
 from elt.project import current_project, paths
-from elt.readers import Converted, Options, private
+from elt.readers import Converted, Options, arrow, private
+from elt.readers.columns import FileColumns
 from elt.ref import Ref
 from elt.sources.database import Rows
-from elt.tables import losses, names
+from elt.tables import losses, names, schema
 
 
 def fetch(source: str, place: Ref, given: dict[str, Any]) -> Ref:
@@ -101,7 +102,10 @@ def _offer(
         private=sorted(options.private),
     )
     if source and note.inferred and converted.plain:  # its private values must not reach the lake
-        copy = candidate.converted_as_text(source, options, note.inferred)
+        types = FileColumns(converted.path).types
+        nested = [c for c in note.inferred if types[c] == schema.JSON]  # searched only as JSON
+        copy = candidate.converted_as_text(source, options, [*{*note.inferred} - {*nested}])
+        copy = arrow.with_text(copy, nested) if nested else copy
         source = copy.rename(copy.with_name(candidate.AS_TEXT))
     versions.write(ref, converted.path, note, source if note.inferred else None)
     catch_up(ref, options.erased)

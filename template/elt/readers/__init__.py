@@ -4,13 +4,13 @@ import logging
 import shutil
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from elt.errors import Refused
 from elt.project import paths
-from elt.readers import arrow, pgp
+from elt.readers import arrow, credential_fields, pgp
 from elt.readers.archives import unpacked
 from elt.readers.columns import FileColumns
 from elt.readers.options import SUFFIXES, Options
@@ -31,6 +31,7 @@ class Converted:
         None  # where any column is private, or a row erased: the same rows, with all their values
     )
     private_fields: Sequence[str] = ()  # that it had inside JSON
+    credential_fields: Mapping[str, bool] = field(default_factory=dict)  # whether each was left out
 
     @property
     def source_columns(self) -> list[str]:
@@ -139,6 +140,9 @@ def _without_private(converted: Converted, options: Options) -> Converted:
 
         if (kept := erasure.without(converted.path, options.erased)) != converted.path:
             converted = replace(converted, path=kept, plain=kept)
+    path, found = credential_fields.without(converted.path, options)
+    plain = converted.plain if path == converted.path else converted.path
+    converted = replace(converted, path=path, plain=plain, credential_fields=found)
     if not (options.private or any(map(options.is_withheld, converted.source_columns))):
         return converted
     from elt.readers.private import without_private_values

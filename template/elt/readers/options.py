@@ -16,7 +16,7 @@ MAX_NESTING = 64
 
 Earlier = Mapping[str, Mapping[str, Sequence[str]]]
 
-_NO_OPTIONS = ("earlier", "retyped", "stored_credentials", "erased", "for_any_table")
+_NO_OPTIONS = ("earlier", "retyped", "stored_credentials", "holds_field", "erased", "for_any_table")
 
 CHOICES = {
     "format": ("csv", "tsv", "json", "jsonl", "xlsx", "parquet"),
@@ -65,6 +65,8 @@ class Options:
     row_security: bool | Sequence[str] = False  # whether a database may hide rows, or in which
     # No option: the credentials that the table holds already. With None, no column is withheld.
     stored_credentials: Callable[[], Collection[str]] | None = None
+    # No option: the same for the fields inside JSON. See `credential_fields.py`.
+    holds_field: Callable[[str], bool] | None = None
     # No option: private columns that are named for several tables, so that this one may never have them.
     for_any_table: Collection[str] = ()
     # No option: the rules of `erasure.py` that hold for the table.

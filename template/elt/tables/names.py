@@ -27,12 +27,18 @@ MAX_COLUMNS = 1000
 MAX_NAME_BYTES = 63  # Postgres cuts longer names without a word
 SYSTEM_COLUMNS = {"cmax", "cmin", "ctid", "rowid", "tableoid", "xmax", "xmin"}
 
-_CREDENTIAL = re.compile(
-    r"(?!(is|must|needs?|use|can|requires?)_|has(?!h)|next|prev|page|continuation|sync)\w*?"
+_CREDENTIALS_END = (
     r"(pass_?(word|wd|phrase)\d?|pwd|_pw|secrets?|otp_?(seed|key)|secret_key_base"
     r"|(api|access|secret|private|encryption|signing)_?keys?"
     r"|token|credentials?|(recovery|backup)_?codes?)"
     r"(_?(hash|hashed|digest|salt|enc|encrypted|ciphertext|sha\d+|md5))?"
+)
+_CREDENTIAL = re.compile(
+    rf"(?!(is|must|needs?|use|can|requires?)_|has(?!h)|next|prev|page|continuation|sync)\w*?{_CREDENTIALS_END}"
+)
+# For Arrow: it finds all JSON text with such a key, and a little more.
+CREDENTIAL_AS_KEY = (
+    "(?i)" + _CREDENTIALS_END.replace("_", "[^a-z0-9]+").replace("+?", "*") + r'[^a-z0-9"]*"\s*:'
 )
 
 

@@ -16,6 +16,7 @@ from elt.cli.new.survey import (
     Request,
     Survey,
     column_of,
+    sampling,
     survey_records,
 )
 from elt.errors import Missing, Refused
@@ -262,7 +263,7 @@ def _survey(
     (own := folder / table).mkdir()
     (file := own / "records.jsonl").write_bytes(b"\n".join(sample) + b"\n")
     how = private_columns.options_for(table, named_options(table, api.resources, options))
-    converted = readers.file_to_parquet(file, how)
+    converted = readers.file_to_parquet(file, sampling(how))
     if how.private:
         private_columns.check_names(converted.source_columns, how)
     found = Survey(

@@ -18,6 +18,7 @@ from elt.cli.new.survey import (
     columns_in,
     note_credentials,
     our_column,
+    sampling,
 )
 from elt.errors import EltError, Refused
 from elt.lake import private_columns
@@ -270,7 +271,7 @@ def _sample(found: Survey, rows: Rows, is_one_of_several: bool, folder: Path) ->
     while True:
         options = options_for(rows, found.name, found.options)
         try:
-            sample = readers.data_to_parquet(some, folder, options).path
+            sample = readers.data_to_parquet(some, folder, sampling(options)).path
         except Refused as error:
             advised = error.advised("types")
             column = names.column_name(next(iter(advised))) if advised else ""

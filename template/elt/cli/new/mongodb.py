@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from elt import readers
-from elt.cli.new.survey import Request, Survey, check_private_names, survey_records
+from elt.cli.new.survey import Request, Survey, check_private_names, sampling, survey_records
 from elt.errors import Refused
 from elt.pipeline.sync.options import options_among
 from elt.project import current_project, extras
@@ -47,7 +47,7 @@ def survey(name: str, request: Request, options: dict[str, Any], folder: Path) -
             file = server.sample(database, collection, own / "documents.bson", SAMPLE_DOCUMENTS)
             fields = columns.convert(file, typed := own / "documents.parquet", {})
             how = options_among(table, tables, options)
-            converted = readers.file_to_parquet(typed, how)
+            converted = readers.file_to_parquet(typed, sampling(how))
             found = Survey(
                 "sync", server.conn_id, request.period, options=options, name=table, table=given
             )

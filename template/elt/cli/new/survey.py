@@ -291,7 +291,7 @@ def _convert_all(found: Survey, downloads: list[tuple[str, Path]]) -> list[Path]
     converted = []
     for source, file in downloads:
         try:
-            converted.append(readers.file_to_parquet(file, options))
+            converted.append(readers.file_to_parquet(file, sampling(options)))
         except Refused as error:
             raise Refused(f"{sources.without_secrets(source)}: ", *error.args) from None
     columns = dict.fromkeys(column for each in converted for column in each.source_columns)
@@ -331,6 +331,11 @@ def check_private_names(surveys: Sequence[Survey], seen: Mapping[str, Iterable[s
                 raise Refused(
                     f"No table has the field {column!r}. Correct it in ", Option(option), "."
                 )
+
+
+def sampling(options: readers.Options) -> readers.Options:
+    """A sample shows all fields, so that the DAG can name those to drop."""
+    return replace(options, holds_field=None)
 
 
 def drop_nested_credentials(found: Survey, options: dict[str, Any], *, is_alone: bool) -> None:

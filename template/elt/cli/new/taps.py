@@ -10,7 +10,7 @@ from typing import Any
 from msgspec import Raw
 
 from elt import readers
-from elt.cli.new.survey import Request, Survey, check_private_names, survey_records
+from elt.cli.new.survey import Request, Survey, check_private_names, sampling, survey_records
 from elt.errors import EltError, Refused
 from elt.masking import masked
 from elt.pipeline.sync import tap as syncing
@@ -124,7 +124,7 @@ def _converted(
     while True:
         how = syncing.with_types(stream, options_among(found.name, tables, found.options))
         try:
-            return readers.data_to_parquet(data, folder, how), how
+            return readers.data_to_parquet(data, folder, sampling(how)), how
         except Refused as error:
             column = next(iter(error.advised("types") or ()), "")
             if not (failed := how.declared(column)) or failed.kind == "text":
