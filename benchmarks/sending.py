@@ -44,12 +44,15 @@ def export(bench: Bench) -> None:
                         DUCKDB,
                         f"copy marts.{shape} to '{file}'",
                     )
-                    if kind == "postgres":  # which has no other format
+                    if kind == "postgres":  # which has no Parquet
+                        rows, how = f"marts.{shape}", "csv"
+                        if ending == "jsonl":
+                            rows, how = f"(select row_to_json(t) from {rows} as t)", ""
                         peer = (
                             Path(find_program("initdb")).with_name("psql"),
                             address_of(database, "postgresql"),
                             "-c",
-                            f"\\copy marts.{shape} to '{file}' csv",
+                            f"\\copy {rows} to '{file}' {how}",
                         )
                     ours, theirs = bench.medians(
                         partial(cost_of, project, "elt", "export", shape, "--to", file, "--force"),

@@ -175,10 +175,12 @@ def test_a_prefix_keeps_two_users_of_one_warehouse_apart(make_project):
     project.elt("reload", **prefixed)
     tables = "select table_schema || '.' || table_name from information_schema.tables order by 1"
     assert project.sql(tables) == [
+        "dev_raw._elt_deleted_keys",
         "dev_raw._elt_models",
         "dev_raw._loaded_files",
         "dev_raw.a",
         "dev_staging.stg_a",
+        "raw._elt_deleted_keys",
         "raw._loaded_files",
         "raw.a",
     ]

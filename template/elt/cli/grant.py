@@ -14,8 +14,6 @@ def main(args: Namespace) -> None:
 
 def to_read_marts(role: str) -> str:
     target, name = warehouse.connect(), f"{settings.schema_prefix()}marts"
-    schema = target.dialect.quote(name)
-    grants = target.grants(role, schema)
-    is_there = any(place == name for place, _ in target.relations())
-    target.administer(*[f"create schema if not exists {schema}"] * (not is_there), *grants)
+    grants = target.grants(role, target.dialect.quote(name))
+    target.administer(*target.creating_schema(name), *grants)
     return f"{role} may read all of {name}, also the marts that come later."

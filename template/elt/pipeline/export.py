@@ -9,7 +9,6 @@ from msgspec import structs
 from elt import sources, warehouse
 from elt.errors import Refused
 from elt.lake import exports
-from elt.pipeline import workbook
 from elt.project import paths, settings
 from elt.sources import folders
 from elt.tables import names
@@ -63,6 +62,8 @@ def export(model: str, target: str, moment: datetime, *, run: str = "", force: b
         ):
             return f"{relation} was sent to {address} already, so nothing was sent. To send it again, give `elt export` the flag --force."
         if file_format == "xlsx":
+            from elt.pipeline import workbook  # it imports Arrow
+
             rows = workbook.write(
                 source, kinds[relation][1], file := scratch / "export.xlsx", relation
             )

@@ -12,6 +12,7 @@ from elt.project import paths, settings
 from elt.ref import Ref
 from elt.tables import names, schema
 from elt.transform.lineage import Node
+from elt.warehouse import unloading
 from elt.warehouse.contract import Warehouse
 
 SMALL_ROWS = 200_000  # a larger one is saved once a day, and not by each build
@@ -39,8 +40,7 @@ def save(target: Warehouse, nodes: Iterable[Node], *, is_due: bool) -> None:
 
 
 def _save(target: Warehouse, name: str, table: str) -> None:
-    from elt.readers.columns import FileColumns  # these import Arrow
-    from elt.warehouse import unloading
+    from elt.readers.columns import FileColumns  # it imports Arrow
 
     dialect, folder, file = target.dialect, layout.kept_folder(name), f"{new_name()}.parquet"
     columns, types = target.column_names(table), target.column_types(table)
@@ -102,10 +102,8 @@ def _bring_back(target: Warehouse, folder: str, saved: Saved, relation: str) -> 
         f"{value} as {dialect.quote(name)}"
         for value, name in zip(values, saved.columns, strict=True)
     )
-    place = relation.partition(".")[0]
-    is_there = any(each == place for each, _ in target.relations())
     target.administer(
-        *[f"create schema if not exists {dialect.quote(place)}"] * (not is_there),
+        *target.creating_schema(relation.partition(".")[0]),
         f"create table if not exists {dialect.relation(relation)} as select {listed} from {dialect.raw(aside)}",
         f"drop table {dialect.raw(aside)}",
     )

@@ -96,6 +96,12 @@ class Warehouse(ABC):
         with self.query(sql) as (columns, found):
             yield _Records(columns, found)
 
+    def creating_schema(self, name: str) -> list[str]:
+        """No statement if it has a relation: even `if not exists` needs the right to create schemas."""
+        if any(place == name for place, _ in self.relations()):
+            return []
+        return [f"create schema if not exists {self.dialect.quote(name)}"]
+
     def unload(self, relation: str, file: Path, file_format: str) -> int | None:
         """By a fast way of its own, as `copying.py` spells the values. Returns the rows, or None if it has none."""
         return None

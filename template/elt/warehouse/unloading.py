@@ -5,13 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from tempfile import mkdtemp
 
-import duckdb
-
-from elt import readers
 from elt.errors import Refused
-from elt.readers.columns import open_parquet
 from elt.tables import names
-from elt.warehouse import copying
 from elt.warehouse.contract import Warehouse
 
 
@@ -21,6 +16,11 @@ def to_file(
     """Returns the number of rows. `relation` is SQL, and the format one of `copying.OPTIONS`."""
     if (rows := target.unload(relation, file, file_format)) is not None:
         return rows
+    import duckdb  # these take as long to import as a million rows take to unload
+
+    from elt.readers.columns import open_parquet
+    from elt.warehouse import copying
+
     dialect = target.dialect
     columns = target.column_names(relation)
     try:
@@ -60,6 +60,8 @@ def to_parquet(
     types: Mapping[str, str] = {},
 ) -> Path:
     """`values` are SQL, by the column that each becomes. `rows` is what follows the query's `from`."""
+    from elt import readers
+
     listed = ", ".join(f"{value} as {target.dialect.quote(name)}" for name, value in values.items())
     options = readers.Options(columns=list(values), types=types, row_security=True)
     with target.rows(f"select {listed} from {rows}") as data:
