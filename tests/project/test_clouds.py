@@ -184,11 +184,11 @@ def test_a_prefix_keeps_two_users_of_one_warehouse_apart(make_project):
         "raw._loaded_files",
         "raw.a",
     ]
-    project.edit(
-        "dbt/macros/generate_schema_name.sql", "{{ env_var('ELT_SCHEMA_PREFIX', '') }}", ""
-    )
-    assert "in the shared `staging`" in project.elt("reload", check=False, **prefixed).stderr
-    project.edit("dbt/models/staging/a/_sources.yml", "{{ env_var('ELT_SCHEMA_PREFIX', '') }}", "")
-    assert (
-        "would still read the shared `raw`" in project.elt("reload", check=False, **prefixed).stderr
-    )
+    for file, refusal in (
+        ("dbt/macros/generate_schema_name.sql", "in the shared `staging`"),
+        ("dbt/models/staging/a/_sources.yml", "would still read the shared `raw`"),
+    ):
+        before = project.read(file)
+        project.edit(file, "{{ env_var('ELT_SCHEMA_PREFIX', '') }}", "")
+        assert refusal in project.elt("reload", check=False, **prefixed).stderr
+        project.write(file, before)
