@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable
+from itertools import accumulate
 
 MOST_NAMED = 10
 SUBJECT = re.compile(r"(raw\.\S+(?: \S+)?|\S+): (.*)", re.DOTALL)
@@ -26,9 +27,16 @@ def each_cause_once(messages: Iterable[object]) -> str:
     )
 
 
-def _listed(names: list[str]) -> str:
-    rest = f" and {len(names) - MOST_NAMED:,} more" if names[MOST_NAMED:] else ""
-    return ", ".join(names[:MOST_NAMED]) + rest
+def some_of(names: Iterable[str], characters: int) -> str:
+    """As many as fit, each of them whole."""
+    every = list(names)
+    ends = accumulate(len(name) + 2 for name in every)
+    return _listed(every, max(sum(end <= characters for end in ends), 1))
+
+
+def _listed(names: list[str], most: int = MOST_NAMED) -> str:
+    rest = f" and {len(names) - most:,} more" if names[most:] else ""
+    return ", ".join(names[:most]) + rest
 
 
 def in_shard(table: str, shard: str) -> str:

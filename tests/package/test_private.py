@@ -161,6 +161,7 @@ def test_a_table_whose_files_hold_a_credential_goes_on(store_of, home):
     store = store_of("duckdb")
     store.load([{"id": 1, "token": "a"}], "1", keep_columns=["token"])
     shutil.rmtree(home / "lake/state")
+    state.update("t", credentials={"pwd": "left out"})
     store.load([{"id": 2, "token": "b"}], "2")
     assert store.column("token") == ["a", "b"]
 
@@ -192,6 +193,45 @@ def test_a_credential_inside_json_stays_if_it_is_named_or_held_already(store_of,
     shutil.rmtree(home / "lake/state")
     store.load([{"prefs": {"token": "a", "secret": "hush"}}], "3")
     assert prefs(store)[-1] == {"token": "a"}
+
+
+def test_naming_a_field_inside_json_decides_for_that_field_alone(store_of):
+    store, hashing = store_of("duckdb"), {"hash_columns": ["prefs.a.token"]}
+    store.load([{"prefs": {"a": {"token": "x"}, "secret": True}}], "1", **hashing)
+    store.load([{"prefs": {"b": {"token": "hush"}}, "note": "new"}], "2", **hashing)
+    assert prefs(store) == [{"a": {"token": hashed("x")}, "secret": True}, {"b": {}}]
+    with pytest.raises(Refused, match="under another name"):
+        store.load([{"prefs": {}, "token_of_a": "x"}], "3", **hashing)
+    with pytest.raises(Refused, match="whole path"):
+        store.load([{"prefs": {}}], "3", hash_columns=["prefs.*.token"])
+
+
+def test_the_status_follows_what_becomes_of_a_field(store_of):
+    store, rows = store_of("duckdb"), [{"p": {"token": "a", "b": {"pwd": "b"}, "c": {"jwt": "c"}}}]
+    store.load(rows)
+    assert private_columns.credentials(state.read("t")) == ([], ["p.*.jwt", "p.*.pwd", "p.token"])
+    store.load(rows, hash_columns=["p.token"], keep_columns=["p.b.pwd", "p.*.jwt"])
+    stored, left_out = private_columns.credentials(state.read("t"))
+    assert (sorted(stored), left_out) == (["p.*.jwt", "p.b.pwd"], [])
+
+
+def test_hashing_a_field_adds_no_version_to_a_history(source_of, store_of):
+    source, store = source_of("postgres"), store_of("duckdb")
+    source(
+        "create table s (id int primary key, prefs json)",
+        """insert into s values (1, '{"a": 1}'), (2, '{"twice": 1, "twice": 2}'), (3, null)""",
+    )
+    hashing = {"hash_columns": ["prefs.mail"]}
+    for more in ({}, hashing):
+        plan = DatabaseSync("t", "ops", {"t": ["id"]}, {"history": True} | more, {"t": "s"})
+        engine.sync(plan).check()
+        source("""update s set prefs = '{"mail": "x"}' where id = 1""")
+    assert store.rows("select id, prefs from raw.t__history order by id, _valid_from") == [
+        (1, '{"a":1}'),
+        (1, f'{{"mail":"{hashed("x")}"}}'),
+        (2, '{"twice":2}'),
+        (3, None),
+    ]
 
 
 @pytest.mark.parametrize("log", [False, True])

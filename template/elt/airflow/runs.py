@@ -13,7 +13,7 @@ from elt.airflow import internals
 from elt.airflow.metadata import ACTIVE, metadata
 from elt.health import alerts
 from elt.project import setup
-from elt.wording import counted
+from elt.wording import counted, some_of
 
 MOST_CAUSES = 3
 MOST_CHARACTERS = 800  # of one cause
@@ -67,7 +67,7 @@ def announce(dag_id: str, run_ids: Sequence[str]) -> bool | None:
         return None
     parts = [
         f"Pipeline: {dag_id}",
-        f"Partition: {', '.join(map(partition_of, failed)):.300}",
+        f"Partition: {some_of(map(partition_of, failed), 300)}",
         *causes(dag_id, failed[0].run_id),
         f"Once the cause is mended, clear the run, or: elt run {dag_id}",
         alerts.link(path_of(dag_id, failed[0].run_id)),

@@ -11,6 +11,7 @@ from typing import Any
 from elt.cli.output import table
 from elt.project import paths
 from elt.transform import environments
+from elt.wording import some_of
 
 COUNTS = ("rows_before", "rows", "added", "removed", "changed")
 HEADER = ("mart", "rows before", "after", "added", "removed", "changed")
@@ -76,7 +77,7 @@ def _details(mart: dict[str, Any], with_values: bool) -> Iterator[str]:
         f"{name} goes from {old} to {new}" for name, (old, new) in columns["retyped"].items()
     )
     for name, readers in mart["downstream"].items():
-        yield f"From {name} come {', '.join(readers):.500}"
+        yield f"From {name} come {some_of(readers, 500)}"
     if not mart["key"] and mart["added"] and mart["removed"]:
         yield "It has no unique key, so a row that changes counts as removed and added."
     for name, (old, new) in mart["sums"].items():

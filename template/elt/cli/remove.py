@@ -15,6 +15,7 @@ from elt.project import Project, setup
 from elt.sources.singer.environment import pins_of
 from elt.transform import leftovers, lineage, sources
 from elt.transform.record import Record
+from elt.wording import some_of
 
 
 def main(args: Namespace) -> None:
@@ -38,7 +39,7 @@ def main(args: Namespace) -> None:
         and n.file.endswith(".sql" if n.id.startswith("test.") and not n.refers else "")
     ):
         raise Refused(
-            f"These read {name}: {', '.join(readers):.1000}. Change or delete them first. Nothing was removed."
+            f"These read {name}: {some_of(readers, 1000)}. Change or delete them first. Nothing was removed."
         )
     views = sorted(
         {n.relation for n in nodes if n.file.startswith(folder)}

@@ -19,7 +19,7 @@ from elt.lake import private_columns, state
 from elt.pipeline import verify
 from elt.pipeline.sync import ShardedSync, Sync, checking, shards
 from elt.pipeline.verify import Verdict
-from elt.wording import counted, each_cause_once, in_shard
+from elt.wording import counted, each_cause_once, in_shard, some_of
 
 KEYS_SHOWN = 10
 
@@ -130,7 +130,7 @@ def _text(verdict: Verdict) -> str:
     name = in_shard(verdict.table, verdict.shard)
     if verdict.is_equal:
         return f"raw.{name} equals its source, with {counted(verdict.rows, 'row')}."
-    lines = [f"raw.{name} differs from its source, by {', '.join(verdict.key):.100}:"]
+    lines = [f"raw.{name} differs from its source, by {some_of(verdict.key, 100)}:"]
     for kind, count in verdict.counts.items():
         keys = [", ".join(map(str, key))[:100] for key in verdict.keys[kind][:KEYS_SHOWN]]
         more = "; …" if count > len(keys) else ""

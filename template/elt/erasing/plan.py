@@ -17,6 +17,7 @@ from elt.readers.erasure import Rule
 from elt.tables import names
 from elt.tables.ranking import Ranking
 from elt.transform import keepers, lineage
+from elt.wording import some_of
 
 
 @dataclass
@@ -79,9 +80,7 @@ def find(project: Project, pairs: Sequence[tuple[str, str]], shard: str | None =
     unused = set(values)
     shards = sorted({name for each in states.values() for name in each.shards})
     if shard and shard not in shards:
-        raise Refused(
-            f"There is no shard {shard!r}. There are: {', '.join(shards) or 'none':.500}."
-        )
+        raise Refused(f"There is no shard {shard!r}. There are: {some_of(shards, 500) or 'none'}.")
     for table in tables:
         columns = _count(found, table)
         if shard is None and table in states and states[table].shards:

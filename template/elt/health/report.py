@@ -17,6 +17,7 @@ from elt.project import Project, settings, setup
 from elt.tables import names
 from elt.transform import environments, leftovers, packages, reports
 from elt.warehouse.ledger import Ledger
+from elt.wording import some_of
 
 DAILY_BACKUP = "ELT_BACKUP_TO"
 LATE_BACKUP = timedelta(hours=36)
@@ -67,7 +68,7 @@ def gather(
         "left_over": left_over,
         "logs": [] if table else [each.as_report() for each in slots.survey(syncs)],
         "notes": [
-            f"The source of {name} has gained {', '.join(each.gained):.200}. To load that too: elt new {name.partition('+')[0]} --update"
+            f"The source of {name} has gained {some_of(each.gained, 200)}. To load that too: elt new {name.partition('+')[0]} --update"
             for name, each in synced.items()
             if each.gained and not table and name.partition("+")[0] in {d["dag"] for d in dags}
         ],
@@ -85,7 +86,7 @@ def gather(
     report["notes"] += tables.emptied_by_undo({row.table for row in ledger}, table)
     if left_over:
         report["notes"].append(
-            f"No model makes {', '.join(left_over):.300} any more. To drop that: elt clean --models"
+            f"No model makes {some_of(left_over, 300)} any more. To drop that: elt clean --models"
         )
     if table:
         report["versions"] = kept

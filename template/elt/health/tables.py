@@ -10,6 +10,7 @@ from elt.lake import new_fields, private_columns, state, versions
 from elt.tables.coverage import Coverage
 from elt.tables.partitions import Period, period_in
 from elt.warehouse.ledger import Entry, rows_of
+from elt.wording import some_of
 
 PERIODS_SHOWN = 30
 GAP_SHOWN_FOR = timedelta(days=30)
@@ -82,7 +83,7 @@ def emptied_by_undo(loaded: set[str], only: str | None) -> list[str]:
 
 def _waiting(table: str, known: state.TableState) -> str:
     return (
-        f"raw.{table} waits for a corrected file of {', '.join(sorted(known.undone)):.200}, since `elt undo`. "
+        f"raw.{table} waits for a corrected file of {some_of(sorted(known.undone), 200)}, since `elt undo`. "
         "To load the same file again, run its DAG with --full."
     )
 
@@ -121,7 +122,7 @@ def _status(loads: list[Entry], known: state.TableState) -> TableStatus:
         )
     if fields := new_fields.waiting(table, known):
         notes.append(
-            f"raw.{table} has gained {', '.join(fields):.300}. To get such a field as a column, run "
+            f"raw.{table} has gained {some_of(fields, 300)}. To get such a field as a column, run "
             f"`elt new NAME --update` for its DAG, or add a line with json_field to stg_{table}."
         )
     if known.incomplete and not known.unfinished:

@@ -10,6 +10,7 @@ from elt.readers import Options
 from elt.readers.columns import FileColumns
 from elt.ref import Ref
 from elt.tables import schema
+from elt.wording import some_of
 
 
 def check(place: Ref, readings: Mapping[str, Mapping[str, str]], options: Options) -> None:
@@ -26,7 +27,7 @@ def check(place: Ref, readings: Mapping[str, Mapping[str, str]], options: Option
             ):
                 raise Refused(
                     f"Column {column!r} has the {option} {value!r} in this file, but {before[0]!r} in "
-                    f"earlier ones, so {', '.join(doubted):.200} of raw.{place.table} may have been "
+                    f"earlier ones, so {some_of(doubted, 200)} of raw.{place.table} may have been "
                     "misread. Check that, and load it again with the right ", Option(option),
                     ". Then load this file with ", Option(option, value), ".",
                 )  # fmt: skip

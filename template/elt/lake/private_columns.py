@@ -15,6 +15,7 @@ from elt.readers.columns import FileColumns
 from elt.readers.private_fields import may_be_private
 from elt.sources.database import Rows
 from elt.tables import names, schema
+from elt.wording import some_of
 
 
 def options_for(
@@ -28,8 +29,8 @@ def options_for(
     return replace(
         options,
         erased=erased,
-        stored_credentials=cache(partial(_stored_credentials, table, known)),
-        holds_field=cache(partial(_holds_field, table, known)),
+        holds_column=cache(partial(_holds_column, table, known)),
+        holds_field=cache(partial(_holds_field, table, known, options)),
     )
 
 
@@ -38,27 +39,28 @@ def credentials(known: state.TableState) -> tuple[list[str], list[str]]:
     texts = (c for c, shown in known.readings.items() if "type" in shown and names.is_credential(c))
     fates = dict.fromkeys(texts, "stored") | known.credentials
     stored = [c for c, fate in fates.items() if fate == "stored" and c not in known.hashed]
-    return stored, [c for c, fate in fates.items() if fate == "left out"]
+    named = set(map(credential_fields.name_of, [*stored, *known.private]))
+    return stored, [c for c, fate in fates.items() if fate == "left out" and c not in named]
 
 
-def _stored_credentials(table: str, known: state.TableState) -> list[str]:
-    stored, left_out = credentials(known)
-    if left_out or not (times := storage.times_under(layout.table_folder(table))):
-        return stored
+def _holds_column(table: str, known: state.TableState, name: str) -> bool:
+    if name in (stored := credentials(known)[0]) or name in known.credentials:
+        return name in stored
+    if not (times := storage.times_under(layout.table_folder(table))):
+        return False
     with paths.scratch() as scratch:  # the table's state may be younger than its files
-        if storage.get(max(times, key=times.__getitem__), scratch / "last.parquet"):
-            stored += FileColumns(scratch / "last.parquet").types
-    return stored
+        is_there = storage.get(max(times, key=times.__getitem__), last := scratch / "last.parquet")
+        return bool(is_there) and name in FileColumns(last).types
 
 
-def _holds_field(table: str, known: state.TableState, name: str) -> bool:
+def _holds_field(table: str, known: state.TableState, options: Options, name: str) -> bool:
     """Only a few rows may have it, so all files are asked, once."""
     if name in known.credentials:
         return known.credentials[name] == "stored"
     with paths.scratch() as scratch:
         for path in storage.times_under(layout.table_folder(table)):
             if path.endswith(".parquet") and storage.get(path, file := scratch / "rows.parquet"):
-                if name in credential_fields.held_by(file):
+                if name in credential_fields.held_by(file, options):
                     return True
                 file.unlink()
     return False
@@ -98,10 +100,13 @@ def check(table: str, converted: Converted, options: Options) -> None:
 
 
 def left_out(table: str, columns: Collection[str]) -> str:
-    return (
+    said = (
         f"raw.{table} leaves out what is named like a credential: {', '.join(columns)}. "
         "To store it, name it in `keep_columns` or `hash_columns`."
     )
+    if any("." in each for each in columns):
+        said += " For a field inside JSON, give its whole path, and run the DAG with --full."
+    return said
 
 
 def caution(lost: Collection[str], options: Options) -> str:
@@ -164,13 +169,21 @@ def check_names(
         for c in options.for_any_table
         if c not in known and not get_close_matches(c, unknown, cutoff=0.8)
     )
-    if unknown and (absent := sorted(options.private - {*columns, *elsewhere})):
+    # Few rows may have a field. It may have moved only if a new column is named like it.
+    sparse = (
+        path
+        for path in options.private
+        if known
+        and path.partition(".")[0] in columns
+        and not any(path.rpartition(".")[2] in column for column in unknown)
+    )
+    if unknown and (absent := sorted(options.private - {*columns, *elsewhere, *sparse})):
         close = get_close_matches(absent[0], unknown, n=1, cutoff=0.8)
         raise Refused(
             f"The source has no column {absent[0]!r} to drop or hash, and may have it under another "
             f"name{f', such as {close[0]!r}' if close else ''}. Nothing was stored. Correct the name "
             "in drop_columns or hash_columns. Or if the new columns are safe to store, add them "
-            f"to keep_columns: {', '.join(unknown):.200}."
+            f"to keep_columns: {some_of(unknown, 200)}."
         )
     return new
 

@@ -20,6 +20,7 @@ from elt.tables import names, schema
 from elt.tables.checkpoint import Checkpoint, file_id
 from elt.tables.partitions import shard_of
 from elt.tables.ranking import Ranking
+from elt.wording import some_of
 
 
 class Origin(Struct, frozen=True, omit_defaults=True):
@@ -101,7 +102,7 @@ class TableState(Struct, omit_defaults=True):
         if self.unfinished:
             return f"has a command to finish first: `{self.unfinished}`"
         if self.unread:
-            return f"has a new key or type, and has yet to read {', '.join(sorted(self.unread)):.200} again"
+            return f"has a new key or type, and has yet to read {some_of(sorted(self.unread), 200)} again"
         return self.lacks_rows
 
     @property

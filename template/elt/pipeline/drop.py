@@ -18,7 +18,7 @@ from elt.tables.ranking import Ranking
 from elt.transform.record import Record
 from elt.warehouse.ledger import Entry, rows_of
 from elt.warehouse.raw_table import RawTable
-from elt.wording import counted
+from elt.wording import counted, some_of
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Removal:
     entries: list[Entry]
 
     def __str__(self) -> str:
-        some = f" {', '.join(self.partitions):.200}" if self.partitions else ""
+        some = f" {some_of(self.partitions, 200)}" if self.partitions else ""
         return f"raw.{self.table}{some}: {counted(rows_of(self.entries), 'row')} in {counted(len(self.entries), 'partition')}, and {counted(self.files, 'file')} of the lake"
 
     def remove_rows(self) -> None:
@@ -99,7 +99,7 @@ def check_no_other_view(table: str) -> None:
         return
     if others := sorted(views - Record.read(target).published.keys()):
         raise Refused(
-            f"These views read raw.{table}, and would be lost with it: {', '.join(others):.500}. This project "
+            f"These views read raw.{table}, and would be lost with it: {some_of(others, 500)}. This project "
             "has not published them, so nothing was removed. Have their owners drop or change them first."
         )
 

@@ -17,7 +17,7 @@ from elt.transform import reports
 from elt.transform.record import Record
 from elt.warehouse import unloading
 from elt.warehouse.publishing import Relations
-from elt.wording import counted
+from elt.wording import counted, some_of
 
 FORMATS = {
     ".parquet": "parquet",
@@ -98,7 +98,7 @@ def _published(model: str, record: Record, kinds: Relations) -> str:
     if len(found) != 1:
         raise Refused(
             f"{model} {'could be several models' if found else 'is no published model'}. Build it first, or name one of: "
-            f"{', '.join(found or known) or 'none yet':.500}."
+            f"{some_of(found or known, 500) or 'none yet'}."
         )
     if kinds[found[0]][0] == "view" and found[0] in reports.failing():
         raise Refused(

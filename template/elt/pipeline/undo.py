@@ -22,7 +22,7 @@ from elt.tables import names
 from elt.tables.partitions import shard_of
 from elt.warehouse import earlier_loads, together
 from elt.warehouse.replay import as_repair
-from elt.wording import counted
+from elt.wording import counted, some_of
 
 PARTITIONS_SHOWN = 10
 
@@ -146,7 +146,7 @@ def plan(table: str, partition: str | None, shard: str | None = None) -> Undoing
         known.check_finished(Refused)
     if shard and shard not in (shards := sorted({shard_of(ref.partition) for ref in every} - {""})):
         raise Refused(
-            f"raw.{table} has no shard {shard!r}. It has: {', '.join(shards) or 'none':.500}."
+            f"raw.{table} has no shard {shard!r}. It has: {some_of(shards, 500) or 'none'}."
         )
     chosen = {
         ref: record

@@ -5,6 +5,7 @@ may be data, such as each session's id.
 """
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +14,15 @@ import pyarrow.parquet as pq
 
 from elt.readers.columns import FileColumns, batch_rows, open_parquet
 from elt.readers.options import Options
-from elt.readers.values import to_json
+from elt.readers.values import from_json, to_json
 from elt.tables import names, schema
 
-Judge = Callable[[str, str], bool]  # from a field's name and its whole path: whether it goes
+Judge = Callable[[str], bool]  # whether the field with this path goes
+
+
+def name_of(path: str) -> str:
+    column, *keys = path.split(".")
+    return f"{column}.*.{keys[-1]}" if keys[1:] else path
 
 
 def without(file: Path, options: Options) -> tuple[Path, dict[str, bool]]:
@@ -25,11 +31,10 @@ def without(file: Path, options: Options) -> tuple[Path, dict[str, bool]]:
     if not (is_held := options.holds_field):
         return file, found
 
-    def goes(name: str, path: str) -> bool:
-        is_private = any(path.startswith(f"{each}.") for each in options.private)
-        if is_private or path in options.private or (path in kept and name not in kept):
+    def goes(path: str) -> bool:
+        if any(f"{path}.".startswith(f"{each}.") for each in options.private):
             return False
-        if name not in found:
+        if (name := path if path in kept else name_of(path)) not in found:
             found[name] = not (name in kept or is_held(name))
         return found[name]
 
@@ -40,7 +45,7 @@ def without(file: Path, options: Options) -> tuple[Path, dict[str, bool]]:
     for column in columns:
         for (values,) in has.batches([column]):
             for _, value in _suspects(values):
-                _remove(value, column, column, goes)
+                _remove(value, column, goes)
     if not any(found.values()):
         return file, found
     source, target = open_parquet(file), file.with_name("without-credentials.parquet")
@@ -53,42 +58,40 @@ def without(file: Path, options: Options) -> tuple[Path, dict[str, bool]]:
     return target, found
 
 
-def held_by(file: Path) -> set[str]:
-    return set(without(file, Options(holds_field=lambda _: True))[1])
+def held_by(file: Path, options: Options) -> set[str]:
+    return set(without(file, replace(options, holds_field=lambda _: True))[1])
 
 
 def _cleaned(column: str, values: pa.Array, goes: Judge) -> pa.Array:
     """Other rows keep their spelling, so a row's result does not depend on its neighbours."""
     texts = values.to_pylist()
     for position, value in _suspects(values):
-        if _remove(value, column, column, goes):
+        if _remove(value, column, goes):
             texts[position] = to_json(value)
     return pa.array(texts, pa.string()).cast(values.type)
 
 
 def _suspects(values: pa.Array) -> Iterator[tuple[int, Any]]:
-    import pyarrow.compute as pc  # a plain Parquet file is loaded without these
-
-    from elt.readers.json_bulk import DECODER
+    import pyarrow.compute as pc  # a plain Parquet file is loaded without it
 
     texts = values.cast(pa.string())
     may_have = pc.match_substring_regex(texts, names.CREDENTIAL_AS_KEY)
     for position in pc.indices_nonzero(may_have).to_pylist():
-        yield position, DECODER.decode(texts[position].as_py())
+        yield position, from_json(texts[position].as_py())
 
 
-def _remove(value: Any, column: str, path: str, goes: Judge) -> bool:
+def _remove(value: Any, path: str, goes: Judge) -> bool:
     """Whether it has removed anything."""
     removed = False
     if isinstance(value, list):
         for each in value:
-            removed |= _remove(each, column, path, goes)
+            removed |= _remove(each, path, goes)
     for key in list(value) if isinstance(value, dict) else ():
-        own = names.fold(key)
-        name = f"{column}.{own}" if path == column else f"{column}.*.{own}"
-        if names.is_credential(key) and goes(name, f"{path}.{own}"):
+        own = f"{path}.{names.fold(key)}"
+        may_be_one = names.is_credential(key) and not isinstance(value[key], bool | None)
+        if may_be_one and goes(own):
             del value[key]
             removed = True
         else:
-            removed |= _remove(value[key], column, f"{path}.{own}", goes)
+            removed |= _remove(value[key], own, goes)
     return removed

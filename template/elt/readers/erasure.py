@@ -16,6 +16,7 @@ import pyarrow.parquet as pq
 
 from elt.readers import private
 from elt.readers.columns import FileColumns, batch_rows, open_parquet
+from elt.readers.values import from_json
 from elt.tables import names
 
 BETWEEN = "\x1f"  # the parts of a key
@@ -155,8 +156,6 @@ def without(path: Path, rules: Sequence[Rule]) -> Path:
 
 
 def texts_at(text: str | None, path: list[str]) -> list[str]:
-    from elt.readers.json_bulk import DECODER
-
     def below(value: Any, rest: list[str]) -> list[str]:
         if isinstance(value, list):
             return [found for each in value for found in below(each, rest)]
@@ -169,7 +168,7 @@ def texts_at(text: str | None, path: list[str]) -> list[str]:
             ]
         return [str(value)] if isinstance(value, str) and not rest else []
 
-    return below(DECODER.decode(text), path) if text and text[0] in "{[" else []
+    return below(from_json(text), path) if text and text[0] in "{[" else []
 
 
 def _hashed(text: str, secret: bytes) -> str:

@@ -16,7 +16,7 @@ MAX_NESTING = 64
 
 Earlier = Mapping[str, Mapping[str, Sequence[str]]]
 
-_NO_OPTIONS = ("earlier", "retyped", "stored_credentials", "holds_field", "erased", "for_any_table")
+_NO_OPTIONS = ("earlier", "retyped", "holds_column", "holds_field", "erased", "for_any_table")
 
 CHOICES = {
     "format": ("csv", "tsv", "json", "jsonl", "xlsx", "parquet"),
@@ -63,8 +63,8 @@ class Options:
     keep_columns: Sequence[str] = ()  # though they are named like credentials
     renamed: Mapping[str, str] = field(default_factory=dict)  # each new name, with the old one
     row_security: bool | Sequence[str] = False  # whether a database may hide rows, or in which
-    # No option: the credentials that the table holds already. With None, no column is withheld.
-    stored_credentials: Callable[[], Collection[str]] | None = None
+    # No option: whether the table holds a credential already. With None, no column is withheld.
+    holds_column: Callable[[str], bool] | None = None
     # No option: the same for the fields inside JSON. See `credential_fields.py`.
     holds_field: Callable[[str], bool] | None = None
     # No option: private columns that are named for several tables, so that this one may never have them.
@@ -107,6 +107,10 @@ class Options:
             words = getattr(self, option) or ()
             if isinstance(words, str) or not all(isinstance(word, str) for word in words):
                 raise Refused(Option(option), " takes a list of text, such as ['a', 'b'].")
+        if vague := [each for each in (*self.drop_columns, *self.hash_columns) if ".*." in each]:
+            raise Refused(
+                f"To drop or hash {vague[0]}, give its whole path, with the keys in place of the star."
+            )
         for option in ("header_line", "skip_rows", "skip_footer"):
             if (getattr(self, option) or 0) < 0:
                 raise Refused("The option ", Option(option), " cannot be negative.")
@@ -163,10 +167,10 @@ class Options:
         """It is named like a credential, and nothing says that it may be stored."""
         name = self.stored_name(column)
         return (
-            self.stored_credentials is not None
+            self.holds_column is not None
             and names.is_credential(name)
             and name not in {*self.private, *map(self.stored_name, self.keep_columns)}
-            and name not in self.stored_credentials()
+            and not self.holds_column(name)
         )
 
     def declared(self, column: str) -> schema.Type | None:

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from elt.errors import Option, Refused
 from elt.readers.options import Options
-from elt.readers.values import describe, to_json
+from elt.readers.values import describe, from_json, to_json
 from elt.tables import names, schema
 
 
@@ -38,7 +38,7 @@ class PrivateFields:
         texts = (
             text
             and (
-                to_json(self._cleaned(_decoded(text), column))
+                to_json(self._cleaned(from_json(text), column))
                 if is_json
                 else self._cleaned(text, column)
             )
@@ -56,7 +56,7 @@ class PrivateFields:
             return value
         if isinstance(value, str) and value.lstrip()[:1] in ("{", "["):
             with suppress(ValueError):
-                return to_json(self._cleaned(_decoded(value), path))
+                return to_json(self._cleaned(from_json(value), path))
         if not isinstance(value, dict):
             return value
         below = {key: f"{path}.{names.fold(key)}" for key in value}
@@ -76,9 +76,3 @@ class PrivateFields:
 
 def _letters(name: str) -> str:
     return "".join(filter(str.isalnum, name.lower()))
-
-
-def _decoded(text: str) -> Any:
-    from elt.readers.json_bulk import DECODER  # a plain Parquet file is loaded without it
-
-    return DECODER.decode(text)

@@ -22,6 +22,10 @@ class JsonNumber(str):
     __slots__ = ()
 
 
+# For JSON that a source or the lake holds. Of a key that is there twice the last counts, as in `jsonb`.
+from_json = json.JSONDecoder(parse_float=JsonNumber, parse_int=JsonNumber).decode
+
+
 def too_deep() -> Refused:
     return Refused(f"A value is nested over {MAX_NESTING} levels deep, the limit. Flatten it.")
 

@@ -28,9 +28,9 @@ MAX_NAME_BYTES = 63  # Postgres cuts longer names without a word
 SYSTEM_COLUMNS = {"cmax", "cmin", "ctid", "rowid", "tableoid", "xmax", "xmin"}
 
 _CREDENTIALS_END = (
-    r"(pass_?(word|wd|phrase)\d?|pwd|_pw|secrets?|otp_?(seed|key)|secret_key_base"
+    r"(pass_?(word|wd|phrase)[s\d]?|jwt|pwd|_pw|secrets?|otp_?(seed|key)|secret_key_base"
     r"|(api|access|secret|private|encryption|signing)_?keys?"
-    r"|token|credentials?|(recovery|backup)_?codes?)"
+    r"|(api|access|auth|refresh|session)_?tokens|token|credentials?|(recovery|backup)_?codes?)"
     r"(_?(hash|hashed|digest|salt|enc|encrypted|ciphertext|sha\d+|md5))?"
 )
 _CREDENTIAL = re.compile(

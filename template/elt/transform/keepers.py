@@ -26,6 +26,7 @@ from elt.readers.values import describe
 from elt.tables import names, schema
 from elt.transform import snapshots
 from elt.transform.lineage import Node, plain
+from elt.wording import some_of
 
 BATCH_ROWS = 2000
 SCALARS = (str, int, float, Decimal, date, type(None))
@@ -189,7 +190,7 @@ class Snapshot(Keeper):
         name = self.node.name
         return Refused(
             f"The snapshot {name} reads raw.{table}, and has no column of that name. Nothing was erased. "
-            f"Add {name}.COLUMN=VALUE, with one of: {', '.join(self.columns):.300}."
+            f"Add {name}.COLUMN=VALUE, with one of: {some_of(self.columns, 300)}."
         )
 
     def _row_name(self, columns: Sequence[str]) -> str:
@@ -240,7 +241,7 @@ class History(Keeper):
         name = self.node.name
         return self._question(
             f"It reads raw.{table}, and has no column of that name. Nothing was erased. If it has rows of "
-            f"that person, add {name}.COLUMN=VALUE, with one of: {', '.join(self.columns):.300}."
+            f"that person, add {name}.COLUMN=VALUE, with one of: {some_of(self.columns, 300)}."
         )
 
     def check_can_hide(self, table: str, hidden_now: Collection[str]) -> None:
@@ -273,7 +274,7 @@ class History(Keeper):
             unexplained if is_used else self._text_columns(unexplained, (str, bytes, dict, list))
         )
         question = doubts and self._question(
-            f"It may hold {', '.join(sorted(hidden_now))} of raw.{table}, which is private now, in: {', '.join(doubts):.300}."
+            f"It may hold {', '.join(sorted(hidden_now))} of raw.{table}, which is private now, in: {some_of(doubts, 300)}."
         )
         if question:
             raise question

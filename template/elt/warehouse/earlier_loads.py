@@ -14,6 +14,7 @@ from elt.tables import file_names, partitions, schema
 from elt.warehouse import commit, current
 from elt.warehouse.ledger import Entry
 from elt.warehouse.replay import as_repair
+from elt.wording import some_of
 
 HASH_LENGTH = 64
 
@@ -51,7 +52,7 @@ def check_hashes(
         ]:
             raise Refused(
                 f"raw.{table} holds {column!r} {'unhashed' if column in hashed else 'hashed'} in "
-                f"{', '.join(staying):.200}, so the column would be half hashed, and joins would miss. "
+                f"{some_of(staying, 200)}, so the column would be half hashed, and joins would miss. "
                 "Read all of it again: run its DAG with --full. Drop any partition whose source is gone."
             )
         if unlike:

@@ -4,6 +4,7 @@ import re
 import shutil
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -20,6 +21,8 @@ from elt.warehouse.replay import as_repair
 
 if TYPE_CHECKING:
     from elt.readers.erasure import Rule
+
+_HASH = re.compile("[0-9a-f]{64}")
 
 
 def forget(table: str, rules: "Sequence[Rule]") -> None:
@@ -122,8 +125,8 @@ def _is_hashed(file: FileColumns, name: str) -> bool:
 
     column, *path = [name] if name in file.types else name.split(".")
     values = (v for (batch,) in file.batches([column]) for v in batch.drop_null().to_pylist())
-    if path:
-        values = (text for value in values for text in texts_at(str(value), path))
-    return (bool(path) or file.types[column] == schema.TEXT) and all(
-        re.fullmatch("[0-9a-f]{64}", v) for v in values
-    )
+    if not path:
+        return file.types[column] == schema.TEXT and all(map(_HASH.fullmatch, values))
+    # A file that lacks the field is rewritten too, since hashing changes how all its JSON is spelled.
+    texts = (text for value in values for text in texts_at(str(value), path))
+    return all(map(_HASH.fullmatch, chain([next(texts, "")], texts)))

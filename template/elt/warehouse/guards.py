@@ -9,7 +9,7 @@ from elt.ref import Ref
 from elt.tables import losses, names, partitions
 from elt.warehouse.ledger import Entry
 from elt.warehouse.raw_table import RawTable
-from elt.wording import counted
+from elt.wording import counted, some_of
 
 # What an API's error message is made of.
 ERROR_FIELDS = {
@@ -60,8 +60,8 @@ def check_no_column_is_renamed(
     is_older = partitions.period_in(ref.partition) and ref.partition < last
     pairs = zip(lost, gained, strict=False) if is_older else zip(gained, lost, strict=False)
     raise HeldBack(
-        f"It lacks {', '.join(lost):.200}, which {last} of raw.{ref.table} has, and has "
-        f"{', '.join(gained):.200} instead, so it may need `renamed`. It is held back, and the table is unchanged. If a column "
+        f"It lacks {some_of(lost, 200)}, which {last} of raw.{ref.table} has, and has "
+        f"{some_of(gained, 200)} instead, so it may need `renamed`. It is held back, and the table is unchanged. If a column "
         "was renamed, give the option ", Option("renamed", dict(pairs)),
         f". If these are other columns, run: elt status {ref.table} --accept, or give ",
         Option("force", True), ".",
@@ -92,7 +92,7 @@ def check_is_no_error_message(name: str, table: RawTable, file: FileColumns) -> 
             f"The file has none of the columns of raw.{name}"
             + (" but ones that errors have too" if table.types.keys() & file.types.keys() else "")
             + ", so it may be an error message. "
-            f"It has: {', '.join(file.types) or 'no columns':.80}. The table is unchanged. "
+            f"It has: {some_of(file.types, 80) or 'no columns'}. The table is unchanged. "
             "Check the source, and that its header is still on the line that ",
             Option("header_line"),
             " names. If the columns are right, load it with the option ",

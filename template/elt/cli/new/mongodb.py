@@ -11,6 +11,7 @@ from elt.pipeline.sync.options import options_among
 from elt.project import current_project, extras
 from elt.sources.mongodb import ID
 from elt.tables import names
+from elt.wording import some_of
 
 SAMPLE_DOCUMENTS = 10_000  # of the oldest, and as many of the newest
 
@@ -57,7 +58,7 @@ def survey(name: str, request: Request, options: dict[str, Any], folder: Path) -
             seen[table] = converted.source_columns
             if mixed := [field.spelled for field in fields.values() if not field.exact_type]:
                 found.notes.append(
-                    f"In {given}, these have values of several types, which FIELD{columns.TYPE_SUFFIX} names: {', '.join(mixed):.300}."
+                    f"In {given}, these have values of several types, which FIELD{columns.TYPE_SUFFIX} names: {some_of(mixed, 300)}."
                 )
             if request.log and (key != [ID] or server.is_sharded):
                 found.notes.append(

@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from elt.readers.columns import FileColumns
-from elt.readers.json_bulk import DECODER
-from elt.readers.values import JsonNumber
+from elt.readers.values import JsonNumber, from_json
 from elt.tables import names, schema
 
 SAMPLE_VALUES = 5000
@@ -45,7 +44,7 @@ def shapes_in(samples: list[Path]) -> dict[str, Shape]:
                 for (batch,) in file.batches([column])
                 for text in batch.drop_null().to_pylist()
             )
-            values[column] += map(DECODER.decode, islice(texts, SAMPLE_VALUES))
+            values[column] += map(from_json, islice(texts, SAMPLE_VALUES))
     return {column: _shape(found) for column, found in values.items()}
 
 

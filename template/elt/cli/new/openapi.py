@@ -10,6 +10,7 @@ import yaml
 
 from elt import sources
 from elt.errors import Refused
+from elt.wording import some_of
 
 
 @dataclass
@@ -54,7 +55,7 @@ class OpenApi:
         if not found:
             lists = sorted({p.strip("/").rpartition("/")[2] for p in self.paths if self._item(p)})
             raise Refused(
-                f"The OpenAPI file has no list named {name}. It has: {', '.join(lists):.600}."
+                f"The OpenAPI file has no list named {name}. It has: {some_of(lists, 600)}."
             )
         operation, item = self.paths[found[0]]["get"], self._item(found[0]) or {}
         params = [

@@ -22,6 +22,7 @@ from elt.readers.columns import FileColumns
 from elt.tables import names, schema
 from elt.tables.coverage import FIRST_RUN_PERIODS, PATIENCE, WEEKDAYS
 from elt.tables.partitions import DAY, MONTH, Period
+from elt.wording import some_of
 
 NO_HISTORY = (
     "--history is for tables that follow a database or an API. For others, use a dbt snapshot."
@@ -407,7 +408,7 @@ def choose_histories(surveys: list[Survey], request: Request) -> bool | list[str
     for given in (name for each in request.history for name in each.split(",")):
         same = [n for n, each in known.items() if names.fold(given) in (names.fold(n), each.name)]
         if not same:
-            raise Refused(f"--history names {given}, which is none of: {', '.join(known):.500}.")
+            raise Refused(f"--history names {given}, which is none of: {some_of(known, 500)}.")
         chosen.append(given if given in same else same[0])
     for name in chosen or known:
         known[name].has_history = bool(known[name].key)

@@ -32,6 +32,7 @@ from elt.tables.names import DELETED
 from elt.tables.partitions import numbered, of_shard
 from elt.warehouse import earlier_loads
 from elt.warehouse.ledger import rows_of
+from elt.wording import some_of
 
 SMALL_BYTES = 2**26
 P = TypeVar("P", bound=msgspec.Struct)
@@ -227,8 +228,8 @@ class Changelog(Partitions):
         gained = [column for column in gained if column not in kept]
         if lost and gained and not notices.is_full_run():
             raise Refused(
-                f"The source of raw.{self.name} has lost {', '.join(lost):.200}, and has gained "
-                f"{', '.join(gained):.200}. Nothing was loaded. If a column was renamed, give the option ",
+                f"The source of raw.{self.name} has lost {some_of(lost, 200)}, and has gained "
+                f"{some_of(gained, 200)}. Nothing was loaded. If a column was renamed, give the option ",
                 Option("renamed", dict(zip(gained, lost, strict=False))),
                 ". If these are other columns, name the new ones in ", Option("keep_columns", list(gained)), ".",
                 private_columns.caution(lost, self.options),

@@ -49,6 +49,7 @@ class Position(Struct, frozen=True):
     versions: int = 0
     place: dict[str, Any] = {}  # in the source's log
     doubt: Doubt | None = None  # until it has been compared
+    private: list[str] = []  # with other ones, a sync reads rows again that have not changed
 
 
 class History:
@@ -103,7 +104,11 @@ class History:
         at = max(self.moment, before.at + TICK) if before.at else self.moment
         self.position = before
         position = structs.replace(
-            before, at=at, place=logged.place if logged else {}, doubt=self._doubt(before)
+            before,
+            at=at,
+            place=logged.place if logged else {},
+            doubt=self._doubt(before),
+            private=sorted(table.options.private),
         )
         if logged:
             files, is_whole = (
@@ -111,8 +116,9 @@ class History:
                 bool(before.place) and not (position.doubt or table.was_full),
             )
         else:
+            is_reshaped = self.source.is_reshaped or position.private != before.private
             is_whole = table.appended is not None and not (
-                position.doubt or self.source.is_reshaped or table.was_full
+                position.doubt or is_reshaped or table.was_full
             )
             files = table.appended or [] if is_whole else []
         new = versions.Numbered(self.sets, before.versions)

@@ -20,6 +20,7 @@ from elt.project import extras
 from elt.readers.columns import FileColumns
 from elt.sources.mongodb import ID
 from elt.tables import names, schema
+from elt.wording import some_of
 
 extras.need("mongodb")
 
@@ -148,7 +149,7 @@ class Documents(Table[Position]):
                 else []
             )
         if respelled := _respelled(fields, since.fields) or unfit:
-            self.read_again(log, f"a new type has come in {', '.join(respelled):.200}")
+            self.read_again(log, f"a new type has come in {some_of(respelled, 200)}")
         if rows := FileColumns(file).rows:
             sparse.note_gone_fields(log, file, share=0.5)
         log.make_equal(file, deletes=self.deletes)

@@ -21,7 +21,7 @@ from elt.project import paths
 from elt.sources.database import catalogue
 from elt.sources.database.server import Server, server_for
 from elt.tables import names
-from elt.wording import each_cause_once
+from elt.wording import each_cause_once, some_of
 
 MOST_TASKS = 4  # for the schemas of one connection
 SYSTEM_SCHEMAS = ("information_schema", "mysql", "performance_schema", "sys")
@@ -94,7 +94,7 @@ def batches(plan: ShardedSync, only: Collection[str] = ()) -> list[Batch]:
     if gone := sorted(name for name in recorded.keys() - there if name in only or not only):
         if there - recorded.keys() and not there & recorded.keys() and not only:
             raise Refused(
-                f"None of the shards {', '.join(gone):.200} is there any more, and all that are have new names. Both would "
+                f"None of the shards {some_of(gone, 200)} is there any more, and all that are have new names. Both would "
                 f"be counted. Change the DAG back. Or first remove the old ones: elt run {plan.name.partition('+')[0]} "
                 f"{' '.join(f'--shard {name}' for name in gone):.300} --param {ALLOW_MASS_DELETE}=true"
             )
@@ -180,4 +180,4 @@ def _with_their_schemas(given: Collection[str], known: Collection[str]) -> list[
 
 def _check_names(given: Collection[str], known: Sequence[str]) -> None:
     if unknown := sorted({*given} - {*known}):
-        raise Refused(f"There is no shard {unknown[0]!r}. There are: {', '.join(known):.500}.")
+        raise Refused(f"There is no shard {unknown[0]!r}. There are: {some_of(known, 500)}.")

@@ -18,6 +18,7 @@ from elt import notices
 from elt.errors import EltError, Interrupted, Missing, Refused
 from elt.project import connections, setup
 from elt.sources.mongodb import ID
+from elt.wording import some_of
 
 log = logging.getLogger(__name__)
 
@@ -113,7 +114,7 @@ class MongoDB:
     def collection(self, database: str, name: str) -> Collection:
         if name not in (found := self.collections(database)):
             raise Missing(
-                f"{self.conn_id} has no collection {database}.{name}. It has: {', '.join(found) or 'none':.300}."
+                f"{self.conn_id} has no collection {database}.{name}. It has: {some_of(found, 300) or 'none'}."
             )
         return found[name]
 

@@ -22,6 +22,7 @@ from elt.masking import SHORTEST, masked
 from elt.project import connections, current_project, paths
 from elt.sources.singer import environment
 from elt.sources.singer.catalog import Stream
+from elt.wording import some_of
 
 # It is other people's code, so it gets no other connection, and none of the project's secrets.
 PASSED_ON = re.compile(r"(?i)PATH|HOME|LANG|LC_\w+|\w+_proxy|SSL_CERT_\w+|\w+_CA_BUNDLE")
@@ -77,7 +78,7 @@ class Tap:
         if found := self.streams.get(name) or (alike[0] if len(alike) == 1 else None):
             return found
         raise Missing(
-            f"{self.command} has no stream {name}. It has: {', '.join(self.streams) or 'none':.1000}."
+            f"{self.command} has no stream {name}. It has: {some_of(self.streams, 1000) or 'none'}."
         )
 
     def records(

@@ -21,6 +21,7 @@ from elt.cli.run import find_dag
 from elt.errors import Refused
 from elt.pipeline.sync import DatabaseSync, ShardedSync, Sync, TapSync
 from elt.sources.mongodb import is_mongodb
+from elt.wording import some_of
 
 
 def main(args: Namespace) -> int:
@@ -80,7 +81,7 @@ def _choose_histories(edits: Edits, syncs: list[Any], asked: list[str] | None) -
             named = [name for each in asked for name in each.split(",")]
             if unfit := [name for name in named if not plan.keys.get(known.get(name))]:
                 raise Refused(
-                    f"--history names {unfit[0]}, which is no table with a key. The DAG has: {', '.join(known):.500}."
+                    f"--history names {unfit[0]}, which is no table with a key. The DAG has: {some_of(known, 500)}."
                 )
             chosen = list(dict.fromkeys([*(before or ()), *named])) if named else True
         if chosen != before:

@@ -30,6 +30,7 @@ from elt.pipeline.sync.plans import How, Place
 from elt.project import paths
 from elt.sources.database import Rows, Table, catalogue
 from elt.tables import names, schema
+from elt.wording import some_of
 
 
 @dataclass
@@ -424,7 +425,7 @@ class Update:
             and len(doubted) == len(seen)
         ):
             raise Refused(
-                f"It has lost {', '.join(lost):.200}, and has gained {', '.join(unknown):.200}. If one was renamed, give --renamed "
+                f"It has lost {some_of(lost, 200)}, and has gained {some_of(unknown, 200)}. If one was renamed, give --renamed "
                 f"{given}.{unknown[0]}={lost[0]}. If these are other columns, give --keep-columns {','.join(f'{given}.{c}' for c in unknown)}"
                 + private_columns.caution(lost, seen[0].options)
             )

@@ -11,6 +11,7 @@ from elt.errors import NeedsAdministrator, Refused
 from elt.sources.database.log import slots
 from elt.sources.database.log.tables import Logged
 from elt.sources.database.postgres import Postgres
+from elt.wording import some_of
 
 OPTIONS = "(publish = 'insert, update, delete', publish_via_partition_root = true)"
 WHAT_TO_AVOID = (
@@ -83,7 +84,7 @@ class Publication:
             self._harmed_tables(),
         )
         why = (
-            f"{which} makes all updates and deletes of {', '.join(harmed):.300} fail."
+            f"{which} makes all updates and deletes of {some_of(harmed, 300)} fail."
             if harmed
             else f"{which} is no longer needed, and after a migration it could make updates fail."
         )
