@@ -76,7 +76,13 @@ def test_a_real_prometheus_scrapes_with_the_token_and_fires_the_rules(sales, tmp
             )
 
 
-def test_a_run_reports_its_lineage_as_the_specification_says(sales, real_data):
+@pytest.fixture
+def schemas(real_data):
+    found = [json.loads(file.read_text()) for file in real_data.glob("openlineage/*.json")]
+    return found or pytest.skip("REAL_DATA has no openlineage/; see docs/testing.md")
+
+
+def test_a_run_reports_its_lineage_as_the_specification_says(schemas, sales):
     class Collector(Files):
         def do_POST(self):
             events.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
@@ -87,7 +93,6 @@ def test_a_run_reports_its_lineage_as_the_specification_says(sales, real_data):
     with http_server(handler=Collector) as server:
         sales.write(".env", f"{sales.read('.env')}OPENLINEAGE_URL={server.url}\n")
         sales.elt("run", "sales")
-    schemas = [json.loads(file.read_text()) for file in (real_data / "openlineage").glob("*.json")]
     registry = referencing.Registry().with_resources(
         (s["$id"], referencing.Resource.from_contents(s)) for s in schemas
     )
