@@ -53,10 +53,10 @@ def test_a_whole_schema_stays_equal_to_its_source(project_on, source_of, kind):
         "alter table refunds rename to gone",
     )
     failed = project.elt("run", "shop", check=False)
-    assert failed.returncode == 1 and "models built" in failed.stdout
+    assert failed.returncode == 1 and "1 model built" in failed.stdout
     assert (
         "3 of the 4 rows of raw.shop_customers" in failed.stdout
-        and "no such table" in failed.stdout
+        and "renamed refunds to gone" in failed.stdout
     )
     integer = "int64" if kind == "bigquery" else "int"
     staged = project.sql(

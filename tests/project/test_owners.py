@@ -57,7 +57,7 @@ def test_a_renamed_dag_takes_its_tables_along_and_its_old_slot_is_cleaned(shop):
 
 def test_the_status_tells_of_a_lost_warehouse_dag_or_lake(shop):
     shop.elt("new", "shop", "--from", "connection:ops", "--schema", "public")
-    shop.write("dbt/models/marts/m.sql", "select id, v from {{ ref('stg_shop_eu') }}")
+    shop.write("dbt/models/marts/m.sql", "select id from {{ ref('stg_shop_eu') }}")
     shop.elt("run", "shop")
     shop.source("alter table eu drop column v")
     shop.elt("run", "shop", "--full")
@@ -65,7 +65,7 @@ def test_the_status_tells_of_a_lost_warehouse_dag_or_lake(shop):
         file.unlink()
     assert "The warehouse lacks raw.shop_eu, raw.shop_us" in status(shop)
     shop.elt("reload")
-    assert shop.sql("select id, v from marts.m") == ["1,"]
+    assert shop.sql("select id, v from marts.m join staging.stg_shop_eu using (id)") == ["1,"]
     assert "Nothing needs a person" in status(shop)
 
     shop.edit("dags/shop.py", '"eu": ["id"],', "")

@@ -120,6 +120,8 @@ def test_a_snapshots_history_comes_back_from_the_lake(project, project_on):
     other.env["ELT_HOME"] = str(project.path / ".elt")
     other.elt("reload")
     assert other.sql(history) == saved
+    # It takes only new ids, so a rebuild would have the last amount, and not the first.
+    assert numbers(other, "select id, amount from marts.merged order by 1") == [1, 1, 2, 7]
 
     if prefix := project.env.get("AIRFLOW__ELT__SCHEMA_PREFIX"):  # and into this kind of warehouse
         project.env["AIRFLOW__ELT__SCHEMA_PREFIX"] += "b_"

@@ -1,6 +1,7 @@
 """Looks into a project's running stack."""
 
 import json
+from base64 import b64decode
 from contextlib import contextmanager
 
 import psycopg
@@ -67,6 +68,8 @@ class Stack(Project):
             variables = dict(entry.split("=", 1) for entry in config["Env"])
             variables.pop("AIRFLOW__CORE__EXECUTOR", None)  # Terraform's variable
             variables.pop("ELT_IMAGE", None)
+            if copy := variables.get("ELT_DOTENV_SECRET"):
+                variables["ELT_DOTENV_SECRET"] = b64decode(copy).decode() == self.read(".env")
             mounts = {
                 (m.get("Name", m["Source"]), m["Destination"], m["RW"]) for m in container["Mounts"]
             }

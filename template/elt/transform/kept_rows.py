@@ -1,7 +1,9 @@
 """Saves to the lake the rows of models that could not make them again, and brings them back to a warehouse that lacks them."""
 
+import re
 from collections.abc import Collection, Iterable
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 from msgspec import Struct, structs
 
@@ -16,6 +18,19 @@ from elt.warehouse import unloading
 from elt.warehouse.contract import Warehouse
 
 SMALL_ROWS = 200_000  # a larger one is saved once a day, and not by each build
+
+# How DuckDB and Postgres spell our types, where that differs.
+SHARED_TYPES = {
+    r"u?(tiny|small|big)int|uinteger": "integer",
+    r"u?hugeint": "decimal(38,0)",
+    r"numeric": "decimal(38,18)",
+    r"float|real|double precision": "double",
+    r"(varchar|character( varying)?)(\(\d+\))?|uuid": "text",
+    r"jsonb": "json",
+    r"timestamp(\(\d\))? with time zone": "timestamptz",
+    r"timestamp(\(\d\))? without time zone": "timestamp",
+    r"time(\(\d\))? without time zone": "time",
+}
 
 
 class Saved(Struct, omit_defaults=True):
@@ -84,16 +99,14 @@ def _bring_back(target: Warehouse, folder: str, saved: Saved, relation: str) -> 
     from elt.warehouse import together  # it imports Arrow
 
     dialect, aside = target.dialect, f"_elt_history_{names.digest(relation, 32)}"
-    if saved.warehouse != type(target).__name__:
-        raise Refused(
-            f"The lake has the rows of {saved.relation} with the types of {saved.warehouse}, and this is another kind of warehouse. "
-            f"Copy that table over yourself. Or delete {folder} in the lake, and the model starts anew."
-        )
+    is_moved = saved.warehouse != type(target).__name__
     with paths.scratch() as scratch:
         if not storage.get(f"{folder}/{saved.file}", file := scratch / "rows.parquet"):
             raise Refused(
                 f"The lake lacks {folder}/{saved.file}. Restore it. Or delete {folder}, and the model starts anew."
             )
+        if is_moved:
+            file, saved = _for_any_warehouse(file, saved, folder)
         together.load_aside(target, layout.describe(Ref("", aside, "all", 0, ""), file), file)
     values = [f"cast(c{n} as {kind})" for n, kind in enumerate(saved.types)] or [
         f"c{n}" for n in range(len(saved.columns))
@@ -107,6 +120,33 @@ def _bring_back(target: Warehouse, folder: str, saved: Saved, relation: str) -> 
         f"create table if not exists {dialect.relation(relation)} as select {listed} from {dialect.raw(aside)}",
         f"drop table {dialect.raw(aside)}",
     )
+
+
+def _for_any_warehouse(file: Path, saved: Saved, folder: str) -> tuple[Path, Saved]:
+    """With the types that all warehouses share, in place of text and its own warehouse's types."""
+    from elt import readers
+
+    types = {f"c{n}": _shared_type(kind) for n, kind in enumerate(saved.types)}
+    unfit: Collection[str] = [column for column, kind in types.items() if not kind]
+    try:
+        if types and not unfit:
+            file = readers.file_to_parquet(file, readers.Options(types=types)).path
+    except Refused as error:
+        unfit = [column for column in types if f"{column!r}" in str(error)] or types
+    if unfit:
+        raise Refused(
+            f"The lake has the rows of {saved.relation} from {saved.warehouse}, and this warehouse cannot hold exactly: "
+            f"{', '.join(saved.columns[int(column[1:])] for column in unfit)}. "
+            f"Copy that table over yourself. Or delete {folder} in the lake, and the model starts anew."
+        )
+    # Capitals are a warehouse's own way to store a plain name.
+    columns = [name.lower() if name.isupper() else name for name in saved.columns]
+    return file, structs.replace(saved, columns=columns, types=[])
+
+
+def _shared_type(own: str) -> str:
+    known = (kind for pattern, kind in SHARED_TYPES.items() if re.fullmatch(pattern, own.lower()))
+    return str(schema.parse_type(own) or next(known, ""))
 
 
 def remove(relations: Collection[str]) -> None:
