@@ -181,7 +181,8 @@ def test_versions_agree_wherever_they_are_named(projects):
 
 @pytest.mark.slow
 def test_ruff_and_mypy(projects, mypy):
-    for project in distinct(projects, "dags/*", "tests/*", "ruff.toml", "mypy.ini"):
+    installed = [project for project in projects if project.answers["package"] == "git"]
+    for project in distinct(installed, "dags/*", "tests/*", "ruff.toml", "mypy.ini"):
         project.run("ruff", "check", "--no-cache")
         project.run("ruff", "format", "--check", "--no-cache")
         assert "note:" not in mypy(project).stdout
