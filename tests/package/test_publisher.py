@@ -95,7 +95,7 @@ def test_rows_and_records_of_all_tables_change_together_or_not_at_all(marts):
     drafts = [
         marts.draft("a", "select 2 as n", version="2", has_same_definition=True),
         marts.change("b", "select 2 as n", version="2"),
-        marts.change("c", "select 2 as n", "no_such_column = 1", version="2"),
+        marts.change("c", "select 2 as n", "wrong_on_purpose = 1", version="2"),
     ]
     with pytest.raises(EltError):
         marts.publish(*drafts)

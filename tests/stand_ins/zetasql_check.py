@@ -21,6 +21,10 @@ LANGUAGE.product_mode = types.ProductMode.PRODUCT_EXTERNAL
 LANGUAGE.supported_statement_kinds = []  # all of them
 OPTIONS = types.AnalyzerOptions(language_options=LANGUAGE)
 FUNCTIONS = types.ZetaSQLBuiltinFunctionOptions(language_options=LANGUAGE)
+# BigQuery documents this alias, which dbt's `type_bigint` uses, and the analyser alone lacks.
+BIGINT = types.SimpleCatalog.NamedType(
+    name="bigint", type=types.Type(type_kind=types.TypeKind.TYPE_INT64)
+)
 
 tables = {}  # columns, by dataset and name
 
@@ -36,7 +40,7 @@ def catalog_for(sql):
     inner = [types.SimpleCatalog(name=name, table=held) for name, held in datasets.items()]
     project = types.SimpleCatalog(name="stand-in", catalog=inner)
     return types.SimpleCatalog(
-        name="", catalog=[project, *inner], builtin_function_options=FUNCTIONS
+        name="", catalog=[project, *inner], builtin_function_options=FUNCTIONS, named_type=[BIGINT]
     )
 
 
