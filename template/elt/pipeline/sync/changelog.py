@@ -159,6 +159,7 @@ class Changelog(Partitions):
     def latest(self, data: Any) -> Path:
         """A file with the last record of each key, for `append` or `make_equal`."""
         file = self.records(data)
+        pa.default_memory_pool().release_unused()  # or DuckDB's memory would come on top of it
         return self.sets.last_of_each_key(file) if self.key and FileColumns(file).rows else file
 
     def records(self, data: Any) -> Path:
