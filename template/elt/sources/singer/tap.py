@@ -176,7 +176,7 @@ class Tap:
 
 
 def _in_gulps(output: Any) -> Iterator[list[bytes]]:
-    """Taps flush each line. If that woke this process each time, they would be a fifth slower."""
+    """Taps flush each line. The pause spares them from waking this process each time."""
     while lines := output.read1():
         yield BytesIO(lines if lines.endswith(b"\n") else lines + output.readline()).readlines()
         if len(lines) < PIPE_BYTES // 8:
