@@ -2,7 +2,6 @@
 
 import json
 import random
-import threading
 from contextlib import suppress
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -11,7 +10,7 @@ from uuid import UUID
 import pytest
 from bson import Binary, DatetimeMS, DBRef, Decimal128, Int64, ObjectId, Regex
 from source_under_test import latest
-from test_sync import Killed, kill_after, small  # noqa: F401
+from test_sync import Killed, kill_after, meanwhile, small  # noqa: F401
 from tiers import quick_first
 
 from elt import Refused
@@ -170,10 +169,10 @@ def test_a_lone_server_has_no_log(mongo_of, store_of):
 )
 def test_random_writes_beside_runs_and_kills_end_equal(mongo_of, store_of, kill_after, small, case):  # noqa: F811
     (kind, log, seed), store = case, store_of("duckdb")
-    source, seeded, done = mongo_of(kind).s, random.Random(seed), threading.Event()
+    source, seeded = mongo_of(kind).s, random.Random(seed)
     source.insert_many({"_id": n, "v": "a"} for n in range(200))
 
-    def write(own):
+    def write(done, own):
         while not done.wait(0.01):
             key = {"_id": own.randrange(220)}
             if own.random() < 0.1:
@@ -184,16 +183,11 @@ def test_random_writes_beside_runs_and_kills_end_equal(mongo_of, store_of, kill_
                 )
 
     for _ in range(3):
-        done.clear()
-        (writer := threading.Thread(target=write, args=[random.Random(seeded.random())])).start()
-        try:
+        with meanwhile(write, random.Random(seeded.random())):
             for writes in (seeded.randrange(1, 25), -1):
                 kill_after(writes)
                 with suppress(Killed):
                     sync(log=log)
-        finally:
-            done.set()
-            writer.join()
         sync(log=log)
         assert latest(store, "_id, v", order="order by 1") == [
             (d["_id"], d["v"]) for d in source.find().sort("_id")

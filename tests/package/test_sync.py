@@ -136,26 +136,33 @@ class Shop:
 
 
 @contextmanager
-def written_to_meanwhile(source, is_on):
-    """Two rows that one transaction changes together, and whose values always sum to 0."""
-    if not is_on:
-        yield
-        return
-    stop, server = threading.Event(), source.server
-
-    def write():
-        with closing(server.connect(source.connection.schema)) as db:
-            while not stop.wait(0.002):
-                db.cursor().execute(
-                    "update pairs set n = case when id = 1 then n + 1 else n - 1 end where id in (1, 40)"
-                )
-
-    (writer := threading.Thread(target=write)).start()
+def meanwhile(write, *arguments):
+    """Runs it beside the block. Its first argument is an event that tells it to stop."""
+    stop = threading.Event()
+    (writer := threading.Thread(target=write, args=[stop, *arguments])).start()
     try:
         yield
     finally:
         stop.set()
         writer.join()
+
+
+@contextmanager
+def written_to_meanwhile(source, is_on):
+    """Two rows that one transaction changes together, and whose values always sum to 0."""
+    if not is_on:
+        yield
+        return
+
+    def write(stop):
+        with closing(source.server.connect(source.connection.schema)) as db:
+            while not stop.wait(0.002):
+                db.cursor().execute(
+                    "update pairs set n = case when id = 1 then n + 1 else n - 1 end where id in (1, 40)"
+                )
+
+    with meanwhile(write):
+        yield
 
 
 SOME = [

@@ -1,7 +1,6 @@
 """A Singer tap's streams. `test_new_sources.py` has the taps that others wrote."""
 
 import random
-import threading
 from contextlib import closing
 from dataclasses import replace
 from datetime import timedelta
@@ -10,7 +9,7 @@ from decimal import Decimal
 import pytest
 from made_up_tap import made_up_tap  # noqa: F401
 from source_under_test import latest
-from test_sync import Killed, kill_after, small  # noqa: F401
+from test_sync import Killed, kill_after, meanwhile, small  # noqa: F401
 
 from elt.errors import EltError
 from elt.pipeline.sync import TapSync, engine
@@ -110,7 +109,7 @@ def test_random_writes_beside_a_real_taps_runs_and_kills_end_equal(
     given = replace(source.connection, conn_type="singer", extra={"filter_schemas": ["public"]})
     monkeypatch.setenv("AIRFLOW_CONN_TAP", as_json(given))
     (pins := tmp_path / "pins.txt").write_text(environment.pin("meltanolabs-tap-postgres"))
-    done, kills = threading.Event(), 0
+    kills = 0
 
     def sync(**options):
         options["cursor"] = "updated_at"
@@ -118,7 +117,7 @@ def test_random_writes_beside_a_real_taps_runs_and_kills_end_equal(
         engine.sync(plan).check()
         return latest(store)
 
-    def write(own):
+    def write(done, own):
         with closing(source.server.connect(source.connection.schema)) as db:
             while not done.wait(0.02):
                 key, value = own.randrange(220), own.choice([None, "", "007", str(own.random())])
@@ -132,18 +131,13 @@ def test_random_writes_beside_a_real_taps_runs_and_kills_end_equal(
                     )
 
     for _ in range(4):
-        done.clear()
-        (writer := threading.Thread(target=write, args=[random.Random(seeded.random())])).start()
-        try:
+        with meanwhile(write, random.Random(seeded.random())):
             for writes in (seeded.randrange(1, 12), -1):
                 kill_after(writes)
                 try:
                     sync(**seeded.choice([{}, {"verify": timedelta(0)}]))
                 except Killed:
                     kills += 1
-        finally:
-            done.set()
-            writer.join()
         rows = source("select id, v from s order by id")
         assert {*rows} <= {*sync()}  # a cursor shows no delete
         assert sync(verify=timedelta(0)) == rows

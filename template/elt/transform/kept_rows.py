@@ -99,13 +99,12 @@ def _bring_back(target: Warehouse, folder: str, saved: Saved, relation: str) -> 
     from elt.warehouse import together  # it imports Arrow
 
     dialect, aside = target.dialect, f"_elt_history_{names.digest(relation, 32)}"
-    is_moved = saved.warehouse != type(target).__name__
     with paths.scratch() as scratch:
         if not storage.get(f"{folder}/{saved.file}", file := scratch / "rows.parquet"):
             raise Refused(
                 f"The lake lacks {folder}/{saved.file}. Restore it. Or delete {folder}, and the model starts anew."
             )
-        if is_moved:
+        if saved.warehouse != type(target).__name__:
             file, saved = _for_any_warehouse(file, saved, folder)
         together.load_aside(target, layout.describe(Ref("", aside, "all", 0, ""), file), file)
     values = [f"cast(c{n} as {kind})" for n, kind in enumerate(saved.types)] or [
